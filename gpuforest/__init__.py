@@ -1,0 +1,1 @@
+"""Random forests for very large tables, on CUDA GPUs and CPUs."""

@@ -1,0 +1,1 @@
+"""CUDA kernels, and the loops of one warp."""

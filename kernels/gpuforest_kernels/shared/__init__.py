@@ -1,0 +1,1 @@
+"""Rules that compile for both devices, so that both grow the same forest."""
