@@ -1,0 +1,76 @@
+"""What the engine is asked to learn, and how: plain values that know no estimator and no device."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+# A NumPy or a CuPy array.
+Array = Any
+
+DEFAULT_MAX_EXACT_LEVELS = 12
+DEFAULT_LEVEL_PENALTY = 1.0
+# A subset of levels is a 64-bit mask.
+MAX_EXACT_LEVELS = 64
+
+
+class Table(Protocol):
+    """Feature columns as numbers, read a block of rows at a time."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def n_levels(self) -> np.ndarray:
+        """For each column (int32): 0 if it is numeric, else its number of levels, at most 65,535."""
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU that holds the blocks, or None for the host."""
+
+    def block(self, start: int, stop: int) -> Array:
+        """Rows `start:stop` as a float32 or float64 matrix with any strides. The caller only reads it.
+
+        A numeric column holds finite values and NaN. A categorical column holds codes: 0 for missing,
+        1 to `n_levels` for known levels, and `n_levels + 1` for a level that training never saw.
+        """
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One target a row, on the host or on the GPU."""
+
+    values: Array  # int32 class numbers, or finite float64 values if `n_classes` is 0
+    n_classes: int
+    weights: Array | None = None  # float64, finite, not negative, not all zero
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Everything besides the data that shapes a tree."""
+
+    criterion: str  # "gini", "entropy" or "squared_error"
+    seed: int  # 0 to 2**64 - 1
+    max_features: int
+    n_draws: int | None  # size of each bootstrap sample; None takes every row once
+    max_depth: int | None = None
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    min_impurity_decrease: float = 0.0
+    balance_each_sample: bool = False  # weigh classes equally within each bootstrap sample
+    max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS
+    level_penalty: float = DEFAULT_LEVEL_PENALTY
+    fast: bool = True
+
+
+class FastStats(NamedTuple):
+    """Counts of categorical split searches: `due == skipped + exact + heuristic`."""
+
+    due: int = 0
+    skipped: int = 0
+    exact: int = 0
+    heuristic: int = 0
+    subsets_scored: int = 0
+
+    def plus(self, other: "FastStats") -> "FastStats":
+        return FastStats(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
