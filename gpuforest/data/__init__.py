@@ -1,0 +1,1 @@
+"""Users' tables and labels, turned into the numbers that the engine reads."""

@@ -1,0 +1,217 @@
+"""One column from any library as an Arrow column of a few plain types, and the kinds that those fall into."""
+
+import datetime
+import decimal
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# A column may change type between fit and predict, but not kind. The values are worded for messages.
+NUMBERS = "numbers"
+TEXT = "text"
+BYTES = "bytes"
+DATES = "dates"
+ZONED_DATES = "dates with a time zone"
+DURATIONS = "durations"
+NOTHING = "nothing"
+
+_KINDS = {
+    **dict.fromkeys(map(pa.type_for_alias, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]), NUMBERS),
+    **dict.fromkeys([pa.bool_(), pa.float32(), pa.float64()], NUMBERS),
+    **dict.fromkeys([pa.string(), pa.large_string()], TEXT),
+    **dict.fromkeys([pa.binary(), pa.large_binary()], BYTES),
+    **dict.fromkeys(map(pa.duration, ["s", "ms", "us", "ns"]), DURATIONS),
+    pa.timestamp("s"): DATES,
+    pa.null(): NOTHING,
+}
+# Looking up an id is many times quicker than hashing a type.
+_KIND_BY_ID = {type_.id: kind for type_, kind in _KINDS.items()}
+
+_CASTS = {
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+    pa.binary(1).id: pa.large_binary(),
+    pa.float16().id: pa.float32(),
+    pa.date32().id: pa.timestamp("s"),
+    pa.date64().id: pa.timestamp("ms"),
+}
+
+
+def kind_of(type_: pa.DataType) -> str:
+    """The kind of a column that `to_column` returned. Categories have the kind of their values."""
+    if isinstance(type_, pa.DictionaryType):
+        type_ = type_.value_type
+    kind = _KIND_BY_ID[type_.id]
+    return ZONED_DATES if kind == DATES and type_.tz else kind
+
+
+def is_from(library: str, class_name: str, data: object) -> bool:
+    """Whether `data` is of a class in an optional library, which is not imported to find out."""
+    return library in sys.modules and isinstance(data, getattr(sys.modules[library], class_name))
+
+
+def to_column(data: Any, label: str) -> pa.ChunkedArray:
+    """A NumPy, pandas, Polars or Arrow vector, sharing its memory where it can. Messages call it `label`."""
+    column = _to_arrow(data, label)
+    if isinstance(column, pa.Array):
+        column = pa.chunked_array([column])
+    type_ = column.type
+    if (type_.value_type if isinstance(type_, pa.DictionaryType) else type_).id in _KIND_BY_ID:
+        return column
+    if isinstance(type_, pa.DictionaryType):
+        return pa.chunked_array(
+            pa.DictionaryArray.from_arrays(chunk.indices, _simplify(chunk.dictionary, label))
+            for chunk in column.chunks or [pa.array([], type_)]
+        )
+    return _simplify(column, label)
+
+
+def to_numpy(chunk: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values of a chunk of numbers or times, and which are null (None if none is)."""
+    if not chunk.null_count:
+        return chunk.to_numpy(zero_copy_only=False), None
+    is_null = chunk.is_null().to_numpy(zero_copy_only=False)
+    if pa.types.is_integer(chunk.type) or pa.types.is_boolean(chunk.type):
+        # Arrow would go through float64, or Python objects, to mark the nulls.
+        chunk = chunk.fill_null(pa.scalar(0).cast(chunk.type))
+    return chunk.to_numpy(zero_copy_only=False), is_null
+
+
+def decoded(column: pa.Array | pa.ChunkedArray) -> Any:
+    """Categories as their values; any other column as it is."""
+    return column.cast(column.type.value_type) if isinstance(column.type, pa.DictionaryType) else column
+
+
+def is_all_missing(column: pa.ChunkedArray) -> bool:
+    return pc.all(decoded(column).is_null(nan_is_null=True), min_count=0).as_py()
+
+
+def _to_arrow(data: Any, label: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(data, np.ndarray):
+        return _from_numpy(data, label)
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        return data
+    if is_from("polars", "Series", data):
+        # Arrow has no type for these two, and would be handed addresses or an unknown format.
+        if str(data.dtype) in ("Object", "Int128", "UInt128"):
+            return _from_objects(np.fromiter(data, dtype=object), label)
+        return data.to_arrow()
+    return _from_pandas(data.array, label)
+
+
+def _from_pandas(array: Any, label: str) -> pa.Array | pa.ChunkedArray:
+    pandas = sys.modules["pandas"]
+    if isinstance(array, pandas.Categorical):
+        codes = array.codes
+        is_missing = codes < 0
+        indices = pa.array(codes, mask=is_missing if is_missing.any() else None)
+        categories = _from_pandas(array.categories.array, label)
+        if isinstance(categories, pa.ChunkedArray):
+            categories = categories.chunk(0) if categories.num_chunks == 1 else categories.combine_chunks()
+        return pa.DictionaryArray.from_arrays(indices, categories, safe=False)
+    if hasattr(array, "__arrow_array__"):
+        return array.__arrow_array__()
+    if getattr(array, "tz", None) is not None:
+        return pa.array(pandas.Series(array))
+    return _from_numpy(np.asarray(array), label)
+
+
+def _from_numpy(values: np.ndarray, label: str) -> pa.Array | pa.ChunkedArray:
+    dtype = values.dtype
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, and {label} is complex.")
+    if dtype.kind in "OTV":
+        return _from_objects(values.astype(object, copy=False), label)
+    if dtype.kind in "mM" and np.datetime_data(dtype) not in [("ms", 1), ("us", 1), ("ns", 1)]:
+        values = values.astype(f"{dtype.kind}8[s]")
+    elif dtype.kind == "f" and dtype.itemsize > 8:
+        values = values.astype(np.float64)
+    elif not dtype.isnative:
+        values = values.astype(dtype.newbyteorder("="))
+    return pa.array(values)
+
+
+def _from_objects(values: np.ndarray, label: str) -> pa.Array | pa.ChunkedArray:
+    try:
+        column = pa.array(values, from_pandas=True)
+        # Arrow reads a number among dates as a date, and drops the time of day if a plain date came first.
+        if not pa.types.is_temporal(column.type) or len(set(map(type, values)) - {type(None)}) == 1:
+            return column
+    except (pa.ArrowException, OverflowError, TypeError):
+        pass
+    return _from_mixed_objects(values, label)
+
+
+def _from_mixed_objects(values: np.ndarray, label: str) -> pa.Array:
+    """The slow way, for the mixtures that Arrow does not take but that have one meaning."""
+    missing_marks = (None, np.ma.masked, getattr(sys.modules.get("pandas"), "NA", None))
+    cells = [None if any(cell is mark for mark in missing_marks) or cell != cell else cell for cell in values]
+    types = set(map(type, cells)) - {type(None)}
+
+    def all_are(*bases: type) -> bool:
+        return all(issubclass(type_, bases) for type_ in types)
+
+    def converted(convert: Any, type_: pa.DataType | None = None) -> pa.Array:
+        return pa.array([None if cell is None else convert(cell) for cell in cells], type_)
+
+    if all_are(numbers.Integral) and all(cell is None or 0 <= cell < 2**64 for cell in cells):
+        return converted(int, pa.uint64())
+    if all_are(numbers.Real, decimal.Decimal, np.bool_):
+        return converted(float)
+    if all_are(datetime.date):
+        midnight = datetime.time()
+        return converted(
+            lambda day: day if hasattr(day, "hour") else datetime.datetime.combine(day, midnight)
+        )
+    if all_are(str) or all_are(datetime.timedelta) or all_are(datetime.time):
+        return pa.array(cells)
+    names = ", ".join(sorted(type_.__name__ for type_ in types))
+    raise _type_error(label, names)
+
+
+def _simplify(column: Any, label: str) -> Any:
+    """An array or chunked array, in the nearest type that has a kind."""
+    type_ = column.type
+    if type_.id in _KIND_BY_ID:
+        return column
+    if type_.id in _CASTS:
+        return column.cast(_CASTS[type_.id])
+    if pa.types.is_time(type_):
+        ticks = column.cast(pa.int32() if type_.bit_width == 32 else pa.int64())
+        return ticks.cast(pa.int64()).cast(pa.duration(type_.unit))
+    if pa.types.is_decimal(type_):
+        try:
+            return column.cast(pa.int64())
+        except pa.ArrowInvalid:
+            # Arrow's direct cast can miss the nearest float, which the same digits in a CSV file would give.
+            return column.cast(pa.large_string()).cast(pa.float64())
+    if pa.types.is_run_end_encoded(type_):
+        return _simplify(pc.run_end_decode(column), label)
+    if isinstance(type_, pa.BaseExtensionType):
+        return _simplify(_from_extension(column), label)
+    raise _type_error(label, str(type_))
+
+
+def _from_extension(column: Any) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array([_from_extension(column.combine_chunks())])
+    if column.type.extension_name == "pandas.period":
+        return pa.array(column.to_pandas().dt.to_timestamp())
+    if column.type.extension_name == "pandas.interval":
+        left, right = (
+            _simplify(bound, "an interval").cast(pa.string()) for bound in column.storage.flatten()
+        )
+        return pc.binary_join_element_wise(left, right, " to ")
+    return column.storage
+
+
+def _type_error(label: str, types: str) -> TypeError:
+    # scikit-learn's checks look for "argument must be ... string ... number".
+    return TypeError(
+        f"Cannot use {label}, whose values have type {types}: "
+        "each column of the argument must be all strings, all numbers or all dates."
+    )

@@ -1,0 +1,235 @@
+"""Targets and weights: checked, turned into numbers, and for classes turned back again."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpuforest.data.arrays import array_module, as_array, is_on_gpu, on_device_of, to_host
+from gpuforest.data.columns import NOTHING, NUMBERS, decoded, is_from, kind_of, to_column
+from gpuforest.problem import Array
+from gpuforest_kernels.layout import MAX_CLASSES
+
+
+def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
+    """The distinct labels, sorted and typed as given, and each row's place among them (int32)."""
+    vector = _target_vector(y, n_rows)
+    if _is_numeric_array(vector):
+        with on_device_of(vector):
+            return _classes_of_numbers(vector)
+    column = to_column(vector, "y")
+    is_declared = isinstance(column.type, pa.DictionaryType)
+    present, positions = _factorize(column)
+    if not is_declared and pa.types.is_floating(present.type):
+        _refuse_continuous(present.to_numpy())
+    _refuse_too_many(len(present))
+    # Taking one row of each class from the user's own vector keeps types that Arrow would change.
+    example_rows = np.empty(len(present), np.int64)
+    example_rows[positions] = np.arange(n_rows)
+    classes, places = np.unique(_take_as_given(vector, example_rows), return_inverse=True)
+    return classes, places.astype(np.int32)[positions]
+
+
+def decode_classes(classes: np.ndarray, class_numbers: Array) -> Array:
+    """Labels for class numbers. They stay on the GPU if CuPy can hold them."""
+    if is_on_gpu(class_numbers) and classes.dtype.kind in "biuf":
+        with on_device_of(class_numbers):
+            return array_module(class_numbers).asarray(classes)[class_numbers]
+    return classes[to_host(class_numbers)]
+
+
+def encode_values(y: Any, n_rows: int) -> Array:
+    """A regression target as finite float64."""
+    return _finite_floats(_target_vector(y, n_rows), "y")
+
+
+def encode_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Weights as float64: finite, not negative and not all zero."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    vector = _as_vector(sample_weight)
+    if (shape := _shape(vector)) != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {shape}, expected {(n_rows,)}: one weight for each row.")
+    weights = _finite_floats(vector, "sample_weight")
+    with on_device_of(weights):
+        if weights.min() < 0:
+            raise ValueError(f"Negative values in sample_weight, the first in row {_first(weights < 0)}.")
+        if weights.max() == 0:
+            raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+def classes_to_parts(classes: np.ndarray) -> tuple[dict, pa.Array]:
+    """Classes as JSON values and an Arrow array. Objects that Arrow cannot hold are saved as their text."""
+    if classes.dtype.kind in "mM":
+        array = pa.array(classes.astype(np.int64))
+    else:
+        try:
+            array = pa.array(classes.tolist(), pa.uint64() if classes.dtype.kind == "u" else None)
+        except (pa.ArrowException, OverflowError):
+            array = pa.array(map(str, classes))
+    return {"dtype": "O" if classes.dtype.kind == "T" else classes.dtype.str}, array
+
+
+def classes_from_parts(json_part: dict, array: pa.Array) -> np.ndarray:
+    return np.array(array.to_pylist(), dtype=json_part["dtype"])
+
+
+def _as_vector(data: Any) -> Any:
+    """Arrow and Polars vectors and pandas's own types stay as they are; all else becomes an array."""
+    if isinstance(data, pa.Array | pa.ChunkedArray) or is_from("polars", "Series", data):
+        return data
+    if is_from("pandas", "Series", data) or is_from("pandas", "Index", data):
+        return data.to_numpy() if isinstance(data.dtype, np.dtype) else data
+    if is_from("pandas.api.extensions", "ExtensionArray", data):
+        import pandas
+
+        return _as_vector(pandas.Series(data))
+    return as_array(data)
+
+
+def _shape(vector: Any) -> tuple[int, ...]:
+    return vector.shape if hasattr(vector, "shape") else (len(vector),)
+
+
+def _target_vector(y: Any, n_rows: int) -> Any:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if hasattr(y, "tocsr"):
+        raise TypeError("Sparse data was passed for y, but dense data is required.")
+    is_frame = hasattr(y, "columns") and len(_shape(y)) == 2
+    vector = y if is_frame else _as_vector(y)
+    shape = _shape(vector)
+    if shape[1:] == (1,):
+        from sklearn.exceptions import DataConversionWarning
+
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. "
+            "Please change the shape of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+        is_arrow = isinstance(y, pa.Table | pa.RecordBatch)
+        vector = _as_vector(y.column(0) if is_arrow else y[y.columns[0]] if is_frame else vector[:, 0])
+    elif len(shape) != 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {shape} instead.")
+    if shape[0] != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {n_rows} in X, {shape[0]} in y."
+        )
+    return vector
+
+
+def _is_numeric_array(vector: Any) -> bool:
+    if type(vector) is not np.ndarray and not is_on_gpu(vector):
+        return False
+    if vector.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    return vector.dtype.kind in "biuf"
+
+
+def _finite_floats(vector: Any, name: str) -> Array:
+    if not _is_numeric_array(vector):
+        column = decoded(to_column(vector, name))
+        if (kind := kind_of(column.type)) not in (NUMBERS, NOTHING):
+            raise ValueError(f"{name} must hold numbers, but it holds {kind}.")
+        vector = column.cast(pa.float64(), safe=False).to_numpy()
+    with on_device_of(vector):
+        values = array_module(vector).ascontiguousarray(vector, dtype=np.float64)
+        _refuse_not_finite(values, name)
+    return values
+
+
+def _classes_of_numbers(labels: Array) -> tuple[np.ndarray, Array]:
+    xp = array_module(labels)
+    if labels.dtype.kind == "f":
+        _refuse_not_finite(labels, "y")
+    elif labels.min() >= 0 and int(labels.max()) < MAX_CLASSES:
+        # The usual labels, small whole numbers, need no sort.
+        small = labels.astype(np.int32)
+        is_present = xp.zeros(int(labels.max()) + 1, bool)
+        is_present[small] = True
+        classes = np.flatnonzero(to_host(is_present)).astype(labels.dtype)
+        if len(classes) == len(is_present):
+            return classes, small
+        return classes, (xp.cumsum(is_present, dtype=np.int32) - 1)[small]
+    distinct = xp.unique(labels)
+    classes = to_host(distinct)
+    if labels.dtype.kind == "f":
+        _refuse_continuous(classes)
+    _refuse_too_many(len(classes))
+    return classes, xp.searchsorted(distinct, labels).astype(np.int32)
+
+
+def _factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The values that are present, in any order, and each row's position among them."""
+    if isinstance(column.type, pa.DictionaryType) and not any(c.dictionary.null_count for c in column.chunks):
+        whole = column.cast(pa.dictionary(pa.int32(), column.type.value_type)).combine_chunks()
+        _refuse_missing(whole)
+        encoded = whole.indices.dictionary_encode()
+        present = whole.dictionary.take(encoded.dictionary)
+    else:
+        _refuse_missing(decoded(column))
+        encoded = decoded(column).dictionary_encode().combine_chunks()
+        present = encoded.dictionary
+    positions = encoded.indices.to_numpy()
+    if pa.types.is_floating(present.type):
+        _refuse_not_finite(present.to_numpy()[positions], "y")
+    return present, positions
+
+
+def _take_as_given(vector: Any, rows: np.ndarray) -> np.ndarray:
+    if is_from("polars", "Series", vector):
+        vector, rows = vector.gather(rows).to_arrow(), np.arange(len(rows))
+    if not isinstance(vector, pa.Array | pa.ChunkedArray):
+        return np.asarray(vector.take(rows))
+    labels = pa.array(
+        [vector[int(row)].as_py() for row in rows], getattr(vector.type, "value_type", vector.type)
+    )
+    if getattr(labels.type, "tz", None):
+        return np.array(labels.to_pylist(), dtype=object)
+    return labels.to_numpy(zero_copy_only=False, writable=True)
+
+
+def _first(flags: Array) -> int:
+    return int(flags.argmax())
+
+
+def _missing_error(name: str, is_missing: Array) -> ValueError:
+    return ValueError(
+        f"Input {name} contains NaN. It is missing in {int(is_missing.sum()):,} of {len(is_missing):,} rows, "
+        f"first in row {_first(is_missing)} (counting from 0). Drop those rows, or fill them in."
+    )
+
+
+def _refuse_missing(column: pa.Array | pa.ChunkedArray) -> None:
+    if column.null_count:
+        raise _missing_error("y", np.asarray(column.is_null()))
+
+
+def _refuse_not_finite(values: Array, name: str) -> None:
+    xp = array_module(values)
+    if xp.isfinite(values).all():
+        return
+    if xp.isnan(values).any():
+        raise _missing_error(name, xp.isnan(values))
+    raise ValueError(f"Input {name} contains infinity, first in row {_first(xp.isinf(values))}.")
+
+
+def _refuse_continuous(labels: np.ndarray) -> None:
+    if (is_fraction := labels != np.floor(labels)).any():
+        raise ValueError(
+            f"Unknown label type: continuous. y holds values such as {labels[_first(is_fraction)]}, "
+            "but a classifier needs classes. Use a regressor, or pass the labels as strings or categories."
+        )
+
+
+def _refuse_too_many(n_classes: int) -> None:
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a regression?"
+        )

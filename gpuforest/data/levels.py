@@ -1,0 +1,142 @@
+"""A categorical column's dictionary: learnt from counts of its chunks, and used to turn values into codes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuforest.data.arrays import array_module, to_host
+from gpuforest.data.columns import BYTES, NUMBERS, TEXT, decoded, kind_of, to_numpy
+from gpuforest.problem import Array
+from gpuforest_kernels.layout import MAX_RANK
+
+_STORED_AS = {TEXT: pa.large_string(), BYTES: pa.large_binary()}
+
+
+class LevelCounts(NamedTuple):
+    """How often values occur in some rows. A value may be listed twice, be missing, or have a count of 0."""
+
+    values: pa.Array
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Code 0 is a missing value, code `i + 1` is `values[i]`, and the code after those is any other value.
+
+    That last code is a level of the model if rare levels were pooled into it, and otherwise means unseen.
+    """
+
+    values: pa.Array  # ascending
+    n_pooled: int = 0
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.values.type)
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.values) + (self.n_pooled > 0)
+
+    def encode(self, values: Array) -> Array:
+        """The codes of a NumPy or CuPy vector of numbers or times, whose type may differ from the levels'."""
+        xp = array_module(values)
+        known = xp.asarray(self.values.to_numpy(zero_copy_only=False))
+        with np.errstate(invalid="ignore", over="ignore"):
+            if values.dtype.kind == known.dtype.kind == "f":
+                # 0.1 is one level in both widths.
+                narrower = min(values.dtype, known.dtype, key=lambda dtype: dtype.itemsize)
+                values, known = values.astype(narrower, copy=False), known.astype(narrower, copy=False)
+            cast = values.astype(known.dtype, copy=False)
+        positions = xp.minimum(xp.searchsorted(known, cast), len(known) - 1)
+        nearest = known[positions]
+        codes = xp.where((nearest == cast) & (nearest == values), positions + 1, len(known) + 1)
+        return xp.where(xp.isnan(values), 0, codes) if values.dtype.kind == "f" else codes
+
+    def write(self, chunk: pa.Array, out: np.ndarray) -> None:
+        if not isinstance(chunk, pa.DictionaryArray) or len(chunk.dictionary) > len(chunk):
+            out[:] = self._codes(decoded(chunk))
+            return
+        indices, is_null = to_numpy(chunk.indices)
+        if chunk.dictionary.equals(self.values):
+            out[:] = indices
+            out += 1
+        elif len(chunk.dictionary):
+            out[:] = self._codes(chunk.dictionary).astype(out.dtype).take(indices)
+        if is_null is not None:
+            out[is_null] = 0
+
+    def _codes(self, chunk: pa.Array) -> np.ndarray:
+        if self.kind in _STORED_AS:
+            positions, is_other = to_numpy(pc.index_in(chunk, self.values))
+            codes = positions + 1
+            if is_other is not None:
+                codes[is_other] = len(self.values) + 1
+        else:
+            codes = self.encode(to_numpy(chunk)[0])
+        if chunk.null_count:
+            codes[chunk.is_null().to_numpy(zero_copy_only=False)] = 0
+        return codes
+
+
+def count_chunk(chunk: pa.Array) -> LevelCounts:
+    if not isinstance(chunk, pa.DictionaryArray):
+        values, counts = chunk.value_counts().flatten()
+        return LevelCounts(values, counts.to_numpy())
+    indices = chunk.indices.drop_null() if chunk.null_count else chunk.indices
+    dictionary = chunk.dictionary
+    return LevelCounts(dictionary, np.bincount(indices.to_numpy().astype(np.intp), minlength=len(dictionary)))
+
+
+def count_vector(values: Array) -> LevelCounts:
+    """Count a NumPy or CuPy vector of numbers. Only its distinct values leave the GPU."""
+    xp = array_module(values)
+    if values.dtype.kind == "f":
+        values = values[~xp.isnan(values)].astype(np.promote_types(values.dtype, np.float32), copy=False)
+    distinct, counts = map(to_host, xp.unique(values, return_counts=True))
+    return LevelCounts(pa.array(distinct.astype(distinct.dtype.newbyteorder("="))), counts)
+
+
+def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
+    """The counts of all the parts' rows: each value that is present once, in no particular order."""
+    values, counts = parts[0]
+    if len(parts) > 1:
+        values = pa.concat_arrays([part.values for part in parts])
+        counts = np.concatenate([part.counts for part in parts])
+    is_float = pa.types.is_floating(values.type)
+    if is_float or values.null_count or not counts.all():
+        is_present = (counts > 0) & ~values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        values, counts = values.filter(is_present), counts[is_present]
+    if is_float:
+        values = pa.array(values.to_numpy() + 0.0)  # Arrow tells -0.0 from 0.0
+    encoded = values.dictionary_encode()
+    if len(encoded.dictionary) == len(values):
+        return LevelCounts(values, counts)
+    return LevelCounts(encoded.dictionary, np.bincount(encoded.indices.to_numpy(), counts).astype(np.int64))
+
+
+def learn_levels(parts: Sequence[LevelCounts]) -> Levels:
+    """The dictionary of the counted rows. It does not depend on how they were cut, ordered or typed."""
+    values, counts = merge_counts(parts)
+    order = pc.array_sort_indices(values)
+    n_pooled = 0
+    if len(values) > MAX_RANK:
+        # Among equally rare levels, those that sort last are pooled.
+        commonest = np.argsort(-counts[order.to_numpy()], kind="stable")[: MAX_RANK - 1]
+        order, n_pooled = order.take(np.sort(commonest)), len(values) - len(commonest)
+    return Levels(_in_stored_type(values.take(order)), n_pooled)
+
+
+def _in_stored_type(values: pa.Array) -> pa.Array:
+    kind = kind_of(values.type)
+    if kind in _STORED_AS:
+        return values if values.type == _STORED_AS[kind] else values.cast(_STORED_AS[kind])
+    if kind == NUMBERS and values.type != pa.bool_():
+        try:
+            return values.cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass
+    return values

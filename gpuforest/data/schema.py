@@ -1,0 +1,182 @@
+"""What a model knows of its columns: their names, dictionaries and scales."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpuforest.data.arrays import on_device_of, to_host
+from gpuforest.data.categorical import chosen_columns
+from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, decoded, is_all_missing, kind_of
+from gpuforest.data.levels import Levels, count_chunk, count_vector, learn_levels
+from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, learn_scale
+from gpuforest.data.sources import Source, open_source
+from gpuforest.data.tables import Coder, ColumnTable, MatrixTable, largest_size
+from gpuforest.problem import Array, Table
+from gpuforest_kernels.layout import MAX_RANK
+
+# For a column with no value in training. No tree can use it, so it may hold anything later.
+_IGNORED = Scale(NOTHING)
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_columns: int
+    names: tuple[str, ...] | None
+    # Plain numeric columns have no entry, so that a wide matrix costs nothing per column.
+    coders: dict[int, Coder]
+
+    @cached_property
+    def n_levels(self) -> np.ndarray:
+        n_levels = np.zeros(self.n_columns, np.int32)
+        for index, levels in self._dictionaries().items():
+            n_levels[index] = levels.n_levels
+        return n_levels
+
+    @property
+    def is_categorical(self) -> np.ndarray:
+        return self.n_levels > 0
+
+    @property
+    def pooled(self) -> dict[int, int]:
+        """For each column that had too many levels: how many rare ones share its last code."""
+        return {index: levels.n_pooled for index, levels in self._dictionaries().items() if levels.n_pooled}
+
+    def levels(self, column: int) -> np.ndarray:
+        """The levels that codes 1, 2, ... stand for. The code of a column's pooled levels has no entry."""
+        coder = self.coders.get(column)
+        if not isinstance(coder, Levels):
+            raise ValueError(f"Column {column} is not categorical.")
+        return coder.values.to_numpy(zero_copy_only=False)
+
+    def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
+        """New rows in the terms of the training table. `estimator_name` is for messages."""
+        source = open_source(X)
+        if source.names != self.names:
+            source = self._match_names(source, estimator_name)
+        if source.n_columns != self.n_columns:
+            raise ValueError(
+                f"X has {source.n_columns} features, "
+                f"but {estimator_name} is expecting {self.n_columns} features as input."
+            )
+        return self._table(source, source.columns())
+
+    def to_parts(self) -> tuple[dict, dict[str, pa.Array]]:
+        """The schema as JSON values and Arrow arrays."""
+        dictionaries = self._dictionaries()
+        json_part = {
+            "n_columns": self.n_columns,
+            "names": None if self.names is None else list(self.names),
+            "scales": [
+                {"column": index, "kind": coder.kind, "offset": coder.offset}
+                for index, coder in self.coders.items()
+                if isinstance(coder, Scale)
+            ],
+            "levels": [
+                {"column": index, "pooled": levels.n_pooled} for index, levels in dictionaries.items()
+            ],
+        }
+        return json_part, {f"levels.{index}": levels.values for index, levels in dictionaries.items()}
+
+    @classmethod
+    def from_parts(cls, json_part: dict, arrays: dict[str, pa.Array]) -> "Schema":
+        n_columns, names = json_part["n_columns"], json_part["names"]
+        coders: dict[int, Coder] = {
+            entry["column"]: Scale(entry["kind"], entry["offset"]) for entry in json_part["scales"]
+        }
+        for entry in json_part["levels"]:
+            levels = Levels(arrays[f"levels.{entry['column']}"], entry["pooled"])
+            if not len(levels.values) or levels.n_levels > MAX_RANK:
+                raise ValueError(f"Column {entry['column']} has an impossible number of levels.")
+            coders[entry["column"]] = levels
+        if not all(0 <= index < n_columns for index in coders) or (names and len(names) != n_columns):
+            raise ValueError("The columns described do not match the number of columns.")
+        return cls(n_columns, None if names is None else tuple(names), coders)
+
+    def _dictionaries(self) -> dict[int, Levels]:
+        return {index: coder for index, coder in self.coders.items() if isinstance(coder, Levels)}
+
+    def _table(self, source: Source, columns: list[pa.ChunkedArray]) -> Table:
+        if source.matrix is not None:
+            return MatrixTable(source, self.coders, self.n_levels)
+        return ColumnTable(source, columns, self.coders, self.n_levels)
+
+    def _match_names(self, source: Source, estimator_name: str) -> Source:
+        if self.names is None or source.names is None:
+            has, fitted = ("has", "without") if self.names is None else ("does not have valid", "with")
+            message = f"X {has} feature names, but {estimator_name} was fitted {fitted} feature names"
+            warnings.warn(message, stacklevel=4)
+            return source
+        if missing := set(self.names) - set(source.names):
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                + _listing("Feature names unseen at fit time:", set(source.names) - set(self.names))
+                + _listing("Feature names seen at fit time, yet now missing:", missing)
+            )
+        return source.select(self.names)
+
+
+def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
+    """The schema of a training table, and the table in its terms."""
+    source = open_source(X)
+    chosen = chosen_columns(categorical_features, source)
+    columns = source.columns()
+    if source.matrix is not None:
+        with on_device_of(source.matrix):
+            coders = _learn_matrix(source.matrix, chosen or set())
+    else:
+        coders = {}
+        for index, column in enumerate(columns):
+            is_categorical = is_categorical_type(column.type) if chosen is None else index in chosen
+            coders[index] = _learn_column(column, is_categorical, source.label(index))
+    special = {index: coder for index, coder in sorted(coders.items()) if coder != PLAIN}
+    schema = Schema(source.n_columns, source.names, special)
+    return schema, schema._table(source, columns)
+
+
+def is_categorical_type(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.DictionaryType) or kind_of(type_) in (TEXT, BYTES)
+
+
+def _learn_matrix(matrix: Array, categorical: set[int]) -> dict[int, Coder]:
+    coders: dict[int, Coder] = {}
+    if matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8:
+        is_large = (matrix.max(axis=0) > FLOAT64_WHOLE) | (matrix.min(axis=0).astype(float) <= -FLOAT64_WHOLE)
+        for index in set(np.flatnonzero(to_host(is_large)).tolist()) - categorical:
+            coders[index] = learn_scale(matrix[:, index])
+    for index in categorical:
+        coders[index] = _unless_empty(learn_levels([count_vector(matrix[:, index])]))
+    return coders
+
+
+def _learn_column(column: pa.ChunkedArray, is_categorical: bool, label: str) -> Coder:
+    if column.null_count == len(column):
+        return _IGNORED
+    if is_categorical:
+        return _unless_empty(learn_levels([count_chunk(chunk) for chunk in column.chunks]))
+    kind = kind_of(column.type)
+    if kind in (TEXT, BYTES):
+        raise ValueError(
+            f"In X, {label} holds {kind}, but categorical_features leaves it out. "
+            "List it there, use categorical_features='auto', or convert it to numbers."
+        )
+    column = decoded(column)
+    if kind == NUMBERS:
+        if column.type not in (pa.int64(), pa.uint64()) or largest_size(column) <= FLOAT64_WHOLE:
+            return PLAIN
+    elif is_all_missing(column):
+        return _IGNORED
+    return learn_scale(column.drop_null().to_numpy(), kind)
+
+
+def _unless_empty(levels: Levels) -> Coder:
+    return levels if levels.n_levels else _IGNORED
+
+
+def _listing(title: str, names: set[str]) -> str:
+    shown = sorted(names)[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN)
+    return title + "\n" + "".join(f"- {name}\n" for name in shown) if names else ""

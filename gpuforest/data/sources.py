@@ -1,0 +1,118 @@
+"""A user's feature table as one of two things: a numeric matrix, or columns on their way to Arrow."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpuforest.data.arrays import as_array
+from gpuforest.data.columns import is_from, to_column
+from gpuforest.problem import Array
+from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
+
+
+@dataclass(slots=True)
+class Source:
+    """Exactly one of `matrix` and `vectors` is set."""
+
+    n_rows: int
+    n_columns: int
+    names: tuple[str, ...] | None
+    matrix: Array | None = None  # NumPy or CuPy; bools, integers or floats
+    vectors: Sequence[Any] = ()
+
+    def label(self, index: int) -> str:
+        """What messages call a column."""
+        return f"column {index}" if self.names is None else f"column {self.names[index]!r}"
+
+    def columns(self) -> list[pa.ChunkedArray]:
+        return [to_column(vector, self.label(index)) for index, vector in enumerate(self.vectors)]
+
+    def select(self, names: tuple[str, ...]) -> "Source":
+        position = {name: index for index, name in enumerate(self.names or ())}
+        vectors = self.vectors if self.matrix is None else self.matrix.T
+        return Source(self.n_rows, len(names), names, vectors=[vectors[position[name]] for name in names])
+
+
+def open_source(X: Any) -> Source:
+    """Find the shape and names of `X`, and refuse what no model can take. No values are converted yet."""
+    if isinstance(X, np.ndarray):
+        return _from_array(X)
+    if is_from("pandas", "DataFrame", X):
+        return _from_pandas(X)
+    if is_from("polars", "DataFrame", X):
+        return _from_vectors(X.shape, X.columns, X.get_columns())
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return _from_vectors(X.shape, X.schema.names, X.columns)
+    if is_from("polars", "LazyFrame", X):
+        raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
+    if hasattr(X, "tocsr"):
+        raise TypeError("Sparse data was passed for X, but dense data is required. Pass X.toarray().")
+    return _from_array(X)
+
+
+def refuse_repeated(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = ", ".join(repr(name) for name, count in Counter(names).items() if count > 1)
+        raise ValueError(f"Column names must be unique, but these are repeated: {repeated}.")
+
+
+def _from_array(X: Any) -> Source:
+    array = as_array(X)
+    if array.ndim == 1 and array.dtype.names:
+        names = array.dtype.names
+        return _from_vectors((len(array), len(names)), names, [array[name] for name in names])
+    if array.ndim != 2:
+        found = f"{array.ndim}D array" if array.ndim else type(X).__name__
+        raise ValueError(
+            f"Expected 2D array, got {found} instead. Reshape your data with array.reshape(-1, 1) "
+            "if it has a single feature, or array.reshape(1, -1) if it is a single sample."
+        )
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    _check_shape(array.shape)
+    if _is_plain_number(array.dtype) and not isinstance(array, np.ma.MaskedArray):
+        return Source(array.shape[0], array.shape[1], None, matrix=array)
+    return Source(array.shape[0], array.shape[1], None, vectors=list(array.T))
+
+
+def _from_pandas(frame: Any) -> Source:
+    source = _from_vectors(frame.shape, frame.columns.tolist(), ())
+    dtypes = frame.dtypes.tolist()
+    if _is_plain_number(dtypes[0]) and len(set(dtypes)) == 1:
+        # Two conversions share memory only if pandas holds one matrix, and so can hand it over uncopied.
+        first_row = frame.iloc[:1]
+        if np.may_share_memory(first_row.to_numpy(), first_row.to_numpy()):
+            source.matrix = frame.to_numpy()
+            return source
+    source.vectors = [series for _, series in frame.items()]
+    return source
+
+
+def _from_vectors(shape: tuple[int, int], labels: Sequence[Any], vectors: Sequence[Any]) -> Source:
+    _check_shape(shape)
+    n_strings = sum(isinstance(label, str) for label in labels)
+    if 0 < n_strings < len(labels):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names. "
+            "Convert them with X.columns = X.columns.astype(str)."
+        )
+    refuse_repeated(labels)
+    return Source(*shape, tuple(map(str, labels)) if n_strings else None, vectors=vectors)
+
+
+def _is_plain_number(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    for size, what, limit in ((shape[0], "sample", MAX_ROWS), (shape[1], "feature", MAX_COLUMNS)):
+        if size == 0:
+            raise ValueError(
+                f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+        if size > limit:
+            raise ValueError(f"X has {size:,} {what}s, and the limit is {limit:,}.")
