@@ -1,0 +1,146 @@
+"""Checks that a forest from outside follows the layout, since the kernels trust every index in it."""
+
+import math
+
+import numpy as np
+
+from gpuforest.forest import Forest
+from gpuforest.structure.compiling import compiled, words_of
+from gpuforest_kernels.layout import (
+    CLASS_SHIFT,
+    FEATURE_MASK,
+    KIND_SHIFT,
+    LEAF,
+    LEAF_RECORD,
+    LEVEL_LIST,
+    LEVEL_MASK,
+    LINK,
+    MAX_CLASSES,
+    MAX_RANK,
+    PAYLOAD,
+    RECORD_IMPURITY,
+    RECORD_VALUE,
+    RECORD_WEIGHT,
+    TEST,
+    THRESHOLD,
+    WEIGHT_MASK,
+    WIDE,
+)
+from gpuforest_kernels.shared.routing import MAX_TREES
+
+_UNSOUND = -1
+_VALUE_RECORD_WORDS = 3
+# Wide enough for every float64, with room to round.
+_LARGEST_EXPONENT = 1200
+
+
+@compiled
+def _links_are_sound(nodes: np.ndarray) -> bool:
+    """Whether a depth-first walk meets every node once, and the pairs in the order of their numbers."""
+    waiting = np.zeros(len(nodes), np.int64)
+    n_waiting, next_pair = 1, 1
+    while n_waiting:
+        n_waiting -= 1
+        link = nodes[waiting[n_waiting], LINK]
+        if link < LEAF:
+            if link != next_pair or next_pair + 2 > len(nodes):
+                return False
+            waiting[n_waiting], waiting[n_waiting + 1] = next_pair + 1, next_pair
+            n_waiting, next_pair = n_waiting + 2, next_pair + 2
+    return next_pair == len(nodes)
+
+
+@compiled
+def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categorical: np.ndarray) -> int:
+    """The end of a split's record, which must start at `at`, or _UNSOUND."""
+    kind, column = test >> KIND_SHIFT, test & FEATURE_MASK
+    if kind > LEVEL_LIST or column >= len(is_categorical):
+        return _UNSOUND
+    if is_categorical[column] == (kind in (THRESHOLD, WIDE)):
+        return _UNSOUND
+    if kind in (THRESHOLD, LEVEL_MASK):
+        return at
+    if payload != at or at >= len(records):
+        return _UNSOUND
+    if kind == WIDE:
+        return at + 1
+    if not 0 < records[at] < len(records) - at:
+        return _UNSOUND
+    end = at + 1 + records[at]
+    if kind == LEVEL_LIST:
+        previous = -1
+        for code in records[at + 1 : end]:
+            if not previous < code <= MAX_RANK:
+                return _UNSOUND
+            previous = code
+    return end
+
+
+@compiled
+def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes: int, top: float) -> int:
+    """The end of a leaf's record, which must start at `at`, or _UNSOUND."""
+    if test < LEAF_RECORD:
+        if n_classes:
+            return at if test < n_classes and payload == 0 else _UNSOUND
+        return at if abs(np.int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
+    end = at + test - LEAF_RECORD
+    if payload != at or end > len(records):
+        return _UNSOUND
+    if n_classes:
+        previous, weight = -1, 0
+        for word in records[at:end]:
+            if not previous < word >> CLASS_SHIFT < n_classes:
+                return _UNSOUND
+            previous, weight = word >> CLASS_SHIFT, weight + (word & WEIGHT_MASK)
+        return end if weight > 0 else _UNSOUND
+    if end - at != _VALUE_RECORD_WORDS:
+        return _UNSOUND
+    record = records[at:end].view(np.float64)
+    is_sound = 0 < record[RECORD_WEIGHT] < math.inf and not record[RECORD_IMPURITY] < 0
+    return end if is_sound and abs(record[RECORD_VALUE]) <= top else _UNSOUND
+
+
+@compiled
+def _words_are_sound(
+    nodes: np.ndarray, records: np.ndarray, is_categorical: np.ndarray, n_classes: int, top: float
+) -> bool:
+    at = np.int64(0)
+    for node in range(len(nodes)):
+        link, test, payload = nodes[node, LINK], np.int64(nodes[node, TEST]), np.int64(nodes[node, PAYLOAD])
+        if link < LEAF:
+            at = _after_split(test, payload, records, at, is_categorical)
+        else:
+            at = _after_leaf(test, payload, records, at, n_classes, top)
+        if at == _UNSOUND or link == LEAF:
+            return False
+    return at == len(records)
+
+
+def _divides(starts: np.ndarray, total: int, least_step: int) -> bool:
+    in_range = starts[0] == 0 and starts[-1] == total and starts.min() >= 0
+    return bool(in_range and np.diff(starts).min() >= least_step)
+
+
+def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
+    """What is wrong with a forest for a table with these columns, or None if it is safe to use."""
+    if not 0 <= forest.n_classes <= MAX_CLASSES:
+        return "the number of classes is out of range"
+    if max(abs(forest.top_exponent), abs(forest.bottom_exponent)) > _LARGEST_EXPONENT:
+        return "the scale of the targets is out of range"
+    if not (
+        0 < forest.n_trees <= MAX_TREES
+        and len(forest.node_starts) == len(forest.record_starts)
+        and _divides(forest.node_starts, len(forest.nodes), least_step=1)
+        and _divides(forest.record_starts, len(forest.records), least_step=0)
+    ):
+        return "the trees' offsets do not match their arrays"
+    with np.errstate(over="ignore"):
+        top = float(min(np.ldexp(1.0, forest.top_exponent), np.finfo(np.float64).max))
+    is_categorical = np.array(is_categorical, bool)
+    for index in range(forest.n_trees):
+        nodes, records = words_of(forest.tree(index))
+        if not _links_are_sound(nodes):
+            return f"the nodes of tree {index} do not form a tree"
+        if not _words_are_sound(nodes, records, is_categorical, forest.n_classes, top):
+            return f"tree {index} has a column, class, value or record that is out of range"
+    return None
