@@ -1,0 +1,25 @@
+"""What a fit leaves behind: all that an estimator needs to predict, to grow further and to be saved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest.data.schema import Schema
+from gpuforest.forest import Forest
+from gpuforest.problem import FastStats, Growth
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    forest: Forest
+    schema: Schema
+    classes: np.ndarray | None  # None for regression
+    target_name: str | None
+    growth: Growth
+    n_rows: int
+    root_weight: float  # what each tree's rows weigh together; the leaves hold only relative weights
+    digest: str  # of the training data
+    device: str
+    fast_stats: FastStats
+    stage_seconds: dict[str, float]
+    oob_score: float | None = None
