@@ -1,0 +1,142 @@
+"""What all four estimators share: fitting, routing rows, importances and saving."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from gpuforest import model_file, prediction, structure
+from gpuforest.backends import select_backend
+from gpuforest.data.arrays import to_host
+from gpuforest.estimators.fitting import Outcome, fit_trees
+from gpuforest.estimators.parameters import RULES, Allowed, check
+from gpuforest.fitted import Fitted
+from gpuforest.problem import Array, Targets
+
+# Worked out on first use, and left out of pickles.
+_DERIVED = ("estimators_", "feature_importances_", "tree_")
+
+
+class TreeEstimator(BaseEstimator):
+    """An estimator made of one tree or of many."""
+
+    _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES
+    _fitted: Fitted | None = None
+    device: str
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow trees on the table `X` and the targets `y`. If that fails, the estimator stays as it was."""
+        parameters = self._checked_parameters()
+        name = getattr(y, "name", None)
+        outcome = fit_trees(
+            parameters,
+            X,
+            encode_targets=lambda n_rows: self._encode_targets(y, sample_weight, n_rows),
+            target_name=name if isinstance(name, str) and name else None,
+            earlier=self._fitted if parameters.get("warm_start") else None,
+        )
+        self._finish_fit(outcome)
+        return self
+
+    def apply(self, X: Any) -> Array:
+        """The number of the leaf that each row reaches in each tree, shaped (rows, trees)."""
+        return prediction.apply(*self._prepare(X))
+
+    @cached_property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the decrease in impurity, averaged over the trees."""
+        fitted = self._require_fit()
+        return structure.feature_importances(fitted.forest, fitted.schema.n_columns, fitted.growth.criterion)
+
+    def fingerprint(self) -> str:
+        """A hash of the fitted trees, which is the same on every device."""
+        return self._require_fit().forest.fingerprint()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, for `gpuforest.load`. A failure leaves any old file whole."""
+        fitted = self._require_fit()
+        # A user's subclass is saved as the estimator that it extends.
+        kind: Any = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+        parameters = self._checked_parameters()
+        kept = {name: parameters[name] for name in kind().get_params() if name in parameters}
+        model_file.write(path, model_file.SavedModel(kind.__name__, kept, fitted))
+
+    def _encode_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray | None, Targets]:
+        raise NotImplementedError
+
+    def _finish_fit(self, outcome: Outcome) -> None:
+        self._adopt(outcome.fitted)
+
+    def _adopt(self, fitted: Fitted, **more: Any) -> None:
+        """Replace everything that was learned, in one step."""
+        schema = fitted.schema
+        learned = {
+            "_fitted": fitted,
+            "forest_": fitted.forest,
+            "schema_": schema,
+            "seed_": fitted.growth.seed,
+            "device_": fitted.device,
+            "fast_stats_": fitted.fast_stats._asdict(),
+            "stage_seconds_": fitted.stage_seconds,
+            "target_name_": fitted.target_name,
+            "n_features_in_": schema.n_columns,
+            "n_outputs_": 1,
+            "max_features_": fitted.growth.max_features,
+            "is_categorical_": schema.is_categorical if schema.is_categorical.any() else None,
+            **more,
+        }
+        if schema.names is not None:
+            learned["feature_names_in_"] = np.array(schema.names, dtype=object)
+        if fitted.classes is not None:
+            learned |= {"classes_": fitted.classes, "n_classes_": len(fitted.classes)}
+        if fitted.oob_score is not None:
+            learned["oob_score_"] = fitted.oob_score
+        stale = {*_DERIVED, "feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_"}
+        self.__dict__ = {name: value for name, value in vars(self).items() if name not in stale} | learned
+
+    def _checked_parameters(self) -> dict[str, Any]:
+        parameters = self.get_params(deep=False)
+        check(type(self).__name__, parameters, self._rules)
+        return parameters
+
+    def _require_fit(self) -> Fitted:
+        # scikit-learn's check_is_fitted would be a large part of the time to predict one row.
+        if self._fitted is None:
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return self._fitted
+
+    def _prepare(self, X: Any) -> tuple[Any, Any, Any]:
+        """The forest, table and back end that the functions of `prediction` take."""
+        fitted = self._require_fit()
+        table = fitted.schema.encode(X, type(self).__name__)
+        return fitted.forest, table, select_backend(self.device, self.n_jobs, table.gpu)
+
+    def _decision_path(self, X: Any) -> Any:
+        forest, table, backend = self._prepare(X)
+        return structure.decision_path(forest, to_host(prediction.apply(forest, table, backend)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The trees belong to no device, so they must predict on a machine that lacks the one they grew on.
+        if self._fitted is not None and str(self.device).startswith("cuda"):
+            try:
+                select_backend(self.device, None)
+            except (RuntimeError, ValueError):
+                self.device = "auto"

@@ -1,0 +1,201 @@
+"""Random forests."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuforest.data.arrays import to_host
+from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.fitting import Outcome
+from gpuforest.estimators.parameters import WEIGHT_BY_CLASS, Allowed, check, words
+from gpuforest.estimators.tasks import Classifier, Regressor
+from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array, FastStats
+
+Scorer = Callable[[np.ndarray, np.ndarray], float]
+
+
+class RandomForest(TreeEstimator):
+    _tree_class: ClassVar[type[DecisionTree]]
+    oob_score: bool | Scorer
+
+    @cached_property
+    def estimators_(self) -> list[DecisionTree]:
+        """The trees, as fitted estimators that share the forest's memory."""
+        fitted = self._require_fit()
+        settings = self.get_params(deep=False) | asdict(fitted.growth)
+        names = self._tree_class().get_params().keys() - {"class_weight", "random_state"}
+        # These describe the whole forest, and cannot be divided among its trees.
+        common = replace(fitted, fast_stats=FastStats(), stage_seconds={}, oob_score=None)
+        trees = []
+        for index in range(fitted.forest.n_trees):
+            tree = self._tree_class(**{name: settings[name] for name in names if name in settings})
+            tree._adopt(replace(common, forest=fitted.forest.tree(index)))
+            trees.append(tree)
+        return trees
+
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """A CSR matrix with 1 where a row passes through a node, and the column at which each tree starts."""
+        return self._decision_path(X), self._require_fit().forest.node_starts.copy()
+
+    def _finish_fit(self, outcome: Outcome) -> None:
+        if not self.oob_score:
+            super()._finish_fit(outcome)
+            return
+        started = time.perf_counter()
+        attributes, predicted, is_scored = self._predict_out_of_bag(outcome)
+        if not is_scored.all():
+            warnings.warn(
+                f"No tree left out {(~is_scored).sum():,} of the {len(is_scored):,} rows, so oob_score_ "
+                "omits them and their out-of-bag predictions are NaN. More trees would cover them.",
+                stacklevel=3,
+            )
+        scorer = self.oob_score if callable(self.oob_score) else self._score_by_default
+        truth = to_host(outcome.targets.values)[is_scored]
+        score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
+        seconds = outcome.fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
+        self._adopt(replace(outcome.fitted, oob_score=score, stage_seconds=seconds), **attributes)
+
+    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        """The attributes to set, each row's prediction as a scorer takes it, and which rows have one."""
+        raise NotImplementedError
+
+    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
+        raise NotImplementedError
+
+
+class RandomForestClassifier(Classifier, RandomForest):
+    """A forest of classification trees. docs/estimators.md describes its parameters and attributes."""
+
+    _tree_class = DecisionTreeClassifier
+    _rules: ClassVar[Mapping[str, list[Allowed]]] = {
+        **Classifier._rules,
+        "class_weight": [*words("balanced", "balanced_subsample"), *WEIGHT_BY_CLASS],
+    }
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_impurity_decrease: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool | Scorer = False,
+        warm_start: bool = False,
+        verbose: int = 0,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: str = "auto",
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+        voting: str = "soft",
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.max_features = max_features
+        self.bootstrap = bootstrap
+        self.max_samples = max_samples
+        self.oob_score = oob_score
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.categorical_features = categorical_features
+        self.device = device
+        self.fast = fast
+        self.max_exact_levels = max_exact_levels
+        self.level_penalty = level_penalty
+        self.voting = voting
+
+    def _votes_hard(self) -> bool:
+        # `voting` may have been set since the fit.
+        check(type(self).__name__, {"voting": self.voting}, self._rules)
+        return self.voting == "hard"
+
+    def _balancing_factors(self, numbers: Array, weights: Array | None) -> np.ndarray | None:
+        if self.class_weight == "balanced_subsample" and self.bootstrap:
+            return None  # the engine balances each tree's sample
+        return super()._balancing_factors(numbers, weights)
+
+    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        shares = outcome.training.out_of_bag(outcome.fitted.forest, self._votes_hard())
+        return {"oob_decision_function_": shares}, shares.argmax(axis=1), ~np.isnan(shares[:, 0])
+
+    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
+        return float(np.mean(truth == predicted))
+
+
+class RandomForestRegressor(Regressor, RandomForest):
+    """A forest of regression trees. docs/estimators.md describes its parameters and attributes."""
+
+    _tree_class = DecisionTreeRegressor
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_impurity_decrease: float = 0.0,
+        max_features: float | str | None = 1 / 3,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool | Scorer = False,
+        warm_start: bool = False,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: str = "auto",
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.max_features = max_features
+        self.bootstrap = bootstrap
+        self.max_samples = max_samples
+        self.oob_score = oob_score
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.categorical_features = categorical_features
+        self.device = device
+        self.fast = fast
+        self.max_exact_levels = max_exact_levels
+        self.level_penalty = level_penalty
+
+    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        values = outcome.training.out_of_bag(outcome.fitted.forest, False)[:, 0]
+        return {"oob_prediction_": values}, values, ~np.isnan(values)
+
+    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
+        from sklearn.metrics import r2_score
+
+        return r2_score(truth, predicted)

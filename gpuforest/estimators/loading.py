@@ -1,0 +1,38 @@
+"""Turning a model file back into an estimator."""
+
+import os
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from gpuforest import model_file
+from gpuforest.backends import select_backend
+from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
+from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+
+_ESTIMATORS: dict[str, type[TreeEstimator]] = {
+    cls.__name__: cls
+    for cls in (RandomForestClassifier, RandomForestRegressor, DecisionTreeClassifier, DecisionTreeRegressor)
+}
+
+
+def load(path: str | os.PathLike[str], *, device: str = "auto", memory_map: bool = True) -> Any:
+    """Read a model that `save` wrote. It predicts on `device`, whichever device it was fitted on.
+
+    The trees stay in the file, which processes can share, unless `memory_map` is False.
+    Raises `ModelFileError` if the file is damaged, is not a model, or needs a newer gpuforest.
+    """
+    if device != "auto":
+        select_backend(device, None)
+    saved = model_file.read(path, memory_map)
+    with model_file.blaming_the_file(path):
+        model = _ESTIMATORS[saved.estimator](**saved.parameters | {"device": device})
+        model._checked_parameters()
+        forest = saved.fitted.forest
+        if is_classifier(model) != (forest.n_classes > 0) or (
+            isinstance(model, DecisionTree) and forest.n_trees != 1
+        ):
+            raise ValueError(f"its trees are not those of a {saved.estimator}")
+    model._adopt(saved.fitted)
+    return model

@@ -1,0 +1,110 @@
+"""Single decision trees."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.tasks import Classifier, Regressor
+from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array
+from gpuforest.structure import TreeView
+
+
+class DecisionTree(TreeEstimator):
+    @cached_property
+    def tree_(self) -> TreeView:
+        """The nodes, as arrays with scikit-learn's names."""
+        fitted = self._require_fit()
+        return TreeView(fitted.forest, fitted.schema, fitted.growth.criterion, fitted.root_weight)
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any) -> Array:
+        """The number of the leaf that each row reaches."""
+        return super().apply(X)[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """A CSR matrix, shaped (rows, nodes), with 1 where a row passes through a node."""
+        return self._decision_path(X)
+
+
+class DecisionTreeClassifier(Classifier, DecisionTree):
+    """A classification tree. docs/estimators.md describes its parameters and attributes."""
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_impurity_decrease: float = 0.0,
+        max_features: float | str | None = None,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: str = "auto",
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+    ) -> None:
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.max_features = max_features
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.categorical_features = categorical_features
+        self.device = device
+        self.fast = fast
+        self.max_exact_levels = max_exact_levels
+        self.level_penalty = level_penalty
+
+    def _balancing_factors(self, numbers: Array, weights: Array | None) -> np.ndarray | None:
+        # scikit-learn's trees balance the classes' row counts, though its forests balance their weights.
+        return super()._balancing_factors(numbers, None)
+
+
+class DecisionTreeRegressor(Regressor, DecisionTree):
+    """A regression tree. docs/estimators.md describes its parameters and attributes."""
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_impurity_decrease: float = 0.0,
+        max_features: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: str = "auto",
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+    ) -> None:
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.max_features = max_features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.categorical_features = categorical_features
+        self.device = device
+        self.fast = fast
+        self.max_exact_levels = max_exact_levels
+        self.level_penalty = level_penalty
