@@ -27,7 +27,10 @@ class Forest:
 
     def tree(self, index: int) -> "Forest":
         """A forest of one tree, which shares this one's memory."""
-        node_starts, record_starts = self.node_starts[index : index + 2], self.record_starts[index : index + 2]
+        node_starts, record_starts = (
+            self.node_starts[index : index + 2],
+            self.record_starts[index : index + 2],
+        )
         return Forest(
             self.nodes[node_starts[0] : node_starts[1]],
             self.records[record_starts[0] : record_starts[1]],

@@ -1,0 +1,108 @@
+"""What training and prediction ask of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.forest import Forest
+from gpuforest.problem import Array, FastStats, Table
+from gpuforest_kernels.shared.job import WEIGHT_BITS, Bins, Job
+from gpuforest_kernels.shared.rng import Bagging
+from gpuforest_kernels.shared.routing import Voting
+from gpuforest_kernels.shared.workspace import Extent
+
+
+class Work(NamedTuple):
+    """A binned table with its settings, as arrays on the backend's device."""
+
+    job: Job
+    bagging: Bagging
+    extent: Extent
+    n_classes: int  # 0 for regression
+
+    @property
+    def most_entries(self) -> int:
+        """In one tree's bag."""
+        return min(self.bagging.n_rows, self.bagging.n_draws or self.bagging.n_rows)
+
+
+def balancing_weights(xp: ModuleType, class_draws: Array) -> Array:
+    """Weights that give each class of a bootstrap sample the same total. Classes lie along the last axis."""
+    return xp.maximum((1 << WEIGHT_BITS - 1) // class_draws.shape[-1] // xp.maximum(class_draws, 1), 1)
+
+
+def too_many_draws(job: Job) -> ValueError:
+    return ValueError(
+        f"One row was drawn more than {(1 << 31 - job.label_bits) - 1:,} times, the limit with "
+        f"{job.n_classes:,} classes. Lower max_samples, or even out the weights."
+    )
+
+
+class Backend(ABC):
+    """Methods take blocks of values from any device, and return arrays on their own, inside a `stage`."""
+
+    name: str
+    gpu: int | None
+    xp: ModuleType
+    block_cells: int  # values read at a time
+    sort_cells: int  # values sorted at a time
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def deliver(self, array: Array, gpu: int | None) -> Array:
+        """The array on the device that the input came from."""
+        if gpu is None:
+            return self.to_host(array)
+        import cupy
+
+        with cupy.cuda.Device(gpu):
+            return cupy.asarray(array)
+
+    @abstractmethod
+    def stage(self, name: str) -> AbstractContextManager[Any]:
+        """Makes the device current, and waits for its work on leaving."""
+
+    @abstractmethod
+    def bring(self, array: Array | None) -> Array:
+        """A contiguous, writable array on this device: the same one if it is that already. None stays None."""
+
+    @abstractmethod
+    def keep(self, table: Table) -> Table:
+        """The table, in the form that is quickest to read twice."""
+
+    @abstractmethod
+    def each(self, function: Callable, items: list) -> list:
+        """`map`, in parallel where that helps."""
+
+    @abstractmethod
+    def checksum(self, array: Array) -> bytes:
+        """The same on every device."""
+
+    @abstractmethod
+    def rank(self, bins: Bins, block: Array, ranks: Array) -> None: ...
+
+    @abstractmethod
+    def grow(
+        self, work: Work, trees: range, on_progress: Callable[[int], None]
+    ) -> tuple[Forest, FastStats]: ...
+
+    @abstractmethod
+    def block_draws(self, bagging: Bagging, trees: range) -> Array:
+        """How many of each tree's draws fall in each block of rows."""
+
+    @abstractmethod
+    def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
+        """uint8 (trees, rows): 1 where the tree drew the row."""
+
+    @abstractmethod
+    def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
+        """int64 (rows, voting.n_totals)."""
+
+    @abstractmethod
+    def leaves(self, forest: Forest, block: Array) -> Array:
+        """int64 (rows, trees)."""

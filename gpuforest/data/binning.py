@@ -1,0 +1,135 @@
+"""Chooses what each column's 16-bit ranks stand for, from blocks of rows, on NumPy or CuPy arrays.
+
+A column of up to 65,535 distinct values gives each its own rank. Any other is cut at quantiles of a sample,
+chosen by a hash of the row's number. Neither depends on how the rows are divided into blocks.
+"""
+
+from collections.abc import Callable, Iterable
+from types import ModuleType
+
+import numpy as np
+
+from gpuforest.problem import Array
+from gpuforest_kernels.layout import MAX_RANK
+from gpuforest_kernels.shared.job import Bins
+
+SAMPLE_ROWS = 1 << 17
+
+
+def sampled_rows(start: int, stop: int, n_rows: int) -> np.ndarray:
+    """The sample's rows from `start` up to `stop`, counted from `start`: one from each run of rows."""
+    run = max(n_rows // SAMPLE_ROWS, 1)
+    runs = np.arange(start // run, -(-stop // run), dtype=np.uint64)
+    mixed = runs * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)
+    rows = (runs * np.uint64(run) + mixed % np.uint64(run)).astype(np.int64)
+    return rows[(rows >= start) & (rows < stop)] - start
+
+
+def _first_of_each(ordered: Array) -> Array:
+    """For sorted lines: where a value that is not NaN first appears."""
+    is_first = ordered == ordered
+    is_first[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return is_first
+
+
+class ColumnSummary:
+    """The distinct values and the sample of some numeric columns. Lines of its matrices are columns."""
+
+    def __init__(self, xp: ModuleType, columns: np.ndarray) -> None:
+        self._xp = xp
+        self.columns = columns
+        self._few = np.arange(len(columns))  # lines that may still have few enough distinct values
+        self._distinct = xp.empty((len(columns), 0), np.float32)  # of those: sorted, then NaN
+        self._samples: list[Array] = []
+
+    @property
+    def needs_every_row(self) -> bool:
+        return len(self._few) > 0
+
+    def add_rows(self, block: Array) -> None:
+        if not self.needs_every_row:
+            return
+        xp = self._xp
+        values = xp.concatenate([self._distinct, block.T[xp.asarray(self.columns[self._few])]], axis=1)
+        values.sort(axis=1)
+        is_first = _first_of_each(values)
+        counts = is_first.sum(axis=1)
+        fits = counts <= MAX_RANK
+        is_first &= fits[:, None]
+        counts = counts[fits]
+        self._few = self._few[np.asarray(fits.tolist())]
+        width = int(counts.max()) if len(counts) else 0
+        self._distinct = xp.full((len(counts), width), np.nan, values.dtype)
+        self._distinct[xp.arange(width) < counts[:, None]] = values[is_first]
+
+    def add_sample(self, sample: Array) -> None:
+        self._samples.append(sample.T[self._xp.asarray(self.columns)])
+
+    def _quantile_edges(self, lines: np.ndarray) -> Array:
+        """MAX_RANK edges a line, some of them equal. The last is infinite."""
+        xp = self._xp
+        sample = xp.concatenate([part[xp.asarray(lines)] for part in self._samples], axis=1)
+        sample.sort(axis=1)
+        last = xp.maximum((sample == sample).sum(axis=1) - 1, 0)[:, None]
+        places = xp.arange(1, MAX_RANK + 1) * last // MAX_RANK
+        edges = xp.take_along_axis(sample, places, axis=1).astype(np.float64)
+        if sample.dtype != np.float32:
+            # An edge becomes a threshold, which is stored in less room if it is a float32.
+            following = xp.take_along_axis(sample, xp.minimum(places + 1, last), axis=1)
+            largest = float(np.finfo(np.float32).max)
+            narrow = xp.clip(edges, -largest, largest).astype(np.float32)
+            narrow = xp.where(narrow < edges, xp.nextafter(narrow, np.float32(largest)), narrow)
+            edges = xp.where((edges <= narrow) & (narrow < following), narrow, edges)
+            edges.sort(axis=1)
+        edges[:, -1] = np.inf
+        edges[edges != edges] = np.inf
+        return edges
+
+    def finish(self) -> tuple[Array, Array, np.ndarray]:
+        """Each rank's highest value, column after column; how many each has; and which columns are exact."""
+        xp = self._xp
+        is_exact = np.zeros(len(self.columns), bool)
+        is_exact[self._few] = True
+        edges = self._distinct.astype(np.float64)
+        if not is_exact.all():
+            edges = xp.full((len(self.columns), MAX_RANK), np.nan)
+            edges[xp.asarray(self._few), : self._distinct.shape[1]] = self._distinct
+            edges[xp.asarray(np.flatnonzero(~is_exact))] = self._quantile_edges(np.flatnonzero(~is_exact))
+        is_first = _first_of_each(edges)
+        return edges[is_first] + 0.0, is_first.sum(axis=1), is_exact
+
+
+def find_bins(
+    xp: ModuleType,
+    blocks: Iterable[tuple[int, Array]],
+    n_rows: int,
+    n_levels: np.ndarray,
+    group_cells: int,
+    each: Callable[[Callable, list], list],
+) -> Bins:
+    """`blocks` yields each block after its first row's number. `each` is a `map` that may use threads."""
+    numeric = np.flatnonzero(n_levels == 0)
+    group_size = max(group_cells // min(n_rows, SAMPLE_ROWS), 1)
+    summaries = [
+        ColumnSummary(xp, numeric[at : at + group_size]) for at in range(0, len(numeric), group_size)
+    ]
+    for start, block in blocks:
+        if any(summary.needs_every_row for summary in summaries):
+            each(lambda summary, rows=xp.asarray(block): summary.add_rows(rows), summaries)
+        if n_rows > MAX_RANK:
+            sample = xp.asarray(block[sampled_rows(start, start + len(block), n_rows)])
+            each(lambda summary, rows=sample: summary.add_sample(rows), summaries)
+
+    finished = each(ColumnSummary.finish, summaries)
+    counts, is_exact = xp.zeros(len(n_levels) + 1, np.int64), np.zeros(len(n_levels), np.uint8)
+    if finished:
+        counts[xp.asarray(numeric + 1)] = xp.concatenate([part[1] for part in finished])
+        is_exact[numeric] = np.concatenate([part[2] for part in finished])
+    return Bins(
+        n_features=len(n_levels),
+        n_levels=(xp.array(n_levels, np.int32),) if n_levels.any() else (),
+        uppers=xp.concatenate([xp.empty(0), *(part[0] for part in finished)]),
+        upper_starts=counts.cumsum(),
+        is_exact=xp.asarray(is_exact),
+    )

@@ -1,0 +1,175 @@
+"""Lists a node's candidate cuts in a table, and scores them a vector at a time."""
+
+from typing import NamedTuple
+
+from numpy import float64, int64
+
+from ..shared.arithmetic import VECTOR, Real, choose
+from ..shared.compiling import rule, with_methods
+from ..shared.cuts import (
+    ABOVE_ALL_RANKS,
+    CUT_MISSING_LEFT,
+    EXACT_ROWS,
+    MAX_BUCKETS,
+    NO_CUT,
+    Best,
+    Span,
+    better,
+    bucket_of,
+    bucket_shift,
+    count_buckets,
+    last_rank_in,
+    make_cut,
+    no_split,
+)
+from ..shared.job import Job, Rows, is_categorical
+from ..shared.node import WORST, Node, split_score
+from ..shared.primitives import Pointer, lowest_bit, shifted
+from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
+from .gathering import Thread, amounts_of, ranks_of
+from .toolchain import counting, highest, load, repeated, store, take_flags
+
+# One feature's cuts, with missing values on either side, and a vector to spare.
+_FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
+LISTED_CUTS = 2 * _FEATURE_CUTS
+
+
+@with_methods
+class Columns(NamedTuple):
+    """VECTOR neighbouring groups of a table."""
+
+    first: Pointer
+    stride: int
+
+    def at(self, slot: int) -> Real:
+        return load(shifted(self.first, slot * self.stride))
+
+
+@rule
+def best_cut(thread: Thread, job: Job, node: Node, cuts: Table, fewest_draws: int) -> Best:
+    best_scores, best_names = repeated(WORST), repeated(NO_CUT)
+    for start in range(0, cuts.n, VECTOR):
+        scores = split_score(job, node, Columns(shifted(cuts.cells, start), cuts.stride), fewest_draws)
+        scores = choose(counting() < cuts.n - start, scores, WORST)
+        # Later cuts of an exact node may have lower names, so ties need the comparison.
+        names = load(shifted(line(cuts, node.width + NAME_LINE), start))
+        wins = (best_scores < scores) | ((best_scores == scores) & (names < best_names) & (WORST < scores))
+        best_scores, best_names = choose(wins, scores, best_scores), choose(wins, names, best_names)
+    score = highest(best_scores)
+    return Best(score, int64(-highest(0.0 - choose(best_scores == score, best_names, NO_CUT))))
+
+
+@rule
+def spread_rows(thread: Thread, node: Node, rows: Rows) -> None:
+    """Writes out each row of an exact node as a whole group."""
+    for slot in range(node.width):
+        out = shifted(thread.row_groups, slot * EXACT_ROWS)
+        amounts = amounts_of(thread, rows, max(slot - node.n_labels + 1, 0))
+        for row in range(rows.n):
+            out[row] = amounts[row] * ((slot >= node.n_labels) | (thread.slots[row] == slot))
+
+
+@rule
+def _list_exact_cuts(thread: Thread, node: Node, n: int, ranks: Pointer, first_cut: int, cuts: Table) -> None:
+    """A cut after each row. Comparing all pairs in vectors beats sorting so few."""
+    keys, missing_key = thread.row_keys, 0 if first_cut & CUT_MISSING_LEFT else ABOVE_ALL_RANKS
+    for start in range(0, n, VECTOR):
+        values = load(shifted(ranks, start))
+        values = choose(values == 0.0, missing_key, values)
+        store(shifted(keys, start), values)
+        store(shifted(line(cuts, node.width + NAME_LINE), cuts.n + start), values + first_cut)
+    for slot in range(0, node.width, 2):
+        other = min(slot + 1, node.width - 1)
+        first, second = (
+            shifted(thread.row_groups, slot * EXACT_ROWS),
+            shifted(thread.row_groups, other * EXACT_ROWS),
+        )
+        for start in range(0, n, VECTOR):
+            limits = load(shifted(keys, start))
+            first_sums = second_sums = repeated(0.0)
+            for row in range(n):
+                left = keys[row] <= limits
+                first_sums = choose(left, first_sums + first[row], first_sums)
+                second_sums = choose(left, second_sums + second[row], second_sums)
+            store(shifted(line(cuts, slot), cuts.n + start), first_sums)
+            store(shifted(line(cuts, other), cuts.n + start), second_sums)
+
+
+@rule
+def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> int:
+    """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
+    cells, seen, weights = thread.cells, thread.seen, amounts_of(thread, rows, 0)
+    for row in range(rows.n):
+        bucket = bucket_of(int64(ranks[row]), span.low, shift)
+        seen[bucket] = 1
+        group = shifted(cells, bucket * node.width)
+        group[thread.slots[row] if node.n_labels > 1 else 0] += weights[row]
+        for term in range(1, node.width - node.n_labels + 1):
+            group[node.n_labels + term - 1] += amounts_of(thread, rows, term)[row]
+    n_occupied = 0
+    for start in range(0, count_buckets(span, shift), 64):
+        flags = take_flags(shifted(seen, start))
+        while flags:
+            thread.occupied[n_occupied] = start + lowest_bit(flags)
+            n_occupied += 1
+            flags &= flags - 1
+    return n_occupied
+
+
+@rule
+def _list_bucket_cuts(
+    thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, turn: int, cuts: Table
+) -> int:
+    shift = bucket_shift(span)
+    n = _fill_buckets(thread, node, rows, ranks, span, shift) - span.has_missing
+    occupied = shifted(thread.occupied, span.has_missing)
+    for slot in range(node.width):
+        cells, out, running = shifted(thread.cells, slot), shifted(line(cuts, slot), cuts.n), 0
+        for index in range(n):
+            running += cells[occupied[index] * node.width]
+            cells[occupied[index] * node.width], out[index] = 0, running
+        if span.has_missing:
+            missing, cells[0] = float64(cells[0]), 0
+            for index in range(n):
+                out[n + index] = out[index] + missing
+    names = shifted(line(cuts, node.width + NAME_LINE), cuts.n)
+    for missing_left in range(1 + span.has_missing):
+        for index in range(n):
+            rank = last_rank_in(span, shift, occupied[index])
+            names[missing_left * n + index] = make_cut(turn, missing_left, rank)
+    return n << span.has_missing
+
+
+@rule
+def best_numeric(thread: Thread, job: Job, node: Node, rows: Rows, n_in_wave: int) -> Best:
+    best, n_cuts = no_split(), 0
+    for index in range(n_in_wave):
+        fields, ranks = in_wave(thread, index), ranks_of(thread, rows, index)
+        if not is_categorical(job.bins, fields[FEATURE]):
+            span, turn = span_of(fields), int64(fields[TURN])
+            if rows.n > EXACT_ROWS:
+                cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
+                n_cuts += _list_bucket_cuts(thread, node, rows, ranks, span, turn, cuts)
+            else:
+                for missing_left in range(1 + span.has_missing):
+                    cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
+                    _list_exact_cuts(thread, node, rows.n, ranks, make_cut(turn, missing_left, 0), cuts)
+                    n_cuts += rows.n
+        # Small features share a pass, which fills the vectors.
+        if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == n_in_wave - 1):
+            cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
+            best, n_cuts = better(best, best_cut(thread, job, node, cuts, job.min_samples_leaf)), 0
+    return best
+
+
+@rule
+def pool(thread: Thread, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
+    span = span_of(in_wave(thread, index))
+    n_levels = _fill_buckets(thread, node, rows, ranks_of(thread, rows, index), span, 0)
+    for level in range(n_levels):
+        bucket = thread.occupied[level]
+        group = shifted(thread.cells, bucket * node.width)
+        for slot in range(node.width):
+            line(levels, slot)[level], group[slot] = group[slot], 0
+        line(levels, node.width + NAME_LINE)[level] = last_rank_in(span, 0, bucket)
+    return n_levels

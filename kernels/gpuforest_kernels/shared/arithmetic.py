@@ -1,0 +1,148 @@
+"""Float64 arithmetic that rounds alike on every device, on one number or on a CPU vector of them.
+
+A score is written once with these and the usual operators. A GPU lane evaluates it for one candidate, and
+the CPU for `VECTOR` candidates at a time.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from .compiling import rule
+from .primitives import call_llvm, float64_bits, float64_from_bits, on_gpu
+
+Real = Any  # a float64, or a vector of them
+VECTOR = 8
+
+
+class Vector(types.Type):
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        super().__init__(f"Vector({item})")
+
+
+REALS, FLAGS = Vector(types.float64), Vector(types.boolean)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.item].get_value_type(), VECTOR))
+
+
+def spread(builder: Any, value: Any, length: int = VECTOR) -> Any:
+    """LLVM code for a vector with `value` in every place."""
+    vector = builder.insert_element(ir.VectorType(value.type, length)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), length)(None))
+
+
+def _widest(*kinds: Any) -> Any:
+    return REALS if any(isinstance(kind, Vector) for kind in kinds) else types.float64
+
+
+def _widened(context: Any, builder: Any, signature: Any, arguments: Any, first: int = 0) -> list[Any]:
+    def widen(kind: Any, value: Any) -> Any:
+        if isinstance(kind, Vector):
+            return value
+        value = context.cast(builder, value, kind, types.float64)
+        return spread(builder, value) if _widest(*signature.args) == REALS else value
+
+    return [widen(*pair) for pair in zip(signature.args[first:], arguments[first:], strict=True)]
+
+
+def _define(operation: Any, result: Vector, emit: Callable[..., Any]) -> None:
+    @infer_global(operation)
+    class Typing(AbstractTemplate):
+        def generic(self, kinds: Any, _: Any) -> Any:
+            return result(*kinds) if _widest(*kinds) == REALS else None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(builder, *_widened(context, builder, signature, arguments))
+
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+for _operation, _emit in (
+    (operator.add, ir.IRBuilder.fadd),
+    (operator.iadd, ir.IRBuilder.fadd),
+    (operator.sub, ir.IRBuilder.fsub),
+    (operator.mul, ir.IRBuilder.fmul),
+    (operator.truediv, ir.IRBuilder.fdiv),
+):
+    _define(_operation, REALS, _emit)
+for _operation, _symbol in ((operator.lt, "<"), (operator.le, "<="), (operator.eq, "==")):
+    _define(_operation, FLAGS, lambda builder, *pair, symbol=_symbol: builder.fcmp_ordered(symbol, *pair))
+_define(operator.and_, FLAGS, ir.IRBuilder.and_)
+_define(operator.or_, FLAGS, ir.IRBuilder.or_)
+
+
+@intrinsic
+def product(_: Any, a: Any, b: Any) -> Any:
+    """`a * b`, rounded before anything is added to it. A GPU would fuse the two, and round once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b = _widened(context, builder, signature, arguments)
+        return (
+            call_llvm(builder, "llvm.nvvm.mul.rn.d", a.type, a, b) if on_gpu(builder) else builder.fmul(a, b)
+        )
+
+    return _widest(a, b)(a, b), generate
+
+
+@intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(arguments[0], *_widened(context, builder, signature, arguments, first=1))
+
+    return _widest(condition, if_true, if_false)(condition, if_true, if_false), generate
+
+
+@intrinsic
+def _exponent_and_rest(_: Any, value: Any) -> Any:
+    """(e, m) with `value == m * 2**e` and m between the square roots of 1/2 and 2."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def constant(number: int) -> Any:
+            return spread(builder, ir.IntType(64)(number)) if value == REALS else ir.IntType(64)(number)
+
+        real = arguments[0].type
+        bits = builder.bitcast(arguments[0], constant(0).type)
+        exponent = builder.ashr(builder.sub(bits, constant(0x3FE6A09E667F3BCD)), constant(52))
+        rest = builder.bitcast(builder.sub(bits, builder.shl(exponent, constant(52))), real)
+        return context.make_tuple(builder, signature.return_type, [builder.sitofp(exponent, real), rest])
+
+    return types.UniTuple(value, 2)(value), generate
+
+
+# log2(m) = 2 atanh(s) / ln 2, with s = (m - 1) / (m + 1). |s| < 0.172, so ten terms reach the last bit.
+_SERIES = tuple(2 / math.log(2) / power for power in range(19, 0, -2))
+
+
+@rule
+def log2(value: Real) -> Real:
+    """The logarithm of a positive normal number. Math libraries differ in the last bit; this does not."""
+    exponent, rest = _exponent_and_rest(value)
+    s = (rest - 1.0) / (rest + 1.0)
+    square = product(s, s)
+    series = square - square
+    for coefficient in _SERIES:
+        series = product(series, square) + coefficient
+    return exponent + product(s, series)
+
+
+@rule
+def exponent_above(value: float) -> int:
+    """An e with `abs(value) < 2**e`: the least one, unless the value is subnormal."""
+    return ((float64_bits(value) >> 52) & 0x7FF) - 1022
+
+
+@rule
+def power_of_two(exponent: int) -> float:
+    return float64_from_bits((min(max(exponent, -1022), 1023) + 1023) << 52)

@@ -1,0 +1,115 @@
+"""Criteria: how good it is to keep a group of rows together.
+
+A group is a vector of integers that add up over its rows, read with `group.at(slot)`:
+
+    | weight of each label present in the node | each moment, weighted | draws, if they are needed |
+
+A classifier's labels are its classes, and it has no moments. A regressor has one label, and its moments
+are the per-row statistics in `Job.moments`, centred and scaled for the node. A criterion has these methods:
+
+    n_moments()                       the number of moments a row has
+    score(group, n_labels)            higher is better; splitting a group never lowers the sum of scores
+    loss(score, weight, squares)      how much higher the score could get: weight times impurity
+    real_loss(loss, scale)            the same, in the units of the targets
+    sorts_exactly(n_labels)           whether the best subset of levels is a cut of their sorted means
+    leaf_value(group, frame)          what a regressor's leaf predicts
+
+The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` has as many items as
+every splittable node has labels, or none if that varies. The compiler knows the length, and unrolls loops.
+"""
+
+from typing import Any, NamedTuple
+
+from .arithmetic import Real, choose, log2, product
+from .compiling import rule, with_methods
+
+Criterion = Any
+Group = Any
+
+
+@rule
+def weight_of(group: Group, n_labels: int) -> Real:
+    weight = group.at(0)
+    for label in range(1, n_labels):
+        weight += group.at(label)
+    return weight
+
+
+@rule
+def _times_log(weight: Real) -> Real:
+    return product(weight, log2(choose(weight < 1.0, 1.0, weight)))
+
+
+@with_methods
+class Gini(NamedTuple):
+    fixed_labels: tuple[int, ...]
+
+    def n_moments(self) -> int:
+        return 0
+
+    def score(self, group: Group, n_labels: int) -> Real:
+        weight = group.at(0)
+        squares = product(weight, weight)
+        for label in range(1, n_labels):
+            part = group.at(label)
+            weight += part
+            squares += product(part, part)
+        return squares / weight
+
+    def loss(self, score: float, weight: float, squares: float) -> float:
+        return weight - score
+
+    def real_loss(self, loss: float, scale: float) -> float:
+        return loss
+
+    def sorts_exactly(self, n_labels: int) -> bool:
+        return n_labels <= 2
+
+    def leaf_value(self, group: Group, frame: Any) -> float:
+        return 0.0
+
+
+@with_methods
+class Entropy(NamedTuple):
+    fixed_labels: tuple[int, ...]
+
+    def score(self, group: Group, n_labels: int) -> Real:
+        terms = _times_log(group.at(0))
+        for label in range(1, n_labels):
+            terms += _times_log(group.at(label))
+        return terms - _times_log(weight_of(group, n_labels))
+
+    def loss(self, score: float, weight: float, squares: float) -> float:
+        return -score
+
+    n_moments = Gini.n_moments
+    real_loss = Gini.real_loss
+    sorts_exactly = Gini.sorts_exactly
+    leaf_value = Gini.leaf_value
+
+
+@with_methods
+class SquaredError(NamedTuple):
+    fixed_labels: tuple[int, ...]
+
+    def n_moments(self) -> int:
+        return 1
+
+    def score(self, group: Group, n_labels: int) -> Real:
+        total = group.at(1)
+        return product(total, total) / group.at(0)
+
+    def loss(self, score: float, weight: float, squares: float) -> float:
+        return max(squares - score, 0.0)
+
+    def real_loss(self, loss: float, scale: float) -> float:
+        return loss / scale / scale
+
+    def sorts_exactly(self, n_labels: int) -> bool:
+        return True
+
+    def leaf_value(self, group: Group, frame: Any) -> float:
+        return frame.centre + group.at(1) / group.at(0) / frame.scale
+
+
+CRITERIA = {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}

@@ -1,0 +1,84 @@
+"""Which cuts of a numeric feature a node considers, and which of two equal ones wins.
+
+A node of up to EXACT_ROWS distinct rows tries a cut after every rank that it holds. A larger one divides its
+own range of ranks into at most 256 equal buckets, and tries a cut after each that is occupied. If values
+are missing, each cut is tried with them on the right and on the left.
+"""
+
+from typing import NamedTuple
+
+from .compiling import rule
+from .node import WORST
+from .primitives import bit_length
+
+EXACT_ROWS = 32
+VALUE_BUCKETS = 256
+# Bucket 0 holds the missing values.
+MAX_BUCKETS = VALUE_BUCKETS + 1
+ABOVE_ALL_RANKS = 1 << 16
+
+# A cut is | the feature's turn in the node's draw | missing values go left | highest rank on the left |.
+# Among equal scores the lowest cut wins.
+CUT_MISSING_LEFT = 1 << 16
+TURN_SHIFT = 17
+NO_CUT = 1 << 52
+
+
+class Span(NamedTuple):
+    """The ranks that a feature takes in a node. If all are missing, `low` is above `high`."""
+
+    low: int
+    high: int
+    has_missing: int
+
+
+class Best(NamedTuple):
+    score: float
+    cut: int
+
+
+@rule
+def no_split() -> Best:
+    return Best(WORST, NO_CUT)
+
+
+@rule
+def better(a: Best, b: Best) -> Best:
+    return b if b.score > a.score or (b.score == a.score and b.cut < a.cut) else a
+
+
+@rule
+def varies(span: Span) -> bool:
+    return span.low < span.high + span.has_missing
+
+
+@rule
+def bucket_shift(span: Span) -> int:
+    return max(bit_length(span.high - span.low) - 8, 0)
+
+
+@rule
+def count_buckets(span: Span, shift: int) -> int:
+    return ((span.high - span.low) >> shift) + 2
+
+
+@rule
+def bucket_of(rank: int, low: int, shift: int) -> int:
+    return max(((rank - low) >> shift) + 1, 0)
+
+
+@rule
+def last_rank_in(span: Span, shift: int, bucket: int) -> int:
+    return min(span.low + (bucket << shift) - 1, span.high) if bucket else 0
+
+
+@rule
+def make_cut(turn: int, missing_left: int, rank: int) -> int:
+    return turn << TURN_SHIFT | missing_left << 16 | rank
+
+
+@rule
+def rank_goes_left(cut: int, rank: int) -> bool:
+    """Ranks from 1 to the cut's go left; so does 0, if missing values do."""
+    lowest = 0 if cut & CUT_MISSING_LEFT else 1
+    return (lowest <= rank) & (rank <= cut & 0xFFFF)

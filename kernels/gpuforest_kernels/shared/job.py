@@ -1,0 +1,106 @@
+"""What growing reads: the binned table, the targets and the settings; and the rows of one tree."""
+
+from typing import NamedTuple
+
+from numpy import int64
+
+from .compiling import rule
+from .criteria import Criterion
+from .primitives import Pointer, optional
+
+UNWEIGHTED, BY_ROW, BY_CLASS = range(3)
+# The weights of a tree add up to less than 2**WEIGHT_BITS.
+WEIGHT_BITS = 46
+
+
+class Bins(NamedTuple):
+    """What the ranks of each column stand for. Rank 0 is a missing value."""
+
+    n_features: int
+    n_levels: tuple[Pointer, ...]  # empty if all columns are numeric; else one int32 array, 0 for numeric
+    uppers: Pointer  # float64: for each numeric column, the highest value of ranks 1, 2, ...
+    upper_starts: Pointer  # int64: where each column's begin, then where they end
+    is_exact: Pointer  # uint8: whether each of the column's ranks is one value
+
+
+class Job(NamedTuple):
+    criterion: Criterion
+    bins: Bins
+    ranks: Pointer  # uint16, row-major
+    n_classes: int  # 1 for regression
+    label_bits: int
+    labels: Pointer  # int32, if there are several classes
+    moments: Pointer  # float64, row-major, if the criterion has any
+    weighting: int
+    weights: Pointer  # int64: BY_ROW one a row; BY_CLASS one for each class of each tree in the batch
+    counts_draws: tuple[
+        int, ...
+    ]  # one item if groups need a slot for draws, their weight being something else
+    max_features: int
+    max_depth: int
+    min_samples_split: int
+    min_samples_leaf: int
+    min_impurity_decrease: float
+    max_exact_levels: int
+    level_penalty: float
+    fast: bool
+
+
+class Rows(NamedTuple):
+    """The rows of a node. An entry is one distinct in-bag row: | draws | label | row, 32 bits |."""
+
+    entries: Pointer  # int64
+    n: int
+    tree: int  # its place in the batch
+
+
+@rule
+def make_entry(job: Job, row: int, draws: int) -> int:
+    label = int64(job.labels[row]) if job.n_classes > 1 else 0
+    return (draws << job.label_bits | label) << 32 | row
+
+
+@rule
+def most_draws(job: Job) -> int:
+    """How often one row may be drawn."""
+    return (1 << (31 - job.label_bits)) - 1
+
+
+@rule
+def row_of(entry: int) -> int:
+    return entry & 0xFFFFFFFF
+
+
+@rule
+def label_of(job: Job, entry: int) -> int:
+    return (entry >> 32) & ((1 << job.label_bits) - 1)
+
+
+@rule
+def draws_of(job: Job, entry: int) -> int:
+    return entry >> (32 + job.label_bits)
+
+
+@rule
+def entry_weight(job: Job, tree: int, entry: int) -> int:
+    if job.weighting == UNWEIGHTED:
+        return draws_of(job, entry)
+    place = row_of(entry) if job.weighting == BY_ROW else tree * job.n_classes + label_of(job, entry)
+    return draws_of(job, entry) * job.weights[place]
+
+
+@rule
+def moment_of(job: Job, entry: int, moment: int) -> float:
+    return job.moments[row_of(entry) * job.criterion.n_moments() + moment]
+
+
+@rule
+def _has_levels(n_levels: Pointer, feature: int) -> bool:
+    if n_levels is None:
+        return False
+    return n_levels[feature] > 0
+
+
+@rule
+def is_categorical(bins: Bins, feature: int) -> bool:
+    return _has_levels(optional(bins.n_levels), feature)

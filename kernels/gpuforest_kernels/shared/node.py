@@ -1,0 +1,125 @@
+"""A node's pooled statistics, and the rules that follow from them alone."""
+
+from typing import NamedTuple
+
+from numpy import float64, int64
+
+from .arithmetic import Real, choose, exponent_above, power_of_two, product
+from .compiling import rule, with_methods
+from .criteria import Group, weight_of
+from .job import Job
+from .primitives import Pointer, bit_length
+
+WORST = -float("inf")
+
+
+@with_methods
+class Column(NamedTuple):
+    """A group in a table that has a line for each slot."""
+
+    first: Pointer
+    stride: int
+
+    def at(self, slot: int) -> float:
+        return float64(self.first[slot * self.stride])
+
+
+@with_methods
+class Rest(NamedTuple):
+    """The rows of `whole` that are not in `part`."""
+
+    whole: Group
+    part: Group
+
+    def at(self, slot: int) -> Real:
+        return self.whole.at(slot) - self.part.at(slot)
+
+
+class Tally(NamedTuple):
+    """What one pass over a node's rows finds."""
+
+    n_labels: int
+    weight: int
+    draws: int
+    low: float  # of the moments
+    high: float
+
+
+class Frame(NamedTuple):
+    """How a node turns moments into integers. Its sums stay under 2**53, where float64 is still exact."""
+
+    centre: float
+    scale: float
+    square_scale: float
+
+
+class Node(NamedTuple):
+    total: Column
+    n_labels: int
+    width: int  # of a group's vector
+    weight: float
+    score: float
+    loss: float
+    noise: float  # about what one free choice gains when a feature says nothing
+    slack: float  # more than all the rounding in a bound
+
+
+@rule
+def frame_of(tally: Tally) -> Frame:
+    """Each node has its own, so an outlier blurs only the nodes that hold it."""
+    half_low, half_high = product(tally.low, 0.5), product(tally.high, 0.5)
+    weight_bits = bit_length(tally.weight)
+    scale = power_of_two(51 - weight_bits - exponent_above(half_high - half_low))
+    return Frame(half_low + half_high, scale, power_of_two(weight_bits - 44))
+
+
+@rule
+def fixed_moment(frame: Frame, value: float, weight: int) -> tuple[int, int]:
+    """What a row adds to a moment's slot, and to the node's sum of squares."""
+    deviation = (value - frame.centre) * frame.scale
+    weighted = deviation * float64(weight)
+    return int64(weighted), int64(weighted * deviation * frame.square_scale)
+
+
+@rule
+def is_pure(tally: Tally) -> bool:
+    return tally.n_labels == 1 and tally.low >= tally.high
+
+
+@rule
+def may_split(job: Job, tally: Tally, depth: int) -> bool:
+    enough = max(job.min_samples_split, 2 * job.min_samples_leaf)
+    return not is_pure(tally) and depth < job.max_depth and tally.draws >= enough
+
+
+@rule
+def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int) -> Node:
+    """For a node that is not pure."""
+    criterion = job.criterion
+    n_labels = len(criterion.fixed_labels) if len(criterion.fixed_labels) else tally.n_labels
+    total, weight = Column(totals, 1), float64(tally.weight)
+    score = criterion.score(total, n_labels)
+    loss = criterion.loss(score, weight, float64(squares) / frame_of(tally).square_scale)
+    width = n_labels + criterion.n_moments() + len(job.counts_draws)
+    slack = product(abs(score) + loss + weight, 2.0**-34)
+    return Node(total, n_labels, width, weight, score, loss, loss / n_rows, slack)
+
+
+@rule
+def split_score(job: Job, node: Node, left: Group, fewest_draws: int) -> Real:
+    """φ of sending `left` one way and the rest the other, or WORST if a side has too few draws."""
+    right = Rest(node.total, left)
+    score = job.criterion.score(left, node.n_labels) + job.criterion.score(right, node.n_labels)
+    if len(job.counts_draws):
+        left_draws, draws = left.at(node.width - 1), node.total.at(node.width - 1)
+    else:
+        left_draws, draws = weight_of(left, node.n_labels), node.weight
+    return choose((fewest_draws <= left_draws) & (left_draws <= draws - fewest_draws), score, WORST)
+
+
+@rule
+def gains_enough(job: Job, node: Node, tally: Tally, score: float, tree_weight: int) -> bool:
+    if job.min_impurity_decrease == 0.0:
+        return True
+    gain = job.criterion.real_loss(score - node.score + node.slack, frame_of(tally).scale)
+    return gain / float64(tree_weight) >= job.min_impurity_decrease

@@ -1,0 +1,103 @@
+"""Orders the levels of a categorical feature, for the subset search."""
+
+from numpy import int64
+
+from .arithmetic import product
+from .compiling import rule
+from .criteria import weight_of
+from .job import Job
+from .node import Node, Rest
+from .primitives import bit_length
+from .workspace import SCORE_LINE, Table, Team, column, line
+
+_SORT_BY_COUNTING = 96
+_POWER_STEPS = 3
+
+
+@rule
+def _sort_by_network(team: Team, n: int) -> None:
+    """A bitonic network whose comparisons all point one way, so any length works."""
+    order, keys = team.far.order, team.far.sort_keys
+    for level in team.lanes(n):
+        order[level] = level
+    n_stages = bit_length(n - 1)
+    for stage in range(n_stages):
+        for step in range(stage, -1, -1):
+            team.sync()
+            flip = (2 << step) - 1 if step == stage else 1 << step
+            for pair in team.lanes(1 << (n_stages - 1)):
+                first = (pair >> step << (step + 1)) | (pair & ((1 << step) - 1))
+                second = first ^ flip
+                if second < n:
+                    a, b = order[first], order[second]
+                    swap = (keys[b] < keys[a]) | ((keys[b] == keys[a]) & (b < a))
+                    order[first], order[second] = (b if swap else a), (a if swap else b)
+
+
+@rule
+def sort_levels(team: Team, n: int) -> None:
+    """Fills `far.order` by ascending `far.sort_keys`, then by code."""
+    keys = team.far.sort_keys
+    team.sync()
+    if n > _SORT_BY_COUNTING:
+        _sort_by_network(team, n)
+    else:
+        for level in team.lanes(n):
+            key, place = keys[level], 0
+            for other in range(n):
+                place += int64((keys[other] < key) | ((keys[other] == key) & (other < level)))
+            team.far.order[place] = level
+    team.sync()
+
+
+@rule
+def key_by_mean(team: Team, job: Job, node: Node, levels: Table) -> None:
+    last = node.width - len(job.counts_draws) - 1
+    for level in team.lanes(levels.n):
+        group = column(levels, level)
+        team.far.sort_keys[level] = group.at(last) / weight_of(group, node.n_labels)
+
+
+@rule
+def key_by_contribution(team: Team, job: Job, node: Node, levels: Table) -> None:
+    """First comes the level that gains most by standing alone."""
+    for level in team.lanes(levels.n):
+        others = job.criterion.score(Rest(node.total, column(levels, level)), node.n_labels)
+        team.far.sort_keys[level] = -(line(levels, node.width + SCORE_LINE)[level] + others)
+
+
+@rule
+def key_by_principal_component(team: Team, job: Job, node: Node, levels: Table) -> None:
+    """Projects each level's mean on the direction in which the means spread most, by power iteration.
+
+    Each sum is taken by one lane in a fixed order, so that it rounds alike on every device.
+    """
+    keys, direction = team.far.sort_keys, team.far.group
+    n_slots = node.width - len(job.counts_draws)
+    key_by_contribution(team, job, node, levels)
+    team.sync()
+    outlier = 0
+    for level in range(1, levels.n):
+        if keys[level] < keys[outlier]:
+            outlier = level
+    start = column(levels, outlier)
+    for slot in team.lanes(n_slots):
+        direction[slot] = start.at(slot) / weight_of(start, node.n_labels) - node.total.at(slot) / node.weight
+    for step in range(_POWER_STEPS):
+        team.sync()
+        centre = 0.0
+        for slot in range(n_slots):
+            centre += product(node.total.at(slot), direction[slot])
+        centre /= node.weight
+        for level in team.lanes(levels.n):
+            group, along = column(levels, level), 0.0
+            for slot in range(n_slots):
+                along += product(group.at(slot), direction[slot])
+            keys[level] = along / weight_of(group, node.n_labels) - centre
+        team.sync()
+        if step + 1 < _POWER_STEPS:
+            for slot in team.lanes(n_slots):
+                cells, pull = line(levels, slot), 0.0
+                for level in range(levels.n):
+                    pull += product(cells[level], keys[level])
+                direction[slot] = pull / node.weight

@@ -1,0 +1,108 @@
+"""Random choices, each a hash of the seed, the tree, the node's path and a purpose."""
+
+from typing import NamedTuple
+
+from numpy import float64, int64, uint64
+
+from .compiling import rule
+from .primitives import Pointer, bit_length, shifted
+
+# What a tree's key is hashed with.
+ROOT, BLOCK_CHOICE, ROW_CHOICE = 0, 1, 2
+# What a node's key is hashed with.
+LEFT, RIGHT, FEATURE_ORDER = 0, 1, 2
+
+BAG_BLOCK_BITS = 13
+BAG_BLOCK = 1 << BAG_BLOCK_BITS
+
+
+@rule
+def derive(key: int, number: int) -> int:
+    """The `number`-th output of the SplitMix64 generator that starts at `key`."""
+    state = uint64(key) + uint64(number + 1) * uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return int64(state ^ (state >> uint64(31)))
+
+
+@rule
+def tree_key(seed: int, tree: int) -> int:
+    return derive(derive(seed, 0), tree)
+
+
+@rule
+def below(key: int, limit: int) -> int:
+    """A number from 0 to `limit - 1`, for a limit under 2**53."""
+    return int64(float64(key & ((1 << 53) - 1)) * (float64(limit) * 2.0**-53))
+
+
+class Bagging(NamedTuple):
+    """The bootstrap: each draw first picks a block of rows; then each block picks rows for its draws."""
+
+    seed: int
+    n_rows: int
+    n_draws: int  # 0 for no bootstrap
+    weighted: bool
+    odds_before: Pointer  # if weighted: the total weight of the rows before each row, then of all
+
+
+@rule
+def _pick(bagging: Bagging, key: int, n_choices: int, first_row: int, step_bits: int) -> int:
+    """One of `n_choices` runs of `2**step_bits` rows from `first_row`, with odds in step with their weight."""
+    n_rows = min(n_choices << step_bits, bagging.n_rows - first_row)
+    if not bagging.weighted:
+        return below(key, n_rows) >> step_bits
+    before = shifted(bagging.odds_before, first_row)
+    point = before[0] + below(key, before[n_rows] - before[0])
+    choice = 0
+    while n_choices > 1:
+        half = n_choices >> 1
+        choice += half * (before[(choice + half) << step_bits] <= point)
+        n_choices -= half
+    return choice
+
+
+@rule
+def count_blocks(n_rows: int) -> int:
+    return (n_rows + BAG_BLOCK - 1) >> BAG_BLOCK_BITS
+
+
+@rule
+def drawn_block(bagging: Bagging, tree: int, draw: int) -> int:
+    key = derive(derive(tree_key(bagging.seed, tree), BLOCK_CHOICE), draw)
+    return _pick(bagging, key, count_blocks(bagging.n_rows), 0, BAG_BLOCK_BITS)
+
+
+@rule
+def drawn_row(bagging: Bagging, tree: int, block: int, draw: int) -> int:
+    """A row's place within its block."""
+    key = derive(derive(derive(tree_key(bagging.seed, tree), ROW_CHOICE), block), draw)
+    first_row = block << BAG_BLOCK_BITS
+    return _pick(bagging, key, min(BAG_BLOCK, bagging.n_rows - first_row), first_row, 0)
+
+
+@rule
+def draws_without_bootstrap(bagging: Bagging, row: int) -> int:
+    return int64(not bagging.weighted or bagging.odds_before[row + 1] > bagging.odds_before[row])
+
+
+@rule
+def count_places(n_features: int) -> int:
+    """The length of a node's feature order. It is a power of two, so some places are empty."""
+    return 1 << bit_length(n_features - 1)
+
+
+@rule
+def feature_at(node_key: int, n_features: int, place: int) -> int:
+    """The feature at a place in the node's random order, or -1. It needs no state, so lanes can share it."""
+    bits = bit_length(n_features - 1)
+    mask, half = (1 << bits) - 1, (bits + 1) >> 1
+    key = derive(node_key, FEATURE_ORDER)
+    factors, offsets = key, derive(key, 0)
+    for shift in (0, 20, 40):
+        place = (place * ((factors >> shift) & mask | 1) + (offsets >> shift)) & mask
+        place ^= place >> half
+    # The shuffle above is close to uniform. A uniform turn makes every feature equally likely, exactly.
+    turned = place + below(derive(key, 1), n_features)
+    feature = turned - n_features if turned >= n_features else turned
+    return feature if place < n_features else -1

@@ -1,0 +1,111 @@
+"""Reads stored nodes (see `layout`): which way a row goes, and what a leaf adds to a prediction."""
+
+from typing import NamedTuple
+
+from numpy import float64, int64, uint32
+
+from ..layout import (
+    CLASS_SHIFT,
+    KIND_SHIFT,
+    LEAF,
+    LEAF_RECORD,
+    LEVEL_BITS,
+    LEVEL_MASK,
+    MISSING_LEFT,
+    RECORD_VALUE,
+    THRESHOLD,
+    WEIGHT_MASK,
+    WIDE,
+)
+from .compiling import rule
+from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
+
+# Predictions add up as integers, so the order of trees cannot matter. This leaves room for 2**20 trees.
+LIMB_BITS = 42
+ONE = 1 << LIMB_BITS
+MAX_TREES = 1 << 20
+
+
+class Trees(NamedTuple):
+    nodes: Pointer
+    records: Pointer
+    node_starts: Pointer
+    record_starts: Pointer
+    n_trees: int
+
+
+class Voting(NamedTuple):
+    """What a row's totals are: one for each class, or the limbs of a long fixed-point number."""
+
+    n_totals: int
+    classifies: bool
+    hard: bool
+    unit: float  # brings every target under ONE
+
+
+@rule
+def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
+    if kind == LEVEL_MASK:
+        return (payload >> min(code, 32)) & 1 != 0
+    length, words = records[payload], shifted(records, payload + 1)
+    if kind == LEVEL_BITS:
+        return code >> 6 < length and (words[code >> 6] >> (code & 63)) & 1 != 0
+    place = 0
+    while length > 1:
+        half = length >> 1
+        place += half * (words[place + half] <= code)
+        length -= half
+    return words[place] == code
+
+
+@rule
+def passes_threshold(test: int, threshold: float, value: float) -> bool:
+    return (value <= threshold) | ((value != value) & (test & MISSING_LEFT != 0))
+
+
+@rule
+def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
+    kind = test >> KIND_SHIFT
+    if kind == THRESHOLD:
+        return passes_threshold(test, float32_from_bits(uint32(payload)), value)
+    if kind == WIDE:
+        return passes_threshold(test, float64_from_bits(records[payload]), value)
+    return is_listed(kind, payload, records, int64(value))
+
+
+@rule
+def record_length(link: int, test: int, payload: int, records: Pointer) -> int:
+    if link >= LEAF:
+        return max(test - LEAF_RECORD, 0)
+    kind = test >> KIND_SHIFT
+    if kind < WIDE:
+        return 0
+    return 1 if kind == WIDE else records[payload] + 1
+
+
+@rule
+def add_leaf(voting: Voting, test: int, payload: int, records: Pointer, totals: Pointer) -> None:
+    """`totals.add(index, amount)` adds to one row's totals."""
+    length = test - LEAF_RECORD
+    if not voting.classifies:
+        bits = records[payload + RECORD_VALUE] if length > 0 else test << 32 | payload
+        rest = float64_from_bits(bits) * voting.unit
+        for limb in range(voting.n_totals):
+            whole = int64(rest)
+            totals.add(limb, whole)
+            rest = (rest - float64(whole)) * ONE
+    elif length <= 0:
+        totals.add(test, ONE)
+    else:
+        words = shifted(records, payload)
+        weight, heaviest = 0, words[0]
+        for index in range(length):
+            weight += words[index] & WEIGHT_MASK
+            if words[index] & WEIGHT_MASK > heaviest & WEIGHT_MASK:
+                heaviest = words[index]
+        if voting.hard:
+            totals.add(heaviest >> CLASS_SHIFT, ONE)
+        else:
+            share = ONE / float64(weight)
+            for index in range(length):
+                totals.add(words[index] >> CLASS_SHIFT, int64(float64(words[index] & WEIGHT_MASK) * share))

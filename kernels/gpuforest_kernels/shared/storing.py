@@ -1,0 +1,149 @@
+"""Turns leaves and chosen splits into stored words (see `layout`).
+
+Each function returns (TEST, PAYLOAD). A PAYLOAD of -1 says that the team has no room for the record.
+"""
+
+from typing import NamedTuple
+
+from numpy import float32, float64, int64
+
+from ..layout import (
+    CLASS_SHIFT,
+    KIND_SHIFT,
+    LEAF_RECORD,
+    LEVEL_BITS,
+    LEVEL_LIST,
+    LEVEL_MASK,
+    LINK,
+    MISSING_LEFT,
+    PAYLOAD,
+    RECORD_IMPURITY,
+    RECORD_VALUE,
+    RECORD_WEIGHT,
+    TEST,
+    THRESHOLD,
+    WIDE,
+)
+from .arithmetic import product
+from .compiling import rule
+from .criteria import weight_of
+from .cuts import ABOVE_ALL_RANKS, CUT_MISSING_LEFT
+from .job import Bins, Job
+from .node import Node, Tally, describe, frame_of, is_pure
+from .primitives import Pointer, float32_bits, float64_bits, shifted
+from .workspace import NAME_LINE, SIDE_LINE, Table, Team, column, line
+
+Words = tuple[int, int]
+INFINITY = float("inf")
+# A bit for each code is quicker to test than a list, and worth a few more words.
+_SPARE_WORDS = 4
+
+
+class Sides(NamedTuple):
+    """What a partition finds."""
+
+    n_left: int
+    left_weight: int
+    highest_left: int  # ranks
+    lowest_right: int  # ABOVE_ALL_RANKS if only missing values went right
+    n_missing: int
+
+
+@rule
+def store_node(team: Team, words: Pointer, link: int, test: int, payload: int) -> None:
+    if team.leads():
+        words[LINK], words[TEST], words[PAYLOAD] = link, test, payload
+
+
+@rule
+def leaf_words(team: Team, job: Job, tally: Tally, squares: int) -> Words:
+    classifies = job.criterion.n_moments() == 0
+    if is_pure(tally) and tally.weight == tally.draws:
+        if classifies:
+            return int64(team.near.classes[0]), 0
+        bits = float64_bits(tally.low + 0.0)  # adding zero removes the sign of -0.0
+        return (bits >> 32) & 0xFFFFFFFF, bits & 0xFFFFFFFF
+
+    length = tally.n_labels if classifies else RECORD_VALUE + 1
+    offset = team.reserve(length)
+    record = shifted(team.records, offset)
+    if offset >= 0 and classifies:
+        for label in team.lanes(length):
+            record[label] = int64(team.near.classes[label]) << CLASS_SHIFT | int64(team.near.totals[label])
+    elif offset >= 0 and team.leads():
+        value, impurity = tally.low + 0.0, 0.0
+        if not is_pure(tally):
+            node, frame = describe(job, team.near.totals, tally, 1, squares), frame_of(tally)
+            value = job.criterion.leaf_value(node.total, frame)
+            impurity = job.criterion.real_loss(node.loss / node.weight, frame.scale)
+        record[RECORD_WEIGHT] = float64_bits(float64(tally.weight))
+        record[RECORD_IMPURITY], record[RECORD_VALUE] = float64_bits(impurity), float64_bits(value)
+    return LEAF_RECORD | length, offset
+
+
+@rule
+def level_words(team: Team, node: Node, feature: int, levels: Table) -> Words:
+    """Lists the lighter side's levels, so that a level the node never saw joins the heavier."""
+    codes, sides = line(levels, node.width + NAME_LINE), line(levels, node.width + SIDE_LINE)
+    marked_weight = 0.0
+    for level in range(levels.n):
+        marked_weight += sides[level] * weight_of(column(levels, level), node.n_labels)
+    listed_side = 1.0 if marked_weight <= node.weight - marked_weight else 0.0
+    n_listed = highest = mask = 0
+    for level in range(levels.n):
+        listed, code = int64(sides[level] == listed_side), int64(codes[level])
+        n_listed += listed
+        highest = max(highest, code * listed)
+        mask |= listed << (code & 31)
+    if highest < 32:
+        return LEVEL_MASK << KIND_SHIFT | feature, mask
+
+    n_words = (highest >> 6) + 1
+    as_bits = n_words <= n_listed + _SPARE_WORDS
+    length = n_words if as_bits else n_listed
+    offset = team.reserve(length + 1)
+    if offset >= 0 and team.leads():
+        team.records[offset] = length
+        words, n_written = shifted(team.records, offset + 1), 0
+        for word in range(length):
+            words[word] = 0
+        for level in range(levels.n):
+            if sides[level] == listed_side:
+                code = int64(codes[level])
+                words[code >> 6 if as_bits else n_written] |= 1 << (code & 63) if as_bits else code
+                n_written += 1
+    team.sync()
+    return (LEVEL_BITS if as_bits else LEVEL_LIST) << KIND_SHIFT | feature, offset
+
+
+@rule
+def threshold_between(left: float, right: float) -> float:
+    """A number from `left` up to but not including `right`: near the middle, and a float32 if possible."""
+    middle = product(left, 0.5) + product(right, 0.5)
+    narrow = float64(float32(middle))
+    if left <= narrow < right:
+        return narrow + 0.0
+    return middle if left <= middle < right and float64(float32(left)) != left else left + 0.0
+
+
+@rule
+def _threshold(bins: Bins, feature: int, sides: Sides) -> float:
+    if sides.lowest_right == ABOVE_ALL_RANKS:
+        return INFINITY
+    uppers = shifted(bins.uppers, bins.upper_starts[feature] - 1)
+    # Where a rank covers many values, all that is known of the right side is the edge below it.
+    right = uppers[sides.lowest_right if bins.is_exact[feature] else sides.lowest_right - 1]
+    return threshold_between(uppers[sides.highest_left], right)
+
+
+@rule
+def threshold_words(team: Team, job: Job, feature: int, cut: int, sides: Sides, weight: int) -> Words:
+    missing_left = cut & CUT_MISSING_LEFT != 0 if sides.n_missing else 2 * sides.left_weight > weight
+    test = MISSING_LEFT * missing_left | feature
+    threshold = _threshold(job.bins, feature, sides)
+    if float64(float32(threshold)) == threshold:
+        return THRESHOLD << KIND_SHIFT | test, int64(float32_bits(float32(threshold)))
+    offset = team.reserve(1)
+    if offset >= 0 and team.leads():
+        team.records[offset] = float64_bits(threshold)
+    return WIDE << KIND_SHIFT | test, offset
