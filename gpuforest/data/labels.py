@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,13 @@ from gpuforest.data.arrays import array_module, as_array, is_on_gpu, on_device_o
 from gpuforest.data.columns import NOTHING, NUMBERS, decoded, is_from, kind_of, to_column
 from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_CLASSES
+
+
+class NamedColumn(NamedTuple):
+    """An Arrow column with a name, as a pandas or Polars series has, for the model to remember."""
+
+    name: str
+    values: pa.ChunkedArray
 
 
 def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
@@ -63,16 +70,20 @@ def encode_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return weights
 
 
+def classes_to_arrow(classes: np.ndarray) -> pa.Array:
+    """Objects that Arrow cannot hold, such as intervals, become their text."""
+    try:
+        return pa.array(classes)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(map(str, classes))
+
+
 def classes_to_parts(classes: np.ndarray) -> tuple[dict, pa.Array]:
-    """Classes as JSON values and an Arrow array. Objects that Arrow cannot hold are saved as their text."""
-    if classes.dtype.kind in "mM":
-        array = pa.array(classes.astype(np.int64))
-    else:
-        try:
-            array = pa.array(classes.tolist(), pa.uint64() if classes.dtype.kind == "u" else None)
-        except (pa.ArrowException, OverflowError):
-            array = pa.array(map(str, classes))
-    return {"dtype": "O" if classes.dtype.kind == "T" else classes.dtype.str}, array
+    """Classes as JSON values and an Arrow array."""
+    kind = classes.dtype.kind
+    # Arrow lacks some of NumPy's time units, string types and byte orders.
+    stored = classes.astype({"m": "i8", "M": "i8", "u": "u8"}.get(kind, "O"))
+    return {"dtype": "O" if kind == "T" else classes.dtype.str}, classes_to_arrow(stored)
 
 
 def classes_from_parts(json_part: dict, array: pa.Array) -> np.ndarray:
@@ -81,6 +92,8 @@ def classes_from_parts(json_part: dict, array: pa.Array) -> np.ndarray:
 
 def _as_vector(data: Any) -> Any:
     """Arrow and Polars vectors and pandas's own types stay as they are; all else becomes an array."""
+    if isinstance(data, NamedColumn):
+        return data.values
     if isinstance(data, pa.Array | pa.ChunkedArray) or is_from("polars", "Series", data):
         return data
     if is_from("pandas", "Series", data) or is_from("pandas", "Index", data):

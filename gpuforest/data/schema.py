@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.data.categorical import chosen_columns
-from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, decoded, is_all_missing, kind_of
+from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, decoded, kind_of
 from gpuforest.data.levels import Levels, count_chunk, count_vector, learn_levels
 from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, learn_scale
 from gpuforest.data.sources import Source, open_source
@@ -154,22 +154,20 @@ def _learn_matrix(matrix: Array, categorical: set[int]) -> dict[int, Coder]:
 
 
 def _learn_column(column: pa.ChunkedArray, is_categorical: bool, label: str) -> Coder:
+    if is_categorical and column.null_count < len(column):
+        return _unless_empty(learn_levels([count_chunk(chunk) for chunk in column.chunks]))
+    column = decoded(column)
     if column.null_count == len(column):
         return _IGNORED
-    if is_categorical:
-        return _unless_empty(learn_levels([count_chunk(chunk) for chunk in column.chunks]))
     kind = kind_of(column.type)
     if kind in (TEXT, BYTES):
         raise ValueError(
             f"In X, {label} holds {kind}, but categorical_features leaves it out. "
             "List it there, use categorical_features='auto', or convert it to numbers."
         )
-    column = decoded(column)
-    if kind == NUMBERS:
-        if column.type not in (pa.int64(), pa.uint64()) or largest_size(column) <= FLOAT64_WHOLE:
-            return PLAIN
-    elif is_all_missing(column):
-        return _IGNORED
+    is_64_bit_integer = column.type in (pa.int64(), pa.uint64())
+    if kind == NUMBERS and not (is_64_bit_integer and largest_size(column) > FLOAT64_WHOLE):
+        return PLAIN
     return learn_scale(column.drop_null().to_numpy(), kind)
 
 

@@ -1,0 +1,47 @@
+"""The `gpuforest` command.
+
+A command is a module here with `add_arguments(parser)` and `run(arguments)`, listed in `COMMANDS`. These
+import NumPy, Arrow and the estimators inside their functions, so that help and usage errors come at once.
+"""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpuforest.cli.parsing import CommandParser
+from gpuforest.cli.reporting import complain
+
+COMMANDS = {
+    "train": "train a random forest on a Parquet or CSV file",
+    "predict": "write a model's predictions for a Parquet or CSV file",
+    "demo": "train on a generated table, and report speed and accuracy",
+}
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = CommandParser(prog="gpuforest", description="Random forests on CUDA GPUs and CPUs.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        module = import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain("warning", message)
+            arguments = parser.parse_args(argv)
+            arguments.run(arguments)
+    except (ValueError, TypeError, OSError) as error:
+        complain("error", error)
+        return BAD_INPUT
+    except MemoryError as error:
+        complain("error", f"Out of memory. {error}")
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return 0

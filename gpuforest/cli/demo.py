@@ -1,0 +1,56 @@
+"""`gpuforest demo`"""
+
+import argparse
+import time
+import warnings
+
+import gpuforest
+from gpuforest.cli.estimators import check_device
+from gpuforest.cli.parsing import at_least
+from gpuforest.cli.reporting import report, report_quality, shows_progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--rows",
+        type=at_least(10),
+        default=50_000,
+        metavar="N",
+        help="rows to generate (default: %(default)s)",
+    )
+    add("--n-estimators", type=at_least(1), default=100, metavar="N", help="trees (default: %(default)s)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from gpuforest.data.generated import mixed_table
+    from gpuforest_kernels.layout import MAX_ROWS
+
+    if arguments.rows > MAX_ROWS:
+        raise ValueError(f"--rows is {arguments.rows:,}, and the limit is {MAX_ROWS:,}.")
+    check_device(arguments.device)
+    table = mixed_table(arguments.rows)
+    X, y = table.drop_columns("target"), table["target"]
+    report(
+        "Data", f"{X.num_rows:,} generated rows, {X.num_columns} features: numbers, strings, missing values"
+    )
+
+    model = gpuforest.RandomForestClassifier(1, oob_score=True, random_state=0, device=arguments.device)
+    report("Warming up", "one tree; a first run compiles the kernels here, and later runs reuse them")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No tree left out")
+        model.fit(X, y)
+    report("Device", model.device_)
+
+    model.set_params(n_estimators=arguments.n_estimators, verbose=int(shows_progress()))
+    started = time.perf_counter()
+    model.fit(X, y)
+    seconds = time.perf_counter() - started - model.stage_seconds_["out_of_bag"]
+    report("Trained", f"{arguments.n_estimators:,} trees for {model.n_classes_} classes in {seconds:.2f} s")
+    report(
+        "Throughput",
+        f"{X.num_rows * arguments.n_estimators / seconds:,.0f} rows x trees a second "
+        "(compilation and out-of-bag scoring excluded)",
+    )
+    report_quality(model)

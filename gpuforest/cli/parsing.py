@@ -1,0 +1,51 @@
+"""The argument parser, and the types of value that commands share."""
+
+import argparse
+import csv
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+
+class CommandParser(argparse.ArgumentParser):
+    """Reports a mistake in one line, and can put off adding the options that are slow to find."""
+
+    add_slow_arguments: Callable[[argparse.ArgumentParser], None] | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a new option shares its start.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.add_slow_arguments:
+            # Alone, the quick options settle a command line with no others, and find most mistakes.
+            parsed, unknown = super().parse_known_args(args, namespace)
+            if not unknown:
+                return parsed, unknown
+            self._complete()
+        return super().parse_known_args(args, namespace)
+
+    def format_help(self) -> str:
+        self._complete()
+        return super().format_help()
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See '{self.prog} --help'.")
+
+    def _complete(self) -> None:
+        add, self.add_slow_arguments = self.add_slow_arguments, None
+        if add:
+            add(self)
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"must be at least {lowest}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def column_names(text: str) -> list[str]:
+    """Names separated by commas. One that has a comma goes in double quotes."""
+    return next(csv.reader([text], skipinitialspace=True))
