@@ -126,11 +126,13 @@ def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitte
     classes = classes_from_parts(metadata["classes"], arrays["classes"]) if forest.n_classes else None
     if classes is not None and len(classes) != forest.n_classes:
         raise ValueError("its classes do not match its trees")
+    # A setting that is newer than the file takes its default.
+    settings = {field.name: field.type for field in fields(Growth) if field.name in metadata["growth"]}
     return Fitted(
         forest=forest,
         schema=schema,
         classes=classes,
-        growth=Growth(**_typed(metadata["growth"], {field.name: field.type for field in fields(Growth)})),
+        growth=Growth(**_typed(metadata["growth"], settings)),
         fast_stats=FastStats(**_typed(metadata["fast_stats"], dict.fromkeys(FastStats._fields, int))),
         oob_score=None if metadata["oob_score"] is None else float(metadata["oob_score"]),
         **_typed(metadata, _PLAIN_FIELDS),
