@@ -39,7 +39,7 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
             "id": [2**62, 2**62 + 1, None, 2**62 + 2],
             "flag": [True, None, False, True],
             "code": ["007", "7", None, "010"],
-            "country": ["NA", "null", None, 'a,\n"b"'],
+            "country": ["NA", "WD ", None, 'a,\n"b"'],
             "day": [MARCH.date(), None, datetime.date(1, 1, 1), MARCH.date()],
             "moment": pa.array([1, None, 2, 10**18], pa.timestamp("ns")),
             "zoned": pa.array([1, None, 2, 10**9], pa.timestamp("s", "UTC")),
@@ -62,7 +62,7 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     ("content", "settings"),
     [
         ("\ufeffn,t\r\n1.5,é\r\n\r\n2,b", {}),
-        (" n , t \n 1.5 , é \n2, b\n", {}),
+        (" n , t \n 1.5 ,é\n2,b\n", {}),
         ("n;t\n1,5;é\n2;b\n", {"delimiter": ";", "decimal_point": ","}),
         ("n\tt\n1.5\té\n2\tb\n", {"name": "data.tsv"}),
         ("Report\n\nn,t\n1.5,é\n2,b\n", {"skip_rows": 2}),
@@ -126,7 +126,9 @@ def test_numbers_and_dates_never_silently_become_categories(saved, cells, option
     [
         (["007", "x"], ["007", "7"], ["007", "7"]),
         ([7, 8], ["007", "8.5", "NA"], [7, 8.5, None]),
-        (["NA", " a", "b"], ["NA", " a", " b", "N/A", "new"], ["NA", " a", "b", None, "new"]),
+        (["NA", "b"], ["NA", "N/A", "new", ""], ["NA", None, "new", None]),
+        ([" a", "b", "c", "c "], ["a", " b", "c ", "c"], [" a", "b", "c ", "c"]),
+        ([b"a"], ["a"], [b"a"]),
         (["true", "x"], ["true"], ["true"]),
         ([MARCH], ["2024-03-01", "NA"], [MARCH, None]),
     ],

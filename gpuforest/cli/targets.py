@@ -29,7 +29,9 @@ def labelled_rows(table: pa.Table, target: str) -> pa.Table:
 
 def refuse_missing_words(labels: pa.ChunkedArray, target: str) -> None:
     """In a CSV file a label such as NA is more often a gap than a class."""
-    if labels.type == pa.string() and (words := set(labels.unique().to_pylist()) & set(USUAL_MISSING)):
+    if labels.type != pa.string():
+        return
+    if words := {label.strip() for label in labels.unique().to_pylist()} & set(USUAL_MISSING):
         raise ValueError(
             f"The target {target!r} holds {min(words)!r}. If that marks a missing label, remove those rows. "
             f"If it is a class, pass --text {target!r}."

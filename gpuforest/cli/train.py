@@ -33,6 +33,7 @@ def add_arguments(parser: CommandParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.out, arguments.data)
     from gpuforest.data.labels import NamedColumn
+    from gpuforest.data.reading import listing
 
     table = _read(arguments)
     parameters = estimators.given_parameters(arguments)
@@ -53,6 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
     report(
         "Trained", f"{model.n_estimators:,} trees on {model.device_} in {seconds:.2f} s, seed {model.seed_}"
     )
+    if task == "classification":
+        report("Classes", listing(model.classes_.tolist()))
     report_quality(model)
     report("Saved", f"{arguments.out}, fingerprint {model.fingerprint()}")
 

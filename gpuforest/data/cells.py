@@ -52,8 +52,10 @@ def infer_column(cells: Cells, name: str, options: CsvOptions, is_categorical: b
     text = values = cells
     typed = _parse_numbers(cells, options)
     if typed is None:
-        text = _trim(cells, options.missing)
-        values = _blank(text, USUAL_MISSING)
+        trimmed = _trim(cells, options.missing)
+        # Text keeps its spaces, as it would in Parquet, so that a model serves both formats.
+        text = pc.if_else(trimmed.is_null(), None, cells)
+        values = _blank(trimmed, USUAL_MISSING)
         typed = _first_parsed(values, options, [parse for parsers in _PARSERS.values() for parse in parsers])
     if typed is None:
         if not is_categorical:
@@ -68,13 +70,15 @@ def parse_column(cells: Cells, name: str, options: CsvOptions, coder: Coder) -> 
     if coder.kind == NOTHING:
         return cells
     if isinstance(coder, Levels) and coder.kind in (TEXT, BYTES):
-        # A cell that spells a level exactly is that level, even " a" or "NA".
-        type_, trimmed = coder.values.type, _trim(cells, options.missing)
-        read = _blank(trimmed, USUAL_MISSING)
-        for spelling in (trimmed, cells):
-            read = pc.if_else(pc.is_in(spelling.cast(type_), coder.values), spelling, read)
-        return read.cast(type_)
+        return _match_levels(cells, coder.values.cast(pa.string()), options).cast(coder.values.type)
     return _parse_or_refuse(cells, name, coder.kind, options, f"the model was trained on {coder.kind} there")
+
+
+def _match_levels(cells: Cells, levels: pa.Array, options: CsvOptions) -> Cells:
+    """A cell is the level that it spells, even "NA"; or else one that differs only in outer spaces."""
+    trimmed = _trim(cells, options.missing)
+    places = pc.coalesce(pc.index_in(cells, levels), pc.index_in(trimmed, pc.utf8_trim_whitespace(levels)))
+    return pc.coalesce(levels.take(places), _blank(trimmed, USUAL_MISSING))
 
 
 def _trim(cells: Cells, missing: Sequence[str]) -> Cells:

@@ -1,5 +1,6 @@
 """Parquet and CSV files as Arrow tables."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -109,15 +110,15 @@ class CsvFile(TableFile):
     def __init__(self, path: Path, options: CsvOptions) -> None:
         self.path = path
         self._options = options
-        self._read_options = csv.ReadOptions(
-            encoding=options.encoding, skip_rows=options.skip_rows, block_size=_BLOCK_BYTES
-        )
+        self._read_options = csv.ReadOptions(skip_rows=options.skip_rows, block_size=_BLOCK_BYTES)
         is_tsv = ".tsv" in map(str.lower, path.suffixes)
         self._parse_options = csv.ParseOptions(
             delimiter=options.delimiter or ("\t" if is_tsv else ","), newlines_in_values=True
         )
-        with self._reading(), csv.open_csv(path, self._read_options, self._parse_options) as reader:
-            header = reader.schema.names
+        with self._reading():
+            self._source = path if options.encoding == "utf-8" else _as_utf8(path, options.encoding)
+            with csv.open_csv(self._source, self._read_options, self._parse_options) as reader:
+                header = reader.schema.names
         self.names = [name.strip() for name in header]
         self._header_by_name = dict(zip(self.names, header, strict=True))
         self.index_names = [name for name in self.names if name in ("", "Unnamed: 0")]
@@ -147,7 +148,7 @@ class CsvFile(TableFile):
             strings_can_be_null=True,
         )
         with self._reading(names):
-            table = csv.read_csv(self.path, self._read_options, self._parse_options, as_text)
+            table = csv.read_csv(self._source, self._read_options, self._parse_options, as_text)
         columns = self._columns(table.select(header))
         # Arrow lets a quote that never closes swallow the rest of the file into the last cell.
         last_cell = table[last][-1].as_py() or ""
@@ -161,6 +162,14 @@ class CsvFile(TableFile):
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
             list(threads.map(replace, range(len(names))))
         return columns
+
+
+def _as_utf8(path: Path, encoding: str) -> pa.Buffer:
+    # The reader's own `encoding` calls Python from threads that read ahead, and can hang the process at exit.
+    utf8 = pa.BufferOutputStream()
+    with pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8") as decoded:
+        shutil.copyfileobj(decoded, utf8)
+    return utf8.getvalue()
 
 
 def open_table(path: Path, options: CsvOptions) -> TableFile:
