@@ -25,6 +25,10 @@ class Forest:
     def n_trees(self) -> int:
         return len(self.node_starts) - 1
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.nodes, self.records, self.node_starts, self.record_starts
+
     def tree(self, index: int) -> "Forest":
         """A forest of one tree, which shares this one's memory."""
         node_starts, record_starts = (
@@ -43,7 +47,7 @@ class Forest:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for array in (self.node_starts, self.record_starts, self.nodes, self.records):
+        for array in self.arrays:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 

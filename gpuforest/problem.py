@@ -56,6 +56,7 @@ class Growth:
     max_depth: int | None = None
     min_samples_split: int = 2
     min_samples_leaf: int = 1
+    min_weight_fraction_leaf: float = 0.0
     min_impurity_decrease: float = 0.0
     balance_each_sample: bool = False  # weigh classes equally within each bootstrap sample
     max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS

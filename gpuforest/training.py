@@ -17,7 +17,7 @@ from gpuforest.prediction import average, blocks_of, voting_of
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.criteria import CRITERIA
-from gpuforest_kernels.shared.job import BY_CLASS, BY_ROW, UNWEIGHTED, WEIGHT_BITS, Job
+from gpuforest_kernels.shared.job import WEIGHT_BITS, Job
 from gpuforest_kernels.shared.rng import BAG_BLOCK, Bagging
 from gpuforest_kernels.shared.routing import MAX_TREES
 from gpuforest_kernels.shared.workspace import Extent
@@ -71,7 +71,6 @@ class Training:
     def _plan(self, growth: Growth) -> Work:
         backend, xp, table = self._backend, self._backend.xp, self._table
         n_levels = table.n_levels
-        table = backend.keep(table)
         blocks = blocks_of(table, backend.block_cells)
         bins = find_bins(xp, blocks, table.n_rows, n_levels, backend.sort_cells, backend.each)
         ranks = xp.empty((table.n_rows, len(n_levels)), np.uint16)
@@ -79,12 +78,12 @@ class Training:
             backend.rank(bins, block, ranks[start : start + len(block)])
 
         n_classes, unused = max(self._n_classes, 1), xp.zeros(1, np.int64)
-        if growth.n_draws is None:
-            weighting = UNWEIGHTED if self._weights is None else BY_ROW
-        else:
-            weighting = BY_CLASS if growth.balance_each_sample else UNWEIGHTED
+        # With a bootstrap, row weights only set the odds of the draws.
+        weighs_classes = growth.balance_each_sample and growth.n_draws is not None
+        weighs_rows = self._weights is not None and growth.n_draws is None
+        weights = (self._weights,) if weighs_rows else (unused,) if weighs_classes else ()
         criterion = CRITERIA[growth.criterion]((0,) * n_classes if n_classes <= 2 else ())
-        counts_draws = (0,) if weighting != UNWEIGHTED and growth.min_samples_leaf > 1 else ()
+        counts_draws = (0,) if weights and growth.min_samples_leaf > 1 else ()
         job = Job(
             criterion=criterion,
             bins=bins,
@@ -93,13 +92,14 @@ class Training:
             label_bits=(n_classes - 1).bit_length(),
             labels=self._targets if self._n_classes else unused.view(np.int32),
             moments=unused.view(np.float64) if self._n_classes else self._targets,
-            weighting=weighting,
-            weights=self._weights if weighting == BY_ROW else unused,
+            weights=weights,
+            weighs_classes=bool(weighs_classes),
             counts_draws=counts_draws,
             max_features=min(int(growth.max_features), len(n_levels)),
             max_depth=int(min(MAX_ROWS if growth.max_depth is None else growth.max_depth, MAX_ROWS)),
             min_samples_split=int(min(growth.min_samples_split, MAX_ROWS + 1)),
             min_samples_leaf=int(min(growth.min_samples_leaf, MAX_ROWS)),
+            min_weight_fraction_leaf=float(growth.min_weight_fraction_leaf),
             min_impurity_decrease=float(growth.min_impurity_decrease),
             max_exact_levels=int(growth.max_exact_levels),
             level_penalty=float(growth.level_penalty),

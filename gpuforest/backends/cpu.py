@@ -10,14 +10,14 @@ import numpy as np
 
 from gpuforest.backends.interface import Backend, Work, balancing_weights, too_many_draws
 from gpuforest.forest import Forest, join
-from gpuforest.problem import Array, FastStats, Table
+from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cpu.binning import checksum, rank_block
 from gpuforest_kernels.cpu.bootstrap import count_block_draws, fill_bag, mark_in_bag
 from gpuforest_kernels.cpu.growing import grow_tree, new_thread, order_records
 from gpuforest_kernels.cpu.predicting import add_votes, find_leaves
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.growing import OUT_OF_RECORDS, Bags
-from gpuforest_kernels.shared.job import BY_CLASS, Bins
+from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Trees, Voting
 
@@ -34,8 +34,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _trees_of(forest: Forest) -> Trees:
-    arrays = (forest.nodes, forest.records, forest.node_starts, forest.record_starts)
-    return Trees(*map(_read_only, arrays), forest.n_trees)  # type: ignore[call-arg]
+    return Trees._make([*map(_read_only, forest.arrays), forest.n_trees])
 
 
 class _Grower:
@@ -57,10 +56,10 @@ class _Grower:
         n_entries = fill_bag(job, bagging, tree, count_block_draws(bagging, tree), entries)
         if n_entries < 0:
             raise too_many_draws(job)
-        if job.weighting == BY_CLASS:
+        if job.weighs_classes:
             draws, labels = np.divmod(entries[:n_entries] >> 32, 1 << job.label_bits)
             class_draws = np.bincount(labels, draws, job.n_classes).astype(np.int64)
-            job = job._replace(weights=balancing_weights(np, class_draws))
+            job = job._replace(weights=(balancing_weights(np, class_draws),))
         thread = self._thread
         thread.far.counters[:] = 0
         n_nodes = grow_tree(thread, job, self._bags, n_entries, bagging.seed, tree, self._nodes)
@@ -111,9 +110,6 @@ class CpuBackend(Backend):
 
     def bring(self, array: Array | None) -> Array:
         return None if array is None else np.require(self.to_host(array), requirements="CWAE")
-
-    def keep(self, table: Table) -> Table:
-        return table
 
     def _values(self, block: Array) -> np.ndarray:
         return _read_only(np.require(self.to_host(block), requirements="CAE"))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.forest import Forest
-from gpuforest.problem import Array, FastStats, Table
+from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.shared.job import WEIGHT_BITS, Bins, Job
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Voting
@@ -70,10 +70,6 @@ class Backend(ABC):
     @abstractmethod
     def bring(self, array: Array | None) -> Array:
         """A contiguous, writable array on this device: the same one if it is that already. None stays None."""
-
-    @abstractmethod
-    def keep(self, table: Table) -> Table:
-        """The table, in the form that is quickest to read twice."""
 
     @abstractmethod
     def each(self, function: Callable, items: list) -> list:

@@ -182,7 +182,7 @@ def partition(thread: Thread, job: Job, rows: Rows, n_in_wave: int, route: Route
     # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
     for row in range(rows.n):
         out[n_left] = out[rows.n - 1 - row + n_left] = rows.entries[row]
-        n_left += follows_left(route, thread.records, int64(ranks[row]))
+        n_left += follows_left(job, route, thread.records, int64(ranks[row]))
     if not is_numeric(route):
         return Sides(n_left, 0, 0, 0, 0)
 

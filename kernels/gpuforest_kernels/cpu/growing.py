@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..layout import LINK, NODE_WORDS, PAYLOAD, TEST
+from ..layout import NODE_WORDS, PAYLOAD
 from ..shared.arithmetic import VECTOR
 from ..shared.compiling import with_methods
 from ..shared.cuts import EXACT_ROWS
 from ..shared.growing import TASK_FIELDS, Bags, Task, grow_subtree
 from ..shared.job import Job, Rows
 from ..shared.node import Node
-from ..shared.primitives import Pointer, pointers
+from ..shared.primitives import Pointer, pointers, shifted
 from ..shared.rng import ROOT, derive, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import WAVE, Extent, Far, Near
@@ -118,7 +118,7 @@ def order_records(nodes: np.ndarray, records: np.ndarray, ordered: np.ndarray) -
     words, source, out, n_written = pointers(nodes), pointers(records), pointers(ordered), 0
     for first in range(0, nodes.size, NODE_WORDS):
         offset = np.int64(words[first + PAYLOAD])
-        length = record_length(np.int64(words[first + LINK]), np.int64(words[first + TEST]), offset, source)
+        length = record_length(shifted(words, first), source)
         for word in range(length):
             out[n_written + word] = source[offset + word]
         if length:

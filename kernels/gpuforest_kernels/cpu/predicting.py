@@ -12,7 +12,7 @@ from numpy import int64, uint32
 from ..layout import FEATURE_MASK, KIND_SHIFT, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, float32_from_bits, pointers, shifted
-from ..shared.routing import Trees, Voting, add_leaf, goes_left, passes_threshold
+from ..shared.routing import Trees, Voting, add_leaf, goes_left, passes_threshold, tree_at
 from .toolchain import entry_point
 
 _WALKS = 512
@@ -54,8 +54,7 @@ def add_votes(
     """Adds to `totals[row]`. If `in_bag[tree, row]` has rows, it says which to leave out."""
     forest, scratch = pointers(trees), np.empty(2 * _WALKS + 1, np.int64)
     for tree in range(trees.n_trees):
-        nodes = shifted(forest.nodes, forest.node_starts[tree] * NODE_WORDS)
-        records, walks = shifted(forest.records, forest.record_starts[tree]), pointers(scratch)
+        (nodes, records), walks = tree_at(forest, tree), pointers(scratch)
         for start in range(0, len(values), _WALKS):
             n = 0
             for row in range(start, min(start + _WALKS, len(values))):
@@ -66,7 +65,7 @@ def add_votes(
                 walk = walks[_WALKS + index]
                 words = shifted(nodes, (walk >> 32) * NODE_WORDS)
                 row_totals = RowTotals(shifted(pointers(totals), (walk & 0xFFFFFFFF) * voting.n_totals))
-                add_leaf(voting, int64(words[TEST]), int64(words[PAYLOAD]), records, row_totals)
+                add_leaf(voting, words, records, row_totals)
 
 
 @entry_point
@@ -74,8 +73,7 @@ def find_leaves(trees: Trees, values: np.ndarray, leaves: np.ndarray) -> None:
     """Writes `leaves[row, tree]`."""
     forest, scratch = pointers(trees), np.empty(2 * _WALKS + 1, np.int64)
     for tree in range(trees.n_trees):
-        nodes = shifted(forest.nodes, forest.node_starts[tree] * NODE_WORDS)
-        records, walks = shifted(forest.records, forest.record_starts[tree]), pointers(scratch)
+        (nodes, records), walks = tree_at(forest, tree), pointers(scratch)
         for start in range(0, len(values), _WALKS):
             n = min(_WALKS, len(values) - start)
             for index in range(n):

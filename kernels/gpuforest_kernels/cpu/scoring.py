@@ -23,7 +23,7 @@ from ..shared.cuts import (
     no_split,
 )
 from ..shared.job import Job, Rows, is_categorical
-from ..shared.node import WORST, Node, split_score
+from ..shared.node import WORST, Limits, Node, split_score
 from ..shared.primitives import Pointer, lowest_bit, shifted
 from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
 from .gathering import Thread, amounts_of, ranks_of
@@ -46,10 +46,10 @@ class Columns(NamedTuple):
 
 
 @rule
-def best_cut(thread: Thread, job: Job, node: Node, cuts: Table, fewest_draws: int) -> Best:
+def best_cut(thread: Thread, job: Job, node: Node, cuts: Table, limits: Limits) -> Best:
     best_scores, best_names = repeated(WORST), repeated(NO_CUT)
     for start in range(0, cuts.n, VECTOR):
-        scores = split_score(job, node, Columns(shifted(cuts.cells, start), cuts.stride), fewest_draws)
+        scores = split_score(job, node, Columns(shifted(cuts.cells, start), cuts.stride), limits)
         scores = choose(counting() < cuts.n - start, scores, WORST)
         # Later cuts of an exact node may have lower names, so ties need the comparison.
         names = load(shifted(line(cuts, node.width + NAME_LINE), start))
@@ -158,7 +158,7 @@ def best_numeric(thread: Thread, job: Job, node: Node, rows: Rows, n_in_wave: in
         # Small features share a pass, which fills the vectors.
         if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == n_in_wave - 1):
             cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
-            best, n_cuts = better(best, best_cut(thread, job, node, cuts, job.min_samples_leaf)), 0
+            best, n_cuts = better(best, best_cut(thread, job, node, cuts, node.limits)), 0
     return best
 
 

@@ -53,7 +53,7 @@ def admit_levels(team: Team, job: Job, node: Node, turn: int, offset: int, level
     team.sync()
     psi = WORST
     if levels.n == 2:
-        score = split_score(job, node, column(levels, 0), job.min_samples_leaf)
+        score = split_score(job, node, column(levels, 0), node.limits)
         best = better(best, Best(score, make_cut(turn, 0, 0)))
     else:
         add_count(team, DUE, 1)

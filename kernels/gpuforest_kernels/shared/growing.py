@@ -183,8 +183,8 @@ def is_numeric(route: Route) -> bool:
 
 
 @rule
-def follows_left(route: Route, records: Pointer, rank: int) -> bool:
-    if is_numeric(route):
+def follows_left(job: Job, route: Route, records: Pointer, rank: int) -> bool:
+    if len(job.bins.n_levels) == 0 or is_numeric(route):
         return rank_goes_left(route.cut, rank)
     return is_listed(route.test >> KIND_SHIFT, route.payload, records, rank)
 
@@ -224,7 +224,7 @@ def grow_subtree(team: Team, job: Job, bags: Bags, tree: int, task: Task, nodes:
             squares = team.add_moments(job, rows, frame_of(tally))
         route, n_in_wave = Route(-1, 0, 0, 0), 0
         if may_split(job, tally, task.depth):
-            node = describe(job, team.near.totals, tally, rows.n, squares)
+            node = describe(job, team.near.totals, tally, rows.n, squares, tree_weight)
             route, n_in_wave = _find_route(team, job, node, tally, rows, task, tree_weight)
         if route.payload < 0:
             return OUT_OF_RECORDS

@@ -8,7 +8,6 @@ from .compiling import rule
 from .criteria import Criterion
 from .primitives import Pointer, optional
 
-UNWEIGHTED, BY_ROW, BY_CLASS = range(3)
 # The weights of a tree add up to less than 2**WEIGHT_BITS.
 WEIGHT_BITS = 46
 
@@ -31,8 +30,8 @@ class Job(NamedTuple):
     label_bits: int
     labels: Pointer  # int32, if there are several classes
     moments: Pointer  # float64, row-major, if the criterion has any
-    weighting: int
-    weights: Pointer  # int64: BY_ROW one a row; BY_CLASS one for each class of each tree in the batch
+    weights: tuple[Pointer, ...]  # empty, or one int64 array: a weight for each row
+    weighs_classes: bool  # or instead for each class of each tree in the batch
     counts_draws: tuple[
         int, ...
     ]  # one item if groups need a slot for draws, their weight being something else
@@ -40,6 +39,7 @@ class Job(NamedTuple):
     max_depth: int
     min_samples_split: int
     min_samples_leaf: int
+    min_weight_fraction_leaf: float
     min_impurity_decrease: float
     max_exact_levels: int
     level_penalty: float
@@ -55,9 +55,15 @@ class Rows(NamedTuple):
 
 
 @rule
+def _label_bits(job: Job) -> int:
+    n_fixed = len(job.criterion.fixed_labels)
+    return n_fixed - 1 if n_fixed else job.label_bits
+
+
+@rule
 def make_entry(job: Job, row: int, draws: int) -> int:
     label = int64(job.labels[row]) if job.n_classes > 1 else 0
-    return (draws << job.label_bits | label) << 32 | row
+    return (draws << _label_bits(job) | label) << 32 | row
 
 
 @rule
@@ -73,20 +79,24 @@ def row_of(entry: int) -> int:
 
 @rule
 def label_of(job: Job, entry: int) -> int:
-    return (entry >> 32) & ((1 << job.label_bits) - 1)
+    return (entry >> 32) & ((1 << _label_bits(job)) - 1)
 
 
 @rule
 def draws_of(job: Job, entry: int) -> int:
-    return entry >> (32 + job.label_bits)
+    return entry >> (32 + _label_bits(job))
+
+
+@rule
+def _draw_weight(weights: Pointer, job: Job, tree: int, entry: int) -> int:
+    if weights is None:
+        return 1
+    return weights[tree * job.n_classes + label_of(job, entry) if job.weighs_classes else row_of(entry)]
 
 
 @rule
 def entry_weight(job: Job, tree: int, entry: int) -> int:
-    if job.weighting == UNWEIGHTED:
-        return draws_of(job, entry)
-    place = row_of(entry) if job.weighting == BY_ROW else tree * job.n_classes + label_of(job, entry)
-    return draws_of(job, entry) * job.weights[place]
+    return draws_of(job, entry) * _draw_weight(optional(job.weights), job, tree, entry)
 
 
 @rule

@@ -53,11 +53,19 @@ class Frame(NamedTuple):
     square_scale: float
 
 
+class Limits(NamedTuple):
+    """The least that each side of a split must have."""
+
+    draws: float
+    weight: float
+
+
 class Node(NamedTuple):
     total: Column
     n_labels: int
     width: int  # of a group's vector
     weight: float
+    limits: Limits
     score: float
     loss: float
     noise: float  # about what one free choice gains when a feature says nothing
@@ -93,7 +101,7 @@ def may_split(job: Job, tally: Tally, depth: int) -> bool:
 
 
 @rule
-def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int) -> Node:
+def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int, tree_weight: int) -> Node:
     """For a node that is not pure."""
     criterion = job.criterion
     n_labels = len(criterion.fixed_labels) if len(criterion.fixed_labels) else tally.n_labels
@@ -102,19 +110,23 @@ def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int)
     loss = criterion.loss(score, weight, float64(squares) / frame_of(tally).square_scale)
     width = n_labels + criterion.n_moments() + len(job.counts_draws)
     slack = product(abs(score) + loss + weight, 2.0**-34)
-    return Node(total, n_labels, width, weight, score, loss, loss / n_rows, slack)
+    draws, least_weight = float64(job.min_samples_leaf), product(job.min_weight_fraction_leaf, tree_weight)
+    limits = Limits(draws, max(least_weight, 1.0 if len(job.counts_draws) else draws))
+    return Node(total, n_labels, width, weight, limits, score, loss, loss / n_rows, slack)
 
 
 @rule
-def split_score(job: Job, node: Node, left: Group, fewest_draws: int) -> Real:
-    """φ of sending `left` one way and the rest the other, or WORST if a side has too few draws."""
+def split_score(job: Job, node: Node, left: Group, limits: Limits) -> Real:
+    """φ of sending `left` one way and the rest the other, or WORST if a side is too small."""
     right = Rest(node.total, left)
     score = job.criterion.score(left, node.n_labels) + job.criterion.score(right, node.n_labels)
+    weight = weight_of(left, node.n_labels)
+    is_legal = (limits.weight <= weight) & (limits.weight <= node.weight - weight)
     if len(job.counts_draws):
-        left_draws, draws = left.at(node.width - 1), node.total.at(node.width - 1)
-    else:
-        left_draws, draws = weight_of(left, node.n_labels), node.weight
-    return choose((fewest_draws <= left_draws) & (left_draws <= draws - fewest_draws), score, WORST)
+        is_legal = (
+            is_legal & (limits.draws <= left.at(node.width - 1)) & (limits.draws <= right.at(node.width - 1))
+        )
+    return choose(is_legal, score, WORST)
 
 
 @rule

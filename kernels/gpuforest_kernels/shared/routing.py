@@ -11,8 +11,12 @@ from ..layout import (
     LEAF_RECORD,
     LEVEL_BITS,
     LEVEL_MASK,
+    LINK,
     MISSING_LEFT,
+    NODE_WORDS,
+    PAYLOAD,
     RECORD_VALUE,
+    TEST,
     THRESHOLD,
     WEIGHT_MASK,
     WIDE,
@@ -74,8 +78,17 @@ def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
 
 
 @rule
-def record_length(link: int, test: int, payload: int, records: Pointer) -> int:
-    if link >= LEAF:
+def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
+    """Its nodes and its records."""
+    return shifted(trees.nodes, trees.node_starts[tree] * NODE_WORDS), shifted(
+        trees.records, trees.record_starts[tree]
+    )
+
+
+@rule
+def record_length(words: Pointer, records: Pointer) -> int:
+    test, payload = int64(words[TEST]), int64(words[PAYLOAD])
+    if words[LINK] >= LEAF:
         return max(test - LEAF_RECORD, 0)
     kind = test >> KIND_SHIFT
     if kind < WIDE:
@@ -84,8 +97,9 @@ def record_length(link: int, test: int, payload: int, records: Pointer) -> int:
 
 
 @rule
-def add_leaf(voting: Voting, test: int, payload: int, records: Pointer, totals: Pointer) -> None:
+def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) -> None:
     """`totals.add(index, amount)` adds to one row's totals."""
+    test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     length = test - LEAF_RECORD
     if not voting.classifies:
         bits = records[payload + RECORD_VALUE] if length > 0 else test << 32 | payload
@@ -97,15 +111,15 @@ def add_leaf(voting: Voting, test: int, payload: int, records: Pointer, totals: 
     elif length <= 0:
         totals.add(test, ONE)
     else:
-        words = shifted(records, payload)
-        weight, heaviest = 0, words[0]
+        shares = shifted(records, payload)
+        weight, heaviest = 0, shares[0]
         for index in range(length):
-            weight += words[index] & WEIGHT_MASK
-            if words[index] & WEIGHT_MASK > heaviest & WEIGHT_MASK:
-                heaviest = words[index]
+            weight += shares[index] & WEIGHT_MASK
+            if shares[index] & WEIGHT_MASK > heaviest & WEIGHT_MASK:
+                heaviest = shares[index]
         if voting.hard:
             totals.add(heaviest >> CLASS_SHIFT, ONE)
         else:
-            share = ONE / float64(weight)
+            scale = ONE / float64(weight)
             for index in range(length):
-                totals.add(words[index] >> CLASS_SHIFT, int64(float64(words[index] & WEIGHT_MASK) * share))
+                totals.add(shares[index] >> CLASS_SHIFT, int64(float64(shares[index] & WEIGHT_MASK) * scale))

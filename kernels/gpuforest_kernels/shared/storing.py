@@ -46,7 +46,7 @@ class Sides(NamedTuple):
     left_weight: int
     highest_left: int  # ranks
     lowest_right: int  # ABOVE_ALL_RANKS if only missing values went right
-    n_missing: int
+    n_missing: int  # only whether it is 0 matters
 
 
 @rule
@@ -73,7 +73,7 @@ def leaf_words(team: Team, job: Job, tally: Tally, squares: int) -> Words:
     elif offset >= 0 and team.leads():
         value, impurity = tally.low + 0.0, 0.0
         if not is_pure(tally):
-            node, frame = describe(job, team.near.totals, tally, 1, squares), frame_of(tally)
+            node, frame = describe(job, team.near.totals, tally, 1, squares, tally.weight), frame_of(tally)
             value = job.criterion.leaf_value(node.total, frame)
             impurity = job.criterion.real_loss(node.loss / node.weight, frame.scale)
         record[RECORD_WEIGHT] = float64_bits(float64(tally.weight))

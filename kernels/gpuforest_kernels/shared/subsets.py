@@ -7,7 +7,7 @@ from numpy import float64
 
 from .compiling import rule
 from .job import Job
-from .node import WORST, Column, Node, Rest, split_score
+from .node import WORST, Column, Limits, Node, Rest, split_score
 from .ordering import key_by_contribution, key_by_mean, key_by_principal_component, sort_levels
 from .workspace import (
     EXACT,
@@ -107,7 +107,7 @@ def _search_exactly(team: Team, job: Job, node: Node, levels: Table, score: floa
             continue
         if not descend:
             n_scored += 1
-            found = split_score(job, node, left, job.min_samples_leaf)
+            found = split_score(job, node, left, node.limits)
             if found > score:
                 score, best_on_left = found, on_left
         elif job.fast:
@@ -137,7 +137,7 @@ def search_levels(team: Team, job: Job, node: Node, levels: Table, psi: float, f
         else:
             key_by_principal_component(team, job, node, levels)
         candidates = _list_prefixes(team, node, levels)
-    score, name = team.best_cut(job, node, candidates, job.min_samples_leaf)
+    score, name = team.best_cut(job, node, candidates, node.limits)
     add_count(team, SUBSETS, candidates.n)
     for place in team.lanes(levels.n):
         if tries_all:
@@ -145,9 +145,9 @@ def search_levels(team: Team, job: Job, node: Node, levels: Table, psi: float, f
         else:
             sides[team.far.order[place]] = float64(place <= name)
 
-    if sorts_exactly and job.min_samples_leaf > 1:
+    if sorts_exactly and max(node.limits.draws, node.limits.weight) > 1.0:
         # Sorting finds the best split of all, which the limit on leaves may have ruled out.
-        sorts_exactly = team.best_cut(job, node, candidates, 1).score == score
+        sorts_exactly = team.best_cut(job, node, candidates, Limits(1.0, 1.0)).score == score
     # If all levels look alike, every subset ties, and no bound could cut the search short.
     all_alike = score > WORST and psi <= node.score + node.slack
     is_exact = tries_all or sorts_exactly or all_alike

@@ -7,7 +7,7 @@ Shared code runs on every lane of a team with the same values, and has these fro
     leads()                           true on one lane, which does the single writes
     sync()                            makes writes visible to the other lanes
     reserve(n)                        the offset of n free words of records, or -1
-    best_cut(job, node, table, fewest_draws)
+    best_cut(job, node, table, limits)
 
 and the loops over rows that `shared.growing` names.
 """

@@ -1,0 +1,115 @@
+"""One GPU's side of binning, growing and predicting."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import cupy
+import numpy as np
+
+from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_batch
+from gpuforest.backends.cuda.device import Gpu, marked
+from gpuforest.backends.cuda.memory import plan_memory
+from gpuforest.backends.interface import Backend, Work
+from gpuforest.forest import Forest, join
+from gpuforest.problem import Array, FastStats
+from gpuforest_kernels.cuda import binning, bootstrap, predicting
+from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, on_gpu
+from gpuforest_kernels.shared.job import Bins
+from gpuforest_kernels.shared.rng import Bagging, count_blocks
+from gpuforest_kernels.shared.routing import Trees, Voting
+
+
+class CudaBackend(Backend):
+    xp = cupy
+
+    def __init__(self, number: int) -> None:
+        self.name, self.gpu = f"cuda:{number}", number
+        self._device = Gpu(number)
+        # Sorting a block takes several times its size.
+        self.block_cells = self.sort_cells = min(self._device.total_bytes // 256, 1 << 26)
+        self._forests: WeakKeyDictionary[Forest, Trees] = WeakKeyDictionary()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        with cupy.cuda.Device(self.gpu), on_gpu(self._device.number), marked(name):
+            yield
+            cupy.cuda.get_current_stream().synchronize()
+
+    def bring(self, array: Array | None) -> Array:
+        return None if array is None else cupy.ascontiguousarray(cupy.asarray(array))
+
+    def each(self, function: Callable, items: list) -> list:
+        return list(map(function, items))
+
+    def checksum(self, array: Array) -> bytes:
+        result, n_items = cupy.zeros(1, np.int64), array.nbytes // 2
+        if n_items:
+            binning.checksum(
+                self._device.blocks_for(n_items), array.reshape(-1).view(np.uint16), n_items, result
+            )
+        return result.get().tobytes()
+
+    def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
+        binning.rank_block(self._device.blocks_for(block.size), bins, self.bring(block), block.size, ranks)
+
+    def grow(self, work: Work, trees: range, on_progress: Callable[[int], None]) -> tuple[Forest, FastStats]:
+        plan, parts, total = plan_memory(self._device, work, len(trees)), [], FastStats()
+        while trees:
+            batch = trees[: plan.batch_trees]
+            try:
+                forest, stats = grow_batch(self._device, work, plan, batch)
+            except OutOfRecords:
+                plan = plan.with_more_records()
+                continue
+            except cupy.cuda.memory.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                plan = plan._replace(batch_trees=len(batch) // 2)
+                continue
+            parts.append(forest)
+            total, trees = total.plus(stats), trees[len(batch) :]
+            on_progress(len(batch))
+        return join(parts), total
+
+    def block_draws(self, bagging: Bagging, trees: range) -> Array:
+        return count_block_draws(self._device, bagging, trees)
+
+    def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
+        n_trees = len(block_draws)
+        marks = cupy.zeros((n_trees, n_rows), np.uint8)
+        n_blocks = self._device.blocks_for(n_trees * count_blocks(n_rows) * BLOCK_THREADS)
+        bootstrap.mark_in_bag(n_blocks, bagging, block_draws, n_trees, first_block, n_rows, marks)
+        return marks
+
+    def _trees_of(self, forest: Forest) -> Trees:
+        if forest not in self._forests:
+            self._forests[forest] = Trees._make([*map(cupy.asarray, forest.arrays), forest.n_trees])
+        return self._forests[forest]
+
+    def _block(self, forest: Forest, values: Array) -> tuple[int, predicting.Block]:
+        n_shares = min(max(self._device.n_threads // len(values), 1), forest.n_trees)
+        block = predicting.Block(self.bring(values), len(values), values.shape[1], n_shares)
+        return self._device.blocks_for(len(values) * n_shares), block
+
+    def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
+        n_blocks, rows = self._block(forest, block)
+        totals = cupy.zeros((len(block), voting.n_totals), np.int64)
+        predicting.add_votes(
+            n_blocks, self._trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
+        )
+        return totals
+
+    def leaves(self, forest: Forest, block: Array) -> Array:
+        n_blocks, rows = self._block(forest, block)
+        leaves = cupy.empty((len(block), forest.n_trees), np.int64)
+        predicting.find_leaves(n_blocks, self._trees_of(forest), rows, leaves)
+        return leaves
+
+
+_backend = cache(CudaBackend)
+
+
+def backend_for(number: int | None) -> CudaBackend:
+    return _backend(cupy.cuda.runtime.getDevice() if number is None else number)

@@ -1,0 +1,119 @@
+"""Divides a GPU's free memory among trees, large nodes and warps. None of this changes a tree."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cuda.device import Gpu
+from gpuforest.backends.interface import Work
+from gpuforest_kernels.cuda.large_state import STATE_FIELDS, NodeMemory
+from gpuforest_kernels.cuda.subtrees import Close, Distant
+from gpuforest_kernels.cuda.toolchain import BLOCK_WARPS, SHARED_BYTES, address
+from gpuforest_kernels.layout import NODE_WORDS
+from gpuforest_kernels.shared.cuts import MAX_BUCKETS
+from gpuforest_kernels.shared.growing import TASK_FIELDS
+from gpuforest_kernels.shared.workspace import WAVE
+
+SMALL_ROWS = 1024
+CHUNK_ROWS = 2048
+# More than fit at once, given the registers that the subtree kernel takes.
+_WARPS_PER_MULTIPROCESSOR = 24
+# A record's offset is 32 bits.
+_MAX_RECORDS = (1 << 32) - 1
+_ALIGNMENT = 16
+
+
+class Packed(NamedTuple):
+    """Arrays that lie end to end."""
+
+    offsets: Any
+    n_bytes: int
+
+
+def pack(sizes: Any) -> Packed:
+    """Replaces each (dtype, length) in nested named tuples by its offset."""
+    end = 0
+
+    def place(item: Any) -> Any:
+        nonlocal end
+        if hasattr(item, "_make"):
+            return item._make(map(place, item))
+        dtype, length = item
+        start, end = end, end - (-np.dtype(dtype).itemsize * length // _ALIGNMENT) * _ALIGNMENT
+        return address(dtype, start)
+
+    offsets = place(sizes)
+    return Packed(offsets, end)
+
+
+class Plan(NamedTuple):
+    batch_trees: int
+    tree_records: int  # words of room for each tree
+    # Large nodes:
+    step_nodes: int
+    node: Packed
+    histogram_cells: int
+    wave: int
+    chunk_rows: int
+    shared_cells: int
+    cell_bytes: int
+    # Small ones:
+    small_rows: int
+    n_warps: int
+    close: Packed
+    distant: Packed
+
+    @property
+    def close_is_shared(self) -> bool:
+        return BLOCK_WARPS * self.close.n_bytes <= SHARED_BYTES
+
+    def with_more_records(self) -> "Plan":
+        if self.tree_records == _MAX_RECORDS:
+            raise MemoryError("A tree needs more than 32 GB of records. Limit its depth or its leaves.")
+        tree_records = min(4 * self.tree_records, _MAX_RECORDS)
+        return self._replace(
+            tree_records=tree_records, batch_trees=min(self.batch_trees, _MAX_RECORDS // tree_records)
+        )
+
+
+def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS) -> Plan:
+    job, extent, n_entries = work.job, work.extent, work.most_entries
+    n_moments = job.criterion.n_moments()
+    cell = np.dtype(np.int64 if n_moments or job.weights else np.int32)
+    wave = min(max(job.max_features, WAVE // 2), WAVE, job.bins.n_features)
+    histogram_cells = extent.width * extent.most_buckets()
+    occupied = (np.uint16, MAX_BUCKETS)
+    state = (np.int64, STATE_FIELDS + n_moments)
+    by_class, histograms = (cell, extent.n_classes), (cell, wave * histogram_cells)
+    node = pack(NodeMemory(state, extent.near(), extent.far(n_entries), by_class, occupied, histograms))
+    close = pack(Close(extent.near(), (cell, extent.width * MAX_BUCKETS), occupied))
+    ranks, amounts = (np.uint16, WAVE * small_rows), (np.int64, n_moments * small_rows)
+    distant = pack(Distant(extent.far(small_rows), ranks, amounts, (np.int64, TASK_FIELDS * small_rows)))
+
+    free = gpu.free_bytes()
+    # A leaf that is weighted, or cut short, has a record. Where that guess falls short, it grows.
+    tree_records = min(n_entries * (3 if job.weights else 1) + 1024, _MAX_RECORDS)
+    # Entries twice over; then either ranks and amounts, or nodes as grown and as placed, with their offsets.
+    entry_bytes = 16 + max(2 * wave + 8 * n_moments, 2 * (2 * 4 * NODE_WORDS + 8))
+    tree_bytes = n_entries * entry_bytes + 16 * tree_records
+    most_trees = max(min(free * 5 // 8 // tree_bytes, _MAX_RECORDS // tree_records), 1)
+    n_batches = -(-n_trees // most_trees)
+    batch_trees = -(-n_trees // n_batches)
+    most_warps = min(
+        gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR, free // 8 // (close.n_bytes + distant.n_bytes)
+    )
+    return Plan(
+        batch_trees=batch_trees,
+        tree_records=tree_records,
+        step_nodes=max(min(free // 8 // node.n_bytes, batch_trees * n_entries // small_rows), 1),
+        node=node,
+        histogram_cells=histogram_cells,
+        wave=wave,
+        chunk_rows=CHUNK_ROWS,
+        shared_cells=min(histogram_cells, SHARED_BYTES // BLOCK_WARPS // cell.itemsize),
+        cell_bytes=cell.itemsize,
+        small_rows=small_rows,
+        n_warps=max(most_warps, 1),
+        close=close,
+        distant=distant,
+    )

@@ -1,0 +1,132 @@
+"""Draws the rows of a batch of trees."""
+
+from numpy import int32, int64
+
+from ..shared.compiling import rule
+from ..shared.job import Job, label_of, make_entry, most_draws
+from ..shared.primitives import Pointer, optional, shifted, viewed
+from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
+from .toolchain import (
+    BLOCK_THREADS,
+    BLOCK_WARPS,
+    LANES,
+    Kernel,
+    atomic_add,
+    atomic_max,
+    ballot,
+    count_threads,
+    count_votes,
+    from_lane,
+    lane_number,
+    shared_memory,
+    sync_block,
+    thread_number,
+    votes_before,
+    warp_sum,
+)
+
+# `count_block_draws` and `fill_bags` keep BAG_BLOCK int32 in shared memory.
+COUNTS_BYTES = 4 * BAG_BLOCK
+DRAWS_PER_BLOCK = 1 << 16
+
+
+@rule
+def _block_items(n: int) -> range:
+    """This thread block's share of range(n)."""
+    return range(thread_number() // BLOCK_THREADS, n, count_threads() // BLOCK_THREADS)
+
+
+@rule
+def _thread_items(start: int, stop: int) -> range:
+    """This thread's share of what its block does."""
+    return range(start + thread_number() % BLOCK_THREADS, stop, BLOCK_THREADS)
+
+
+@Kernel
+def count_block_draws(bagging: Bagging, first_tree: int, n_trees: int, block_draws: Pointer) -> None:
+    """A thread block owns a run of one tree's draws, and adds to `block_draws[tree]`."""
+    counts, n_blocks = viewed(shared_memory(), int32), count_blocks(bagging.n_rows)
+    n_runs, n_shared = (bagging.n_draws + DRAWS_PER_BLOCK - 1) // DRAWS_PER_BLOCK, min(n_blocks, BAG_BLOCK)
+    for item in _block_items(n_trees * n_runs):
+        tree, first = item // n_runs, item % n_runs * DRAWS_PER_BLOCK
+        totals = shifted(block_draws, tree * n_blocks)
+        for block in _thread_items(0, n_shared):
+            counts[block] = 0
+        sync_block()
+        for draw in _thread_items(first, min(first + DRAWS_PER_BLOCK, bagging.n_draws)):
+            block = drawn_block(bagging, first_tree + tree, draw)
+            if block < n_shared:
+                atomic_add(counts, block, 1)
+            else:
+                atomic_add(totals, block, 1)
+        sync_block()
+        for block in _thread_items(0, n_shared):
+            atomic_add(totals, block, counts[block])
+
+
+@rule
+def _count_class(class_draws: Pointer, job: Job, tree: int, entry: int, draws: int) -> None:
+    if class_draws is None:
+        return
+    if job.weighs_classes:
+        atomic_add(class_draws, tree * job.n_classes + label_of(job, entry), draws)
+
+
+@Kernel
+def fill_bags(
+    job: Job,
+    bagging: Bagging,
+    first_tree: int,
+    n_trees: int,
+    block_draws: Pointer,
+    entries: Pointer,
+    bag_room: int,
+    bag_sizes: Pointer,
+    too_many: Pointer,
+) -> None:
+    """A thread block owns one block of one tree's rows, and appends their entries to the tree's bag. If classes
+    are to be weighed, it adds their draws to `job.weights`."""
+    counts, n_blocks, lane = viewed(shared_memory(), int32), count_blocks(bagging.n_rows), lane_number()
+    for item in _block_items(n_trees * n_blocks):
+        tree, block = item // n_blocks, item % n_blocks
+        first_row = block * BAG_BLOCK
+        n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
+        for place in _thread_items(0, n_rows):
+            counts[place] = 0 if bagging.n_draws else draws_without_bootstrap(bagging, first_row + place)
+        sync_block()
+        for draw in _thread_items(0, block_draws[item]):
+            atomic_add(counts, drawn_row(bagging, first_tree + tree, block, draw), 1)
+        sync_block()
+
+        # Each warp takes a run of rows, so that a bag stays nearly in row order.
+        start = thread_number() % BLOCK_THREADS // LANES * (BAG_BLOCK // BLOCK_WARPS)
+        stop, n_drawn = min(start + BAG_BLOCK // BLOCK_WARPS, n_rows), 0
+        for place in range(start + lane, stop, LANES):
+            n_drawn += counts[place] > 0
+        n_drawn = warp_sum(n_drawn)
+        n_before = from_lane(atomic_add(bag_sizes, tree, n_drawn) if lane_number() == 0 else 0, 0)
+        out = shifted(entries, tree * bag_room + n_before)
+        for first in range(start, stop, LANES):
+            draws = int64(counts[first + lane]) if first + lane < stop else 0
+            votes = ballot(draws > 0)
+            if draws > most_draws(job):
+                atomic_max(too_many, 0, 1)
+            if draws:
+                entry = make_entry(job, first_row + first + lane, draws)
+                out[votes_before(votes, lane)] = entry
+                _count_class(optional(job.weights), job, tree, entry, draws)
+            out = shifted(out, count_votes(votes))
+        sync_block()
+
+
+@Kernel
+def mark_in_bag(
+    bagging: Bagging, block_draws: Pointer, n_trees: int, first_block: int, n_rows: int, in_bag: Pointer
+) -> None:
+    """A thread block owns one block of one tree's rows, and sets `in_bag[tree, row]` for those drawn."""
+    n_blocks = count_blocks(n_rows)
+    for item in _block_items(n_trees * n_blocks):
+        tree, offset = item // n_blocks, item % n_blocks
+        block = first_block + offset
+        for draw in _thread_items(0, block_draws[tree * count_blocks(bagging.n_rows) + block]):
+            in_bag[tree * n_rows + offset * BAG_BLOCK + drawn_row(bagging, tree, block, draw)] = 1

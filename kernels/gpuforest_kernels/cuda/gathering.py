@@ -1,0 +1,243 @@
+"""One warp's passes over rows: their targets, their ranks, and their partition.
+
+The rows are a whole small node, or one chunk of a large one.
+"""
+
+from typing import Any
+
+from numpy import array, int32, int64, uint32
+
+from ..shared.compiling import rule
+from ..shared.cuts import ABOVE_ALL_RANKS, varies
+from ..shared.growing import Draw, Route, follows_left
+from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, row_of
+from ..shared.node import Frame, Tally, fixed_moment
+from ..shared.primitives import Pointer, bit_length, float64_bits, float64_from_bits, shifted
+from ..shared.rng import count_places, feature_at
+from ..shared.storing import INFINITY, Sides
+from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, in_wave, span_of
+from .toolchain import (
+    LANES,
+    add_to_cell,
+    atomic_max,
+    atomic_min,
+    ballot,
+    count_votes,
+    is_wide,
+    sync_warp,
+    votes_before,
+    warp_max,
+    warp_min,
+    warp_sum,
+    warp_total,
+)
+
+Warp = Any
+
+_RECIPROCALS = array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(LANES + 1)], int32)
+
+
+@rule
+def sortable_bits(value: float) -> int:
+    """An int64 that orders as the float does."""
+    bits = float64_bits(value)
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@rule
+def from_sortable_bits(bits: int) -> float:
+    return float64_from_bits(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF))
+
+
+@rule
+def warp_highest(value: float) -> float:
+    bits = sortable_bits(value)
+    top = (bits >> 32) + (1 << 31)
+    best_top = warp_max(top)
+    best_bottom = warp_max(bits & 0xFFFFFFFF if top == best_top else 0)
+    return from_sortable_bits((best_top - (1 << 31)) << 32 | best_bottom)
+
+
+@rule
+def total_weight(warp: Warp, weight: int) -> int:
+    return warp_total(weight) if is_wide(warp.cells) else warp_sum(weight)
+
+
+@rule
+def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
+    """With three classes or more, also adds to `by_class`. With two, `n_labels` is the second's weight."""
+    weight = draws = second_weight = 0
+    low, high = INFINITY, -INFINITY
+    for index in warp.lanes(rows.n):
+        entry = rows.entries[index]
+        row_weight = entry_weight(job, rows.tree, entry)
+        weight, draws = weight + row_weight, draws + draws_of(job, entry)
+        if len(job.criterion.fixed_labels) == 0:
+            add_to_cell(by_class, label_of(job, entry), row_weight)
+        second_weight += label_of(job, entry) * row_weight
+        for moment in range(job.criterion.n_moments()):
+            value = moment_of(job, entry, moment)
+            low, high = value if value < low else low, value if value > high else high
+    if job.criterion.n_moments():
+        low, high = -warp_highest(-low), warp_highest(high)
+    second_weight = total_weight(warp, second_weight) if len(job.criterion.fixed_labels) == 2 else 0
+    draws = warp_sum(draws)
+    return Tally(second_weight, warp_total(weight) if is_wide(warp.cells) else draws, draws, low, high)
+
+
+@rule
+def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally:
+    """Completes what `sum_rows` began: gives slots to the classes that are present."""
+    near, n_labels = warp.near, 0
+    for first in range(0, job.n_classes if len(job.criterion.fixed_labels) == 0 else 1, LANES):
+        label, weight = first + warp.lane, 0
+        if len(job.criterion.fixed_labels):
+            weight = sums.weight - sums.n_labels if label == 0 else sums.n_labels if label == 1 else 0
+        elif label < job.n_classes:
+            weight = int64(by_class[label])
+        present = ballot(weight > 0)
+        if weight > 0:
+            slot = n_labels + votes_before(present, warp.lane)
+            near.slots[label], near.classes[slot], near.totals[slot] = slot, label, weight
+        n_labels += count_votes(present)
+    if len(job.counts_draws) and warp.leads():
+        near.totals[n_labels + job.criterion.n_moments()] = sums.draws
+    sync_warp()
+    return Tally(n_labels, sums.weight, sums.draws, sums.low, sums.high)
+
+
+@rule
+def slot_of(warp: Warp, job: Job, entry: int) -> int:
+    label = label_of(job, entry)
+    return label if len(job.criterion.fixed_labels) else int64(warp.near.slots[label])
+
+
+@rule
+def fix_moment(warp: Warp, job: Job, rows: Rows, frame: Frame, moment: int) -> tuple[int, int]:
+    """Writes each row's integer to `warp.amounts`; returns their sum, and that of the squares."""
+    total = squares = 0
+    for index in warp.lanes(rows.n):
+        entry = rows.entries[index]
+        amount, square = fixed_moment(
+            frame, moment_of(job, entry, moment), entry_weight(job, rows.tree, entry)
+        )
+        warp.amounts[index * job.criterion.n_moments() + moment] = amount
+        total, squares = total + amount, squares + square
+    return warp_total(total), warp_total(squares)
+
+
+@rule
+def draw_features(warp: Warp, job: Job, key: int, draw: Draw, most: int, spares: int) -> tuple[Draw, int]:
+    """Starts a wave with the node's next features. After a constant one, it takes spares."""
+    n_features, place, n_drawn = job.bins.n_features, draw.place, 0
+    n_wanted = min(most, draw.n_wanted - draw.n_turns + (spares if draw.place else 0))
+    sync_warp()
+    while n_drawn < n_wanted and place < count_places(n_features):
+        mine = place + warp.lane
+        feature = feature_at(key, n_features, mine) if mine < count_places(n_features) else -1
+        index = n_drawn + votes_before(ballot(feature >= 0), warp.lane)
+        if feature >= 0 and index < n_wanted:
+            fields = in_wave(warp, index)
+            fields[FEATURE], fields[LOW], fields[HIGH], fields[HAS_MISSING] = feature, ABOVE_ALL_RANKS, 0, 0
+        taken = ballot(feature >= 0 and index < n_wanted)
+        n_drawn += count_votes(taken)
+        place += bit_length(taken) if n_drawn == n_wanted else LANES
+    sync_warp()
+    return Draw(place, draw.n_turns, draw.n_wanted), n_drawn
+
+
+@rule
+def small_quotient(number: int, divisor: int) -> int:
+    """`number // divisor`, for a number under 2**10 and a divisor up to 32, without a division."""
+    return (number * int64(_RECIPROCALS[divisor])) >> 16
+
+
+@rule
+def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> None:
+    """Copies the wave's ranks to lines of `warp.ranks`, and widens its spans to cover them.
+
+    A lane keeps to one feature, and neighbouring lanes read the same row.
+    """
+    step, row = small_quotient(LANES, n_in_wave), small_quotient(warp.lane, n_in_wave)
+    index = warp.lane - row * n_in_wave
+    if n_in_wave and row < min(step, rows.n):
+        fields, entries, width = in_wave(warp, index), rows.entries, job.bins.n_features
+        source, out = shifted(job.ranks, fields[FEATURE]), shifted(warp.ranks, index * stride)
+        # Less 1, and unsigned, a missing value is the highest of all.
+        below_low, below_top, high = uint32(0xFFFF), uint32(0), uint32(0)
+        # Four loads in flight hide the memory's latency.
+        while row + 3 * step < rows.n:
+            a = uint32(source[row_of(entries[row]) * width])
+            b = uint32(source[row_of(entries[row + step]) * width])
+            c = uint32(source[row_of(entries[row + 2 * step]) * width])
+            d = uint32(source[row_of(entries[row + 3 * step]) * width])
+            out[row], out[row + step], out[row + 2 * step], out[row + 3 * step] = a, b, c, d
+            high = max(high, a, b, c, d)
+            a, b, c, d = uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)
+            below_low, below_top = min(below_low, a, b, c, d), max(below_top, a, b, c, d)
+            row += 4 * step
+        while row < rows.n:
+            a = uint32(source[row_of(entries[row]) * width])
+            out[row], high = a, max(high, a)
+            below_low, below_top = min(below_low, uint32(a - 1)), max(below_top, uint32(a - 1))
+            row += step
+        atomic_min(fields, LOW, int32(below_low) + 1)
+        atomic_max(fields, HIGH, int32(high))
+        if below_top > 0xFFFF:
+            atomic_max(fields, HAS_MISSING, 1)
+    sync_warp()
+
+
+@rule
+def give_turns(warp: Warp, draw: Draw, n_in_wave: int) -> Draw:
+    """Marks the wave's features that vary, for as long as the node wants more."""
+    usable = warp.lane < n_in_wave and varies(span_of(in_wave(warp, warp.lane)))
+    votes = ballot(usable)
+    turn = draw.n_turns + votes_before(votes, warp.lane)
+    if warp.lane < n_in_wave:
+        in_wave(warp, warp.lane)[TURN] = turn if usable and turn < draw.n_wanted else -1
+    sync_warp()
+    return Draw(draw.place, min(draw.n_turns + count_votes(votes), draw.n_wanted), draw.n_wanted)
+
+
+@rule
+def ranks_for(warp: Warp, job: Job, rows: Rows, n_in_wave: int, feature: int, stride: int) -> Pointer:
+    """The feature's ranks, gathered again if a later wave has taken their place."""
+    found = ballot(warp.lane < n_in_wave and in_wave(warp, warp.lane)[FEATURE] == feature)
+    if found:
+        return shifted(warp.ranks, (bit_length(found) - 1) * stride)
+    for index in warp.lanes(rows.n):
+        warp.ranks[index] = job.ranks[row_of(rows.entries[index]) * job.bins.n_features + feature]
+    return warp.ranks
+
+
+@rule
+def scatter(
+    warp: Warp, job: Job, rows: Rows, ranks: Pointer, route: Route, front: Pointer, back: Pointer
+) -> Sides:
+    """Writes left rows upward from `front`, and right rows downward from `back`."""
+    n_left = left_weight = 0
+    highest_left, lowest_right, missing = uint32(0), uint32(ABOVE_ALL_RANKS), False
+    for start in range(0, rows.n, LANES):
+        index, entry, left = start + warp.lane, 0, False
+        if index < rows.n:
+            entry, rank = rows.entries[index], uint32(ranks[index])
+            left = follows_left(job, route, warp.records, int64(rank))
+            missing |= rank == 0
+            if left:
+                left_weight += entry_weight(job, rows.tree, entry)
+                highest_left = max(highest_left, rank)
+            elif rank:
+                lowest_right = min(lowest_right, rank)
+        votes = ballot(left)
+        n_before = n_left + votes_before(votes, warp.lane)
+        if index < rows.n:
+            (front if left else shifted(back, -index))[n_before] = entry
+        n_left += count_votes(votes)
+    return Sides(
+        n_left,
+        total_weight(warp, left_weight),
+        warp_max(highest_left),
+        warp_min(lowest_right),
+        ballot(missing),
+    )
