@@ -101,6 +101,12 @@ def test_codes_and_labels_keep_their_spelling(run):
     assert Path("p.csv").read_text().split() == ['"prediction"', '"1"', '"01"']
 
 
+def test_fractions_are_classes_on_request(run):
+    Path("t.csv").write_text("x,y\n1,0.5\n2,1.5\n")
+    run(f"train t.csv --target y --task classification --out model --no-bootstrap {QUICK}")
+    assert gpuforest.load("model").classes_.tolist() == [0.5, 1.5]
+
+
 def test_a_model_without_column_names_takes_columns_in_order(run):
     gpuforest.DecisionTreeClassifier(device="cpu").fit([[0, 5], [1, 5]], [3, 4]).save("model")
     Path("new.csv").write_text("a,b\n1,5\n0,5\n")

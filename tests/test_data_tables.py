@@ -200,10 +200,15 @@ def test_types_that_only_pandas_has():
             "month": pd.PeriodIndex(["1970-01", None, "1970-02"], freq="M"),
             "sparse": pd.arrays.SparseArray([0.5, NAN, 0]),
             "mixed": [Decimal("0.5"), pd.NA, True],
+            "numpy": pd.Series([np.datetime64(DAY), None, np.datetime64(0, "D")], dtype=object),
             "days": pd.Series([DAY, pd.NaT, datetime.datetime(1970, 1, 1, 1)], dtype=object),
         }
     )
-    expected = [[1, 1, 1, 0, 0.5, 0.5, 86400], [NAN, NAN, 0, *[NAN] * 4], [3, 0, 2, 31 * 86400, 0, 1, 3600]]
+    expected = [
+        [1, 1, 1, 0, 0.5, 0.5, 86400, 86400],
+        [NAN, NAN, 0, *[NAN] * 5],
+        [3, 0, 2, 31 * 86400, 0, 1, 0, 3600],
+    ]
     assert_array_equal(whole(learn_schema(frame)[1]), expected)
 
 

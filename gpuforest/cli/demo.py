@@ -25,10 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from gpuforest.data.generated import mixed_table
-    from gpuforest_kernels.layout import MAX_ROWS
 
-    if arguments.rows > MAX_ROWS:
-        raise ValueError(f"--rows is {arguments.rows:,}, and the limit is {MAX_ROWS:,}.")
     check_device(arguments.device)
     table = mixed_table(arguments.rows)
     X, y = table.drop_columns("target"), table["target"]

@@ -5,6 +5,8 @@ import csv
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from gpuforest_kernels.layout import MAX_ROWS
+
 
 class CommandParser(argparse.ArgumentParser):
     """Reports a mistake in one line, and can put off adding the options that are slow to find."""
@@ -38,9 +40,13 @@ class CommandParser(argparse.ArgumentParser):
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
+    """A count of rows or trees."""
+
     def integer(text: str) -> int:
-        if int(text) < lowest:
-            raise argparse.ArgumentTypeError(f"must be at least {lowest}, not {text}")
+        if not lowest <= int(text) <= MAX_ROWS:
+            raise argparse.ArgumentTypeError(
+                f"must be at least {lowest} and at most {MAX_ROWS:,}, not {text}"
+            )
         return int(text)
 
     return integer

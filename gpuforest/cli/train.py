@@ -32,6 +32,8 @@ def add_arguments(parser: CommandParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.out, arguments.data)
+    import pyarrow as pa
+
     from gpuforest.data.labels import NamedColumn
     from gpuforest.data.reading import listing
 
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     X, y = table.drop_columns(arguments.target), table[arguments.target]
     task = _choose_task(y, arguments)
-    if task == "classification":
+    if task == "classification" and (pa.types.is_floating(y.type) or pa.types.is_decimal(y.type)):
         y = y.dictionary_encode()  # as categories, labels such as 0.5 are classes too
     categorical = _choose_categorical(X, arguments.categorical_features)
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}

@@ -167,6 +167,8 @@ def _from_mixed_objects(values: np.ndarray, label: str) -> pa.Array:
         return converted(
             lambda day: day if hasattr(day, "hour") else datetime.datetime.combine(day, midnight)
         )
+    if all_are(np.datetime64):
+        return _from_numpy(np.array(cells, "M8"), label)
     if all_are(str) or all_are(datetime.timedelta) or all_are(datetime.time):
         return pa.array(cells)
     names = ", ".join(sorted(type_.__name__ for type_ in types))

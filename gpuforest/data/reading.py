@@ -90,10 +90,10 @@ class ParquetFile(TableFile):
         }
 
     def read_for_training(self, names: Sequence[str], categorical: Collection[str]) -> pa.Table:
-        columns = [
-            column.dictionary_encode() if name in self._categories else column
-            for name, column in zip(names, self._read_as(names), strict=True)
-        ]
+        columns = self._read_as(names)
+        for index, name in enumerate(names):
+            if name in self._categories and pa.types.is_primitive(columns[index].type):
+                columns[index] = columns[index].dictionary_encode()
         return pa.table(columns, names)
 
     def _read_as(self, names: Sequence[str], schema: Schema | None = None) -> list[pa.ChunkedArray]:
