@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import ensemble
+from sklearn import tree as sklearn_tree
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.metrics import accuracy_score, f1_score, r2_score
 from sklearn.utils.class_weight import compute_sample_weight
 
+import gpuforest
 from gpuforest import DecisionTreeClassifier, RandomForestClassifier, RandomForestRegressor
 
 X, y = make_classification(400, 20, n_informative=6, n_classes=3, weights=[0.6, 0.3], random_state=0)
@@ -27,6 +29,7 @@ def forest(**parameters):
         "max_depth": [0, 3.0],
         "min_samples_split": [1, 0.0, 22.0],
         "min_samples_leaf": [0, 1.0],
+        "min_weight_fraction_leaf": [-0.1, 0.51, 1, np.nan, None],
         "min_impurity_decrease": [-1, np.nan, "0"],
         "max_features": [0, 1.5, "auto"],
         "bootstrap": ["no", 1],
@@ -82,6 +85,30 @@ def test_default_max_features():
 )
 def test_two_spellings_of_one_setting(given, same):
     assert forest(**given).fit(X, y).fingerprint() == forest(**same).fit(X, y).fingerprint()
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
+@pytest.mark.parametrize("sample_weight", [None, weights**3], ids=["unweighted", "weighted"])
+@pytest.mark.parametrize("fraction", [0.09, 0.13, 0.3])
+def test_min_weight_fraction_leaf_gives_scikit_learns_leaves(name, sample_weight, fraction):
+    # Few enough distinct values that every threshold is tried, and leaves too large for tied scores.
+    coarse, target = (X * 16).round(), y if name.endswith("Classifier") else y + X[:, 0]
+    ours, theirs = (
+        getattr(library, name)(min_weight_fraction_leaf=fraction).fit(coarse, target, sample_weight)
+        for library in (gpuforest, sklearn_tree)
+    )
+    assert ours.get_n_leaves() == theirs.get_n_leaves() > 1
+    mine, expected = (model.tree_.value[model.apply(coarse)] for model in (ours, theirs))
+    np.testing.assert_allclose(mine, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [RandomForestClassifier, RandomForestRegressor])
+def test_min_weight_fraction_leaf_is_a_share_of_the_draws_with_a_bootstrap(estimator):
+    by_share, by_count = (
+        estimator(4, max_samples=200, random_state=0, **limit).fit(X, y, weights)
+        for limit in ({"min_weight_fraction_leaf": 0.052}, {"min_samples_leaf": 11})
+    )
+    assert by_share.fingerprint() == by_count.fingerprint()
 
 
 def test_a_share_of_max_samples_follows_the_total_weight():
@@ -229,6 +256,7 @@ def test_a_warm_start_without_more_trees():
         "criterion": "entropy",
         "max_depth": 3,
         "min_samples_leaf": 2,
+        "min_weight_fraction_leaf": 0.1,
         "max_features": 1.0,
         "max_samples": 100,
         "bootstrap": False,
