@@ -9,7 +9,7 @@ import numpy as np
 Array = Any
 
 DEFAULT_MAX_EXACT_LEVELS = 12
-DEFAULT_LEVEL_PENALTY = 1.0
+DEFAULT_LEVEL_PENALTY = 0.35
 # A subset of levels is a 64-bit mask.
 MAX_EXACT_LEVELS = 64
 

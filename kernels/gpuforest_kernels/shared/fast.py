@@ -20,6 +20,7 @@ from .workspace import (
     TURN_BOUND,
     TURN_LEVELS,
     TURN_OFFSET,
+    TURN_PENALTY,
     TURN_STRIDE,
     Table,
     Team,
@@ -38,13 +39,18 @@ def levels_in_turn(team: Team, turn: int) -> Table:
 
 
 @rule
-def penalty(job: Job, node: Node, n_levels: int) -> float:
-    """Each level beyond two is one more free choice, which gains something even on noise."""
-    return product(job.level_penalty * (n_levels - 2), node.noise)
+def penalty(job: Job, node: Node, n_present: int, n_in_column: int) -> float:
+    """Each level beyond two is one more free choice, which gains something even on noise.
+
+    A column of many levels can do that again at node after node, so it pays up to four times as much.
+    """
+    return product(job.level_penalty * ((n_present - 2) * min(256 + n_in_column, 1024) / 256), node.noise)
 
 
 @rule
-def admit_levels(team: Team, job: Job, node: Node, turn: int, offset: int, levels: Table, best: Best) -> Best:
+def admit_levels(
+    team: Team, job: Job, node: Node, turn: int, offset: int, levels: Table, cost: float, best: Best
+) -> Best:
     """Takes in a feature's pooled statistics. Two levels are scored now; more wait under their ψ."""
     scores = line(levels, node.width + SCORE_LINE)
     for level in team.lanes(levels.n):
@@ -62,7 +68,7 @@ def admit_levels(team: Team, job: Job, node: Node, turn: int, offset: int, level
             psi += scores[level]
     if team.leads():
         fields = in_turn(team, turn)
-        fields[TURN_BOUND], fields[TURN_OFFSET] = psi, offset
+        fields[TURN_BOUND], fields[TURN_PENALTY], fields[TURN_OFFSET] = psi, cost, offset
         fields[TURN_STRIDE], fields[TURN_LEVELS] = levels.stride, levels.n
     team.sync()
     return best
@@ -76,7 +82,7 @@ def next_search(team: Team, job: Job, node: Node, n_turns: int, best: Best) -> i
         fields = in_turn(team, turn)
         if fields[TURN_BOUND] > WORST:
             n_waiting += 1
-            bound = fields[TURN_BOUND] - penalty(job, node, int64(fields[TURN_LEVELS]))
+            bound = fields[TURN_BOUND] - fields[TURN_PENALTY]
             if bound > highest:
                 chosen, highest = turn, bound
     if job.fast and highest + node.slack < best.score:
@@ -88,7 +94,7 @@ def next_search(team: Team, job: Job, node: Node, n_turns: int, best: Best) -> i
 @rule
 def search_turn(team: Team, job: Job, node: Node, turn: int, best: Best) -> Best:
     levels, fields = levels_in_turn(team, turn), in_turn(team, turn)
-    cost = penalty(job, node, levels.n)
+    cost = fields[TURN_PENALTY]
     score = search_levels(team, job, node, levels, fields[TURN_BOUND], best.score + cost)
     if team.leads():
         fields[TURN_BOUND] = WORST

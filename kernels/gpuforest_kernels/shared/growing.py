@@ -31,6 +31,7 @@ from .workspace import (
     TURN,
     TURN_BOUND,
     TURN_FEATURE,
+    TURN_PENALTY,
     Table,
     Team,
     in_turn,
@@ -121,7 +122,8 @@ def _pool_feature(
     span = span_of(fields)
     levels = Table(shifted(team.far.levels, offset), min(span.high - span.low + 2, rows.n), 0)
     levels = Table(levels.cells, levels.stride, team.pool(job, node, rows, index, levels))
-    best = admit_levels(team, job, node, int64(fields[TURN]), offset, levels, best)
+    cost = penalty(job, node, levels.n, n_levels[fields[FEATURE]])
+    best = admit_levels(team, job, node, int64(fields[TURN]), offset, levels, cost, best)
     return best, offset + levels.stride * (node.width + LEVEL_LINES)
 
 
@@ -168,7 +170,7 @@ def choose_route(team: Team, job: Job, node: Node, tally: Tally, best: Best, tre
     turn = best.cut >> TURN_SHIFT
     feature = int64(in_turn(team, turn)[TURN_FEATURE])
     by_level = is_categorical(job.bins, feature)
-    score = best.score + penalty(job, node, levels_in_turn(team, turn).n) if by_level else best.score
+    score = best.score + in_turn(team, turn)[TURN_PENALTY] if by_level else best.score
     if not gains_enough(job, node, tally, score, tree_weight):
         return Route(-1, 0, 0, 0)
     if not by_level:

@@ -31,8 +31,8 @@ WAVE = 16
 FEATURE, TURN, LOW, HIGH, HAS_MISSING = range(5)
 WAVE_FIELDS = 5
 # Fields of a feature in `Far.turns`.
-TURN_FEATURE, TURN_BOUND, TURN_OFFSET, TURN_STRIDE, TURN_LEVELS = range(5)
-TURN_FIELDS = 5
+TURN_FEATURE, TURN_BOUND, TURN_PENALTY, TURN_OFFSET, TURN_STRIDE, TURN_LEVELS = range(6)
+TURN_FIELDS = 6
 # Lines that follow the slots in a table. Cuts have the first only.
 NAME_LINE, SCORE_LINE, SIDE_LINE = range(3)
 LEVEL_LINES = 3
