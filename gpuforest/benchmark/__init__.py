@@ -1,0 +1,1 @@
+"""What `gpuforest benchmark` and the scripts in benchmarks/ measure with."""

@@ -1,0 +1,36 @@
+"""Seeded tables of any shape."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Generated(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    categorical: list[int]  # the columns that hold level codes
+
+
+def generate(
+    rows: int, columns: int = 28, categorical: int = 0, levels: Sequence[int] = (8, 30), classes: int = 2
+) -> Generated:
+    """The higgs-shaped table by default. With no classes, the target is its noisy signal.
+
+    The categorical columns are spread evenly, so some carry signal and some do not. Their numbers of levels
+    rise from `levels[0]` to `levels[-1]`, and the order of their codes says nothing.
+    """
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, columns), dtype=np.float32)
+    x8, x9, x10, x11 = (X[:, column % columns] for column in range(8, 12))
+    y = 0.4 * X[:, :8].sum(axis=1) + x8 * x9 + np.sin(2 * x10) + 0.5 * (x11**2 - 1) + rng.logistic(size=rows)
+    if classes:
+        edges = [0.0] if classes == 2 else np.quantile(y, np.arange(1, classes) / classes)
+        y = np.searchsorted(edges, y).astype(np.int32)
+
+    chosen = [place * columns // categorical for place in range(categorical)]
+    for column, size in zip(chosen, np.linspace(levels[0], levels[-1], categorical, dtype=int), strict=True):
+        edges = [NormalDist().inv_cdf(level / size) for level in range(1, size)]
+        X[:, column] = rng.permutation(size)[np.searchsorted(edges, X[:, column])]
+    return Generated(X, y, chosen)
