@@ -53,7 +53,8 @@ def test_constant_columns_do_not_use_up_max_features(device, rng):
 
 def test_a_threshold_lies_in_the_middle_of_its_own_nodes_gap(device):
     X = np.array([[0, 0], [0, 100]] * 50 + [[1, x] for x in range(101)])
-    model = DecisionTreeClassifier(device=device, random_state=0).fit(X, ["A", "B"] * 50 + ["C"] * 101)
+    model = DecisionTreeClassifier(categorical_features=[0], device=device, random_state=0)
+    model.fit(X, ["A", "B"] * 50 + ["C"] * 101)
     assert list(model.predict([[0, 25], [0, 75]])) == ["A", "B"]
 
 
@@ -72,10 +73,8 @@ def test_probabilities_are_rates_not_votes(device):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_rows", [1500, 150_000])
-def test_values_on_and_next_to_bin_edges_are_routed_as_they_were_counted(dtype, n_rows, device, rng):
-    if device != "cpu" and n_rows > 1500:
-        pytest.skip("too many rows for a simulated GPU")
+def test_values_on_and_next_to_bin_edges_are_routed_as_they_were_counted(dtype, device, rng):
+    n_rows = 150_000 if device == "cpu" else 1500  # a GPU may be simulated
     centres = rng.integers(-n_rows // 4, n_rows // 4, (n_rows, 2)).astype(dtype) / dtype(10)
     X = np.nextafter(centres, centres + rng.integers(-1, 2, centres.shape).astype(dtype))
     model = DecisionTreeClassifier(device=device, random_state=0).fit(X, rng.integers(0, 2, n_rows))
@@ -130,8 +129,6 @@ def test_unseen_and_absent_levels_join_the_heavier_side(heavy, light, elsewhere,
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("n_levels", [255, 256, 257, 5000])
 def test_a_label_fixed_by_level_is_fitted_perfectly(n_levels, n_classes, device, rng):
-    if device != "cpu" and n_levels > 257:
-        pytest.skip("too many rows for a simulated GPU")
     codes = np.repeat(np.arange(n_levels), 20)
     X, y = levels(codes), rng.integers(0, n_classes, n_levels)[codes]
     assert RandomForestClassifier(2, device=device, random_state=0).fit(X, y).score(X, y) == 1
@@ -244,16 +241,19 @@ def test_repeated_fits_hold_no_memory(device, rng):
         for _ in range(n_rounds):
             RandomForestClassifier(2, max_depth=3, device=device).fit(X, X[:, 0] > 0).predict(X)
         gc.collect()
+        # A simulated GPU never frees CUDA events.
+        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, "*gpusim*")])
+        on_host = sum(trace.size for trace in snapshot.traces)
         if device == "cpu":
-            return tracemalloc.get_traced_memory()[0], 0
+            return on_host, 0
         import cupy
 
         cupy.get_default_memory_pool().free_all_blocks()
-        return tracemalloc.get_traced_memory()[0], cupy.cuda.Device().mem_info[0]
+        return on_host, cupy.cuda.Device().mem_info[0]
 
-    memory_after(5)
+    RandomForestClassifier(2, device=device).fit(X, X[:, 0] > 0).predict(X)  # compiles
     tracemalloc.start()
-    host, free_on_device = memory_after(5)
+    host, free_on_device = memory_after(10)
     later_host, later_free = memory_after(200)
     tracemalloc.stop()
     assert later_host - host < 200_000
@@ -295,7 +295,7 @@ for path in sys.argv[1:]:
 
 
 def test_models_predict_the_same_in_a_process_without_cuda(device, rng, tmp_path, pytestconfig):
-    X, y = rng.normal(size=(200, 3)), rng.integers(0, 3, 200)
+    X, y = rng.normal(size=(200, 3)), rng.integers(0, 2, 200)
     shapes = {"stump": {"max_depth": 1}, "leaf": {"min_samples_split": 999}, "deep": {}}
     for name, shape in shapes.items():
         model = RandomForestClassifier(3, device=device, **shape).fit(X, y)

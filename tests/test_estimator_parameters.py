@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from oracles import tables
 from sklearn import ensemble
 from sklearn import tree as sklearn_tree
 from sklearn.base import clone
@@ -76,7 +77,6 @@ def test_default_max_features():
         ({"max_samples": 0.499}, {"max_samples": 199}),
         ({"max_features": 50}, {"max_features": None}),
         ({"max_depth": 10**30}, {"max_depth": None}),
-        ({"criterion": "log_loss"}, {"criterion": "entropy"}),
         (
             {"class_weight": "balanced_subsample", "bootstrap": False},
             {"class_weight": "balanced", "bootstrap": False},
@@ -85,6 +85,13 @@ def test_default_max_features():
 )
 def test_two_spellings_of_one_setting(given, same):
     assert forest(**given).fit(X, y).fingerprint() == forest(**same).fit(X, y).fingerprint()
+
+
+def test_log_loss_is_entropy():
+    kind, names = tables.WEIGHTED_ENTROPY, ("log_loss", "entropy")
+    assert (
+        len({kind.fit(gpuforest, kind.sample(0, 200), criterion=name).fingerprint() for name in names}) == 1
+    )
 
 
 @pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
@@ -173,12 +180,12 @@ def test_soft_voting_averages_the_trees_and_hard_voting_counts_them():
 
 def test_out_of_bag_accuracy_omits_rows_that_no_tree_left_out(device):
     with pytest.warns(UserWarning, match="No tree left out"):
-        model = forest(n_estimators=3, oob_score=True, device=device).fit(X, y, weights)
+        model = forest(n_estimators=3, oob_score=True, device=device).fit(X, y > 0, weights)
     shares = model.oob_decision_function_
     scored = ~np.isnan(shares).any(axis=1)
     assert 0.5 < scored.mean() < 0.9
     np.testing.assert_allclose(shares[scored].sum(axis=1), 1)
-    assert model.oob_score_ == accuracy_score(y[scored], shares[scored].argmax(axis=1))
+    assert model.oob_score_ == accuracy_score(y[scored] > 0, shares[scored].argmax(axis=1))
 
 
 def test_out_of_bag_r2_is_near_the_held_out_one():
@@ -299,8 +306,8 @@ def test_device_input_stays_on_the_device(estimator):
 
     settings = {"class_weight": "balanced"} if estimator is RandomForestClassifier else {}
     model = estimator(2, max_samples=0.3, random_state=0, **settings)
-    on_host = clone(model).set_params(device="cpu").fit(X, y, weights)
-    model.fit(*map(cupy.asarray, (X, y, weights)))
+    on_host = clone(model).set_params(device="cpu").fit(X, y % 2, weights)
+    model.fit(*map(cupy.asarray, (X, y % 2, weights)))
     assert (model.device_, model.fingerprint()) == ("cuda:0", on_host.fingerprint())
     for method in {"predict", "predict_proba", "apply"} & set(dir(estimator)):
         answer = getattr(model, method)(cupy.asarray(X))

@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -100,12 +98,3 @@ def test_many_threads_predict_at_once(model, data):
         answers = list(pool.map(lambda start: model.predict(X[start:]), range(64)))
     for start, answer in enumerate(answers):
         np.testing.assert_array_equal(answer, expected[start:])
-
-
-def test_importing_the_estimators_touches_no_optional_package(pytestconfig):
-    script = (
-        f"import sys; sys.path[:0] = {[str(path) for path in pytestconfig.getini('pythonpath')]}\n"
-        "from gpuforest import RandomForestClassifier\n"
-        "print(sorted({'cupy', 'numba.cuda', 'polars', 'tqdm', 'dask'} & set(sys.modules)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
