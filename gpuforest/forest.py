@@ -1,10 +1,12 @@
 """Fitted trees as flat arrays. `gpuforest_kernels.layout` describes their words."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from gpuforest_kernels.layout import NODE_WORDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,20 +54,46 @@ class Forest:
         return digest.hexdigest()
 
 
-def join(parts: Sequence[Forest]) -> Forest:
-    """The trees of several forests that were grown on the same data, in the order given."""
-    if len(parts) == 1:
-        return parts[0]
+class _Growing:
+    """An array that is appended to, with room for what the parts so far suggest is to come."""
 
-    def starts(of_parts: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([[0], *map(np.diff, of_parts)]).cumsum()
+    def __init__(self, model: np.ndarray) -> None:
+        self._array = np.empty((0, *model.shape[1:]), model.dtype)
+        self.starts = [0]
 
-    return Forest(
-        np.concatenate([part.nodes for part in parts]),
-        np.concatenate([part.records for part in parts]),
-        starts([part.node_starts for part in parts]),
-        starts([part.record_starts for part in parts]),
-        parts[0].n_classes,
-        parts[0].top_exponent,
-        parts[0].bottom_exponent,
+    def append(self, part: np.ndarray, starts: np.ndarray, n_trees: int) -> None:
+        used = self.starts[-1]
+        self.starts += (starts[1:] + used).tolist()
+        needed, n_done = self.starts[-1], len(self.starts) - 1
+        if needed > len(self._array):
+            # Pages that are never written take no memory, so a generous guess is free.
+            room = needed if n_done >= n_trees else needed * n_trees // n_done * 5 // 4
+            earlier, self._array = self._array, np.empty((room, *part.shape[1:]), part.dtype)
+            self._array[:used] = earlier[:used]
+        self._array[used:needed] = part
+
+    @property
+    def filled(self) -> np.ndarray:
+        return self._array[: self.starts[-1]]
+
+
+def join(parts: Iterable[Forest], n_trees: int = 0) -> Forest:
+    """The trees of several forests that were grown on the same data, in the order given.
+
+    Parts are copied as they come, so given `n_trees`, the total, no more than one is held twice.
+    """
+    if isinstance(parts, list | tuple):
+        n_trees = sum(part.n_trees for part in parts)
+    nodes, records = _Growing(np.empty((0, NODE_WORDS), np.uint32)), _Growing(np.empty(0, np.int64))
+    for part in parts:
+        if part.n_trees == n_trees:
+            return part
+        nodes.append(part.nodes, part.node_starts, n_trees)
+        records.append(part.records, part.record_starts, n_trees)
+    return replace(
+        part,
+        nodes=nodes.filled,
+        records=records.filled,
+        node_starts=np.array(nodes.starts),
+        record_starts=np.array(records.starts),
     )

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from time import perf_counter
 from types import ModuleType
@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuforest.backends.interface import Backend, Work
 from gpuforest.data.binning import find_bins
-from gpuforest.forest import Forest
+from gpuforest.forest import Forest, join
 from gpuforest.prediction import average, blocks_of, voting_of
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
 from gpuforest_kernels.layout import MAX_ROWS
@@ -47,6 +47,15 @@ def _exponents(values: Array) -> tuple[int, int]:
     return math.frexp(largest)[1], math.frexp(float(sizes[sizes > 0].min()))[1] - 53
 
 
+def _new_ranks(xp: ModuleType, n_rows: int, n_columns: int) -> Array:
+    """Zeros, with rows padded to whole cache lines or halves of them, unless that wastes much."""
+    padded = -(-n_columns // 32) * 32 if n_columns > 16 else 1 << (n_columns - 1).bit_length()
+    stride = padded if 3 * padded <= 4 * n_columns else n_columns
+    memory = xp.zeros(n_rows * stride + 32, np.uint16)
+    start = -memory.ctypes.data % 64 // 2 if xp is np else 0
+    return memory[start : start + n_rows * stride].reshape(n_rows, stride)
+
+
 class Training:
     """One table, binned on one backend."""
 
@@ -73,7 +82,7 @@ class Training:
         n_levels = table.n_levels
         blocks = blocks_of(table, backend.block_cells)
         bins = find_bins(xp, blocks, table.n_rows, n_levels, backend.sort_cells, backend.each)
-        ranks = xp.empty((table.n_rows, len(n_levels)), np.uint16)
+        ranks = _new_ranks(xp, table.n_rows, len(n_levels))
         for start, block in blocks_of(table, backend.block_cells):
             backend.rank(bins, block, ranks[start : start + len(block)])
 
@@ -88,6 +97,7 @@ class Training:
             criterion=criterion,
             bins=bins,
             ranks=ranks,
+            row_stride=ranks.shape[1],
             n_classes=n_classes,
             label_bits=(n_classes - 1).bit_length(),
             labels=self._targets if self._n_classes else unused.view(np.int32),
@@ -130,9 +140,19 @@ class Training:
     ) -> tuple[Forest, FastStats]:
         if trees.stop > MAX_TREES:
             raise ValueError(f"n_estimators is {trees.stop:,}; the limit is {MAX_TREES:,}.")
-        with self._stage("grow"):
-            forest, stats = self._backend.grow(self._work, trees, on_progress or (lambda _: None))
-        return replace(forest, top_exponent=self._exponents[0], bottom_exponent=self._exponents[1]), stats
+        total = FastStats()
+
+        def counted(parts: Iterator[tuple[Forest, FastStats]]) -> Iterator[Forest]:
+            nonlocal total
+            for part, stats in parts:
+                total = total.plus(stats)
+                if on_progress:
+                    on_progress(part.n_trees)
+                yield part
+
+        with self._stage("grow"), closing(self._backend.grow(self._work, trees)) as parts:
+            forest = join(counted(parts), len(trees))
+        return replace(forest, top_exponent=self._exponents[0], bottom_exponent=self._exponents[1]), total
 
     def out_of_bag(self, forest: Forest, hard: bool) -> np.ndarray:
         """Each row's prediction by the trees that never drew it; NaN if there are none."""

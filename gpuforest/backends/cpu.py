@@ -1,28 +1,30 @@
 """The CPU backend: NumPy arrays, and compiled loops on threads."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.interface import Backend, Work, balancing_weights, too_many_draws
-from gpuforest.forest import Forest, join
+from gpuforest.backends.interface import Backend, Work, too_many_draws
+from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cpu.binning import checksum, rank_block
-from gpuforest_kernels.cpu.bootstrap import count_block_draws, fill_bag, mark_in_bag
-from gpuforest_kernels.cpu.growing import grow_tree, new_thread, order_records
-from gpuforest_kernels.cpu.predicting import add_votes, find_leaves
+from gpuforest_kernels.cpu.bootstrap import count_block_draws, mark_in_bag
+from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, Grown, grow_trees, new_thread
+from gpuforest_kernels.cpu.predicting import walk_trees
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.growing import OUT_OF_RECORDS, Bags
 from gpuforest_kernels.shared.job import Bins
-from gpuforest_kernels.shared.rng import Bagging
+from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
 
 # Less work than this, in cells or in (row, tree) pairs, is done sooner than a thread starts.
 _THREAD_WORK = 1 << 14
+_CALL_ROWS = 1 << 17
+_NOTHING = np.zeros((0, 0), np.int64)
 _NO_BAG = np.zeros((0, 0), np.uint8)
 
 
@@ -40,38 +42,38 @@ def _trees_of(forest: Forest) -> Trees:
 class _Grower:
     """One thread's memory, used for tree after tree."""
 
-    def __init__(self, work: Work) -> None:
-        self._work = work
-        n_entries = work.most_entries
+    def __init__(self, work: Work, most_trees: int) -> None:
+        self._work, self._most_trees, n_entries = work, most_trees, work.most_entries
+        self._job = work.job
+        if work.job.weighs_classes:
+            self._job = work.job._replace(weights=(np.empty(work.job.n_classes, np.int64),))
         self._bags = Bags(np.empty(2 * n_entries + 1, np.int64), n_entries, np.zeros(1, np.int64))
-        self._nodes = np.empty((2 * n_entries, NODE_WORDS), np.uint32)
         self._make_room(4 * n_entries)
 
     def _make_room(self, n_records: int) -> None:
-        work = self._work
-        self._thread = new_thread(work.extent, work.job.bins.n_features, work.most_entries, n_records)
-
-    def grow(self, tree: int) -> tuple[Forest, FastStats]:
-        job, bagging, entries = self._work.job, self._work.bagging, self._bags.entries
-        n_entries = fill_bag(job, bagging, tree, count_block_draws(bagging, tree), entries)
-        if n_entries < 0:
-            raise too_many_draws(job)
-        if job.weighs_classes:
-            draws, labels = np.divmod(entries[:n_entries] >> 32, 1 << job.label_bits)
-            class_draws = np.bincount(labels, draws, job.n_classes).astype(np.int64)
-            job = job._replace(weights=(balancing_weights(np, class_draws),))
-        thread = self._thread
-        thread.far.counters[:] = 0
-        n_nodes = grow_tree(thread, job, self._bags, n_entries, bagging.seed, tree, self._nodes)
-        if n_nodes == OUT_OF_RECORDS:
-            self._make_room(4 * len(thread.records))
-            return self.grow(tree)
-        nodes, records = self._nodes[:n_nodes].copy(), np.empty(thread.record_room[0], np.int64)
-        if len(records):
-            order_records(nodes, thread.records, records)
-        forest = Forest(
-            nodes, records, np.array([0, n_nodes]), np.array([0, len(records)]), self._work.n_classes
+        work, n_trees = self._work, self._most_trees
+        shape = work.job.bins.n_features, work.bagging.n_rows
+        self._thread = new_thread(work.extent, *shape, work.most_entries, n_records)
+        self._grown = Grown(
+            np.empty((2 * work.most_entries * n_trees, NODE_WORDS), np.uint32),
+            np.empty(n_records * n_trees, np.int64),
+            *np.zeros((2, n_trees + 1), np.int64),
         )
+
+    def grow(self, trees: range) -> tuple[Forest, FastStats]:
+        thread, grown, n_trees = self._thread, self._grown, len(trees)
+        thread.far.counters[:] = 0
+        outcome = grow_trees(thread, self._job, self._work.bagging, self._bags, trees.start, n_trees, grown)
+        if outcome == TOO_MANY_DRAWS:
+            raise too_many_draws(self._job)
+        if outcome == OUT_OF_RECORDS:
+            self._make_room(4 * len(thread.records))
+            return self.grow(trees)
+        lengths = grown.node_starts[n_trees], grown.record_starts[n_trees], n_trees + 1, n_trees + 1
+        nodes, records, *starts = (
+            array[:length].copy() for array, length in zip(grown, lengths, strict=True)
+        )
+        forest = Forest(nodes, records, starts[0], starts[1], self._work.n_classes)
         return forest, FastStats(*thread.far.counters.tolist())
 
 
@@ -111,54 +113,53 @@ class CpuBackend(Backend):
     def bring(self, array: Array | None) -> Array:
         return None if array is None else np.require(self.to_host(array), requirements="CWAE")
 
-    def _values(self, block: Array) -> np.ndarray:
-        return _read_only(np.require(self.to_host(block), requirements="CAE"))
-
     def checksum(self, array: Array) -> bytes:
         return np.int64(checksum(array.reshape(-1).view(np.uint16))).tobytes()
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
-        block = self.to_host(block)
-        self._over_rows(lambda rows: rank_block(bins, self._values(block[rows]), ranks[rows]), *block.shape)
+        block = np.require(self.to_host(block), requirements="AE")
+        self._over_rows(lambda rows: rank_block(bins, _read_only(block[rows]), ranks[rows]), *block.shape)
 
-    def grow(self, work: Work, trees: range, on_progress: Callable[[int], None]) -> tuple[Forest, FastStats]:
-        local = threading.local()
+    def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
+        # Small trees are grown several to a call, as long as each thread still gets a few calls.
+        size = max(min(_CALL_ROWS // work.most_entries, len(trees) // (4 * self.n_threads)), 1)
+        runs, local = [trees[at : at + size] for at in range(0, len(trees), size)], threading.local()
 
-        def grow_one(tree: int) -> tuple[Forest, FastStats]:
+        def grow_run(run: range) -> tuple[Forest, FastStats]:
             if not hasattr(local, "grower"):
-                local.grower = _Grower(work)
-            return local.grower.grow(tree)
+                local.grower = _Grower(work, size)
+            return local.grower.grow(run)
 
-        parts, total = [], FastStats()
-        for forest, stats in self._in_order(grow_one, trees, min(self.n_threads, len(trees))):
-            parts.append(forest)
-            total = total.plus(stats)
-            on_progress(1)
-        return join(parts), total
+        yield from self._in_order(grow_run, runs, min(self.n_threads, len(runs)))
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
-        return np.stack(self.each(lambda tree: count_block_draws(bagging, tree), list(trees)))
+        draws = np.empty((len(trees), count_blocks(bagging.n_rows)), np.int64)
+        self.each(lambda tree: count_block_draws(bagging, tree, draws[tree - trees.start]), list(trees))
+        return draws
 
     def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
         marks = np.zeros((len(block_draws), n_rows), np.uint8)
         mark_in_bag(bagging, block_draws, first_block, marks)
         return marks
 
-    def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
+    def _walk(
+        self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None, totals: Array, leaves: Array
+    ) -> None:
         block, trees = self.to_host(block), _trees_of(forest)
-        totals = np.zeros((len(block), voting.n_totals), np.int64)
 
-        def vote_on(rows: slice) -> None:
+        def walk(rows: slice) -> None:
+            values = _read_only(np.require(block[rows], requirements="CAE"))
             left_out = _NO_BAG if in_bag is None else np.ascontiguousarray(in_bag[:, rows])
-            add_votes(trees, voting, self._values(block[rows]), left_out, totals[rows])
+            walk_trees(trees, voting, values, left_out, totals[rows], leaves[rows])
 
-        self._over_rows(vote_on, len(block), forest.n_trees)
+        self._over_rows(walk, len(block), forest.n_trees)
+
+    def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
+        totals = np.zeros((len(block), voting.n_totals), np.int64)
+        self._walk(forest, voting, block, in_bag, totals, _NOTHING)
         return totals
 
     def leaves(self, forest: Forest, block: Array) -> Array:
-        block, trees = self.to_host(block), _trees_of(forest)
         leaves = np.empty((len(block), forest.n_trees), np.int64)
-        self._over_rows(
-            lambda rows: find_leaves(trees, self._values(block[rows]), leaves[rows]), *leaves.shape
-        )
+        self._walk(forest, Voting(0, True, False, 1.0), block, None, _NOTHING, leaves)
         return leaves

@@ -1,7 +1,7 @@
 """What training and prediction ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.shared.job import WEIGHT_BITS, Bins, Job
+from gpuforest_kernels.shared.job import Bins, Job
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Voting
 from gpuforest_kernels.shared.workspace import Extent
@@ -28,11 +28,6 @@ class Work(NamedTuple):
     def most_entries(self) -> int:
         """In one tree's bag."""
         return min(self.bagging.n_rows, self.bagging.n_draws or self.bagging.n_rows)
-
-
-def balancing_weights(xp: ModuleType, class_draws: Array) -> Array:
-    """Weights that give each class of a bootstrap sample the same total. Classes lie along the last axis."""
-    return xp.maximum((1 << WEIGHT_BITS - 1) // class_draws.shape[-1] // xp.maximum(class_draws, 1), 1)
 
 
 def too_many_draws(job: Job) -> ValueError:
@@ -83,9 +78,8 @@ class Backend(ABC):
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None: ...
 
     @abstractmethod
-    def grow(
-        self, work: Work, trees: range, on_progress: Callable[[int], None]
-    ) -> tuple[Forest, FastStats]: ...
+    def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
+        """The trees in order, a few at a time."""
 
     @abstractmethod
     def block_draws(self, bagging: Bagging, trees: range) -> Array:

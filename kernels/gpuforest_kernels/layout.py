@@ -12,10 +12,10 @@ Node numbers and record offsets count from the start of their own tree.
 
     kind          PAYLOAD          record                          a row goes left if
     THRESHOLD     float32 bits                                     value <= threshold
-    WIDE          record offset    float64 bits                    value <= threshold
     LEVEL_MASK    bit per code                                     its code is listed
     LEVEL_BITS    record offset    length, then a bit per code     its code is listed
     LEVEL_LIST    record offset    length, then ascending codes    its code is listed
+    WIDE          record offset    float64 bits                    value <= threshold
 
 A level record's length counts the words after the first. A classifier's leaf record has a word for each
 class present, `class << CLASS_SHIFT | weight`, by ascending class. A regressor's has the bits of three
@@ -32,8 +32,8 @@ LEAF_RECORD = 0xFFF00000
 FEATURE_MASK = (1 << 24) - 1
 MISSING_LEFT = 1 << 24
 KIND_SHIFT = 25
-# Kinds from WIDE up have a record.
-THRESHOLD, LEVEL_MASK, WIDE, LEVEL_BITS, LEVEL_LIST = range(5)
+# Kinds above LEVEL_MASK have a record.
+THRESHOLD, LEVEL_MASK, LEVEL_BITS, LEVEL_LIST, WIDE = range(5)
 
 CLASS_SHIFT = 47
 WEIGHT_MASK = (1 << CLASS_SHIFT) - 1

@@ -1,6 +1,6 @@
 """One GPU's side of binning, growing and predicting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -12,7 +12,7 @@ from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import plan_memory
 from gpuforest.backends.interface import Backend, Work
-from gpuforest.forest import Forest, join
+from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cuda import binning, bootstrap, predicting
 from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, on_gpu
@@ -52,10 +52,12 @@ class CudaBackend(Backend):
         return result.get().tobytes()
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
-        binning.rank_block(self._device.blocks_for(block.size), bins, self.bring(block), block.size, ranks)
+        binning.rank_block(
+            self._device.blocks_for(block.size), bins, self.bring(block), len(block), ranks, ranks.shape[1]
+        )
 
-    def grow(self, work: Work, trees: range, on_progress: Callable[[int], None]) -> tuple[Forest, FastStats]:
-        plan, parts, total = plan_memory(self._device, work, len(trees)), [], FastStats()
+    def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
+        plan = plan_memory(self._device, work, len(trees))
         while trees:
             batch = trees[: plan.batch_trees]
             try:
@@ -68,10 +70,8 @@ class CudaBackend(Backend):
                     raise
                 plan = plan._replace(batch_trees=len(batch) // 2)
                 continue
-            parts.append(forest)
-            total, trees = total.plus(stats), trees[len(batch) :]
-            on_progress(len(batch))
-        return join(parts), total
+            trees = trees[len(batch) :]
+            yield forest, stats
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         return count_block_draws(self._device, bagging, trees)

@@ -6,7 +6,7 @@ import numpy as np
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import Plan
 from gpuforest.backends.cuda.scheduler import Scheduler
-from gpuforest.backends.interface import Work, balancing_weights, too_many_draws
+from gpuforest.backends.interface import Work, too_many_draws
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cuda import bootstrap, subtrees
@@ -71,7 +71,7 @@ def _plant(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Job, Bags, T
     if tops.counts[TOO_MANY_DRAWS]:
         raise too_many_draws(job)
     if job.weighs_classes:
-        job = job._replace(weights=(balancing_weights(cupy, job.weights[0]),))
+        bootstrap.balance_classes(gpu.blocks_for(job.weights[0].size), job, job.weights[0].size)
     top_kernels.plant_roots(
         gpu.blocks_for(n_trees), tops, bagging.seed, trees.start, n_trees, bag_room, bag_sizes
     )

@@ -2,22 +2,37 @@
 
 import numpy as np
 
-from ..shared.binning import checksum_term, rank_of
+from ..shared.binning import checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
 from ..shared.primitives import pointers
-from .toolchain import entry_point
+from .toolchain import entry_point, keep_alive
 
-# A column's edges stay in cache for this many rows, and so do the rows.
-_TILE_ROWS = 4096
+# A column's edges stay in cache for a tile of rows, and so do the rows.
+_TILE_ROWS = 8192
+# This many searches advance together, so none waits for its own loads.
+_SEARCHES = 256
 
 
 @entry_point
 def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
-    rules = pointers(bins)
-    for first_row in range(0, len(values), _TILE_ROWS):
+    """`values` may have any strides."""
+    scratch = np.empty(_SEARCHES, np.float64), np.empty(_SEARCHES, np.int64)
+    (sought, n_below), rules = pointers(scratch), pointers(bins)
+    for tile in range(0, len(values), _TILE_ROWS):
         for feature in range(bins.n_features):
-            for row in range(first_row, min(first_row + _TILE_ROWS, len(values))):
-                ranks[row, feature] = rank_of(rules, feature, values[row, feature])
+            for start in range(tile, min(tile + _TILE_ROWS, len(values)), _SEARCHES):
+                n = min(_SEARCHES, len(values) - start)
+                for index in range(n):
+                    sought[index], n_below[index] = values[np.uint64(start + index), np.uint64(feature)], 0
+                uppers, length = edges_of(rules, feature)
+                while length > 1:
+                    for index in range(n):
+                        n_below[index] = closer(uppers, n_below[index], length >> 1, sought[index])
+                    length -= length >> 1
+                for index in range(n):
+                    rank = rank_from(rules, feature, sought[index], n_below[index])
+                    ranks[np.uint64(start + index), np.uint64(feature)] = rank
+    keep_alive(scratch)
 
 
 @entry_point

@@ -3,47 +3,61 @@
 import numpy as np
 
 from ..shared.compiling import rule
-from ..shared.job import Job, make_entry, most_draws
-from ..shared.primitives import pointers
+from ..shared.job import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
+from ..shared.primitives import Pointer, optional, pointers
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
 from .toolchain import entry_point
 
 
+@rule
+def _count_block_draws(bagging: Bagging, tree: int, block_draws: Pointer) -> None:
+    n_blocks = count_blocks(bagging.n_rows)
+    for block in range(n_blocks):
+        block_draws[block] = bagging.n_draws if n_blocks == 1 else 0
+    for draw in range(bagging.n_draws if n_blocks > 1 else 0):
+        block_draws[drawn_block(bagging, tree, draw)] += 1
+
+
 @entry_point
-def count_block_draws(bagging: Bagging, tree: int) -> np.ndarray:
-    block_draws = np.zeros(count_blocks(bagging.n_rows), np.int64)
-    rules = pointers(bagging)
-    if len(block_draws) == 1:
-        block_draws[0] = bagging.n_draws
-    else:
-        for draw in range(bagging.n_draws):
-            block_draws[np.uint64(drawn_block(rules, tree, draw))] += 1
-    return block_draws
+def count_block_draws(bagging: Bagging, tree: int, block_draws: np.ndarray) -> None:
+    _count_block_draws(pointers(bagging), tree, pointers(block_draws))
 
 
 @rule
-def _count_row_draws(bagging: Bagging, tree: int, block: int, n_draws: int, row_draws: np.ndarray) -> int:
-    first_row = block * BAG_BLOCK
-    n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
-    for place in range(n_rows):
-        row_draws[place] = 0 if bagging.n_draws else draws_without_bootstrap(bagging, first_row + place)
-    for draw in range(n_draws):
-        row_draws[drawn_row(bagging, tree, block, draw)] += 1
-    return n_rows
+def _balance_classes(weights: Pointer, job: Job, entries: Pointer, n_entries: int) -> None:
+    if weights is None:
+        return
+    if job.weighs_classes:
+        for label in range(job.n_classes):
+            weights[label] = 0
+        for index in range(n_entries):
+            weights[label_of(job, entries[index])] += draws_of(job, entries[index])
+        for label in range(job.n_classes):
+            weights[label] = balancing_weight(job, weights[label])
 
 
-@entry_point
-def fill_bag(job: Job, bagging: Bagging, tree: int, block_draws: np.ndarray, entries: np.ndarray) -> int:
+@rule
+def fill_bag(
+    job: Job, bagging: Bagging, tree: int, block_draws: Pointer, row_draws: Pointer, entries: Pointer
+) -> int:
     """Writes the tree's entries, and returns their number; or -1 if a row's draws do not fit an entry."""
-    scratch = np.empty(BAG_BLOCK, np.int64)
-    job, out, n_entries, most = pointers(job), pointers(entries), 0, 0
-    for block in range(len(block_draws)):
-        row_draws = pointers(scratch)
-        for place in range(_count_row_draws(pointers(bagging), tree, block, block_draws[block], row_draws)):
-            out[n_entries] = make_entry(job, block * BAG_BLOCK + place, row_draws[place])
-            n_entries += row_draws[place] > 0
-            most = max(most, row_draws[place])
-    return n_entries if most <= most_draws(job) else -1
+    n_entries = most = 0
+    _count_block_draws(bagging, tree, block_draws)
+    for block in range(count_blocks(bagging.n_rows)):
+        first_row = block * BAG_BLOCK
+        n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
+        for place in range(n_rows):
+            row_draws[place] = 0 if bagging.n_draws else draws_without_bootstrap(bagging, first_row + place)
+        for draw in range(block_draws[block]):
+            row_draws[drawn_row(bagging, tree, block, draw)] += 1
+        for place in range(n_rows):
+            draws = np.int64(row_draws[place])
+            entries[n_entries] = make_entry(job, first_row + place, draws)
+            n_entries, most = n_entries + (draws > 0), most | draws
+    if most > most_draws(job):
+        return -1
+    _balance_classes(optional(job.weights), job, entries, n_entries)
+    return n_entries
 
 
 @entry_point

@@ -5,21 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layout import NODE_WORDS, PAYLOAD
-from ..shared.arithmetic import VECTOR
-from ..shared.compiling import with_methods
+from ..shared.compiling import rule, with_methods
 from ..shared.cuts import EXACT_ROWS
-from ..shared.growing import TASK_FIELDS, Bags, Task, grow_subtree
+from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Task, grow_subtree
 from ..shared.job import Job, Rows
 from ..shared.node import Node
 from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import ROOT, derive, tree_key
+from ..shared.rng import BAG_BLOCK, ROOT, Bagging, count_blocks, derive, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import WAVE, Extent, Far, Near
 from . import gathering, scoring
-from .toolchain import entry_point
+from .bootstrap import fill_bag
+from .toolchain import RANK_VECTOR, copy_items, entry_point
 
 # A root gathers this many features in a wave. Smaller nodes fit more in the same memory.
-_ROOT_WAVE = 8
+_ROOT_WAVE = 10
+TOO_MANY_DRAWS = -2
 
 
 @with_methods
@@ -31,7 +32,10 @@ class Thread(NamedTuple):
     stack: Pointer
     records: Pointer
     record_room: Pointer  # words used, and words there are
+    block_draws: Pointer
+    row_draws: Pointer
     # For the node's rows:
+    features: Pointer
     amounts: Pointer
     slots: Pointer
     ranks: Pointer
@@ -41,9 +45,10 @@ class Thread(NamedTuple):
     # A histogram. `cells` and `seen` are all zero between uses.
     cells: Pointer
     seen: Pointer
+    places: Pointer
     occupied: Pointer
     # Features that are constant in an ancestor need no second look.
-    is_constant: Pointer
+    is_constant: Pointer  # from feature -1, an empty place in the draw
     constants: Pointer  # pairs of feature and depth
     n_constants: Pointer
     depth: Pointer
@@ -76,7 +81,7 @@ class Thread(NamedTuple):
     pool = scoring.pool
 
 
-def new_thread(extent: Extent, n_features: int, n_rows: int, n_records: int) -> Thread:
+def new_thread(extent: Extent, n_features: int, n_table_rows: int, n_rows: int, n_records: int) -> Thread:
     """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
     rank_capacity = max(_ROOT_WAVE * n_rows, WAVE * min(n_rows, 4096))
     n_buckets = extent.most_buckets()
@@ -86,41 +91,66 @@ def new_thread(extent: Extent, n_features: int, n_rows: int, n_records: int) -> 
         stack=np.empty(n_rows * TASK_FIELDS, np.int64),
         records=np.empty(n_records, np.int64),
         record_room=np.array([0, n_records]),
+        block_draws=np.empty(count_blocks(n_table_rows), np.int64),
+        row_draws=np.empty(BAG_BLOCK, np.int32),
+        features=np.empty(WAVE, np.int64),
         amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1), np.int64),
-        slots=np.empty(n_rows, np.uint16),
-        ranks=np.zeros(rank_capacity + VECTOR, np.uint16),
+        slots=np.zeros(n_rows, np.uint16),
+        ranks=np.zeros(rank_capacity + RANK_VECTOR, np.uint16),
         rank_capacity=rank_capacity,
         row_groups=np.zeros(extent.width * EXACT_ROWS),
         row_keys=np.zeros(EXACT_ROWS),
         cells=np.zeros(n_buckets * extent.width, np.int64),
         seen=np.zeros(n_buckets + 64, np.uint8),
+        places=np.empty(scoring.RUN_ROWS, np.uint32),
         occupied=np.empty(n_buckets, np.int32),
-        is_constant=np.zeros(n_features, np.uint8),
+        is_constant=np.concatenate([[1], np.zeros(n_features)]).astype(np.uint8),
         constants=np.empty(2 * n_features, np.int32),
         n_constants=np.zeros(1, np.int64),
         depth=np.zeros(1, np.int64),
     )
 
 
-@entry_point
-def grow_tree(
-    thread: Thread, job: Job, bags: Bags, n_entries: int, seed: int, tree: int, nodes: Pointer
-) -> int:
-    """Writes `nodes` and `thread.records`; returns the number of nodes, or OUT_OF_RECORDS."""
-    thread.record_room[0] = 0
-    root = Task(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
-    return grow_subtree(pointers(thread), pointers(job), pointers(bags), 0, root, pointers(nodes))
+class Grown(NamedTuple):
+    """Room for a run of trees, laid out as in a forest."""
+
+    nodes: Pointer
+    records: Pointer
+    node_starts: Pointer
+    record_starts: Pointer
 
 
-@entry_point
-def order_records(nodes: np.ndarray, records: np.ndarray, ordered: np.ndarray) -> None:
+@rule
+def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Pointer) -> None:
     """Copies the records in node order, and points the nodes at the copies."""
-    words, source, out, n_written = pointers(nodes), pointers(records), pointers(ordered), 0
-    for first in range(0, nodes.size, NODE_WORDS):
-        offset = np.int64(words[first + PAYLOAD])
-        length = record_length(shifted(words, first), source)
-        for word in range(length):
-            out[n_written + word] = source[offset + word]
+    n_written = 0
+    for node in range(n_nodes):
+        words = shifted(nodes, node * NODE_WORDS)
+        length = record_length(words, records)
         if length:
-            words[first + PAYLOAD] = n_written
-        n_written += length
+            copy_items(shifted(records, words[PAYLOAD]), shifted(ordered, n_written), length)
+            words[PAYLOAD], n_written = n_written, n_written + length
+
+
+@entry_point
+def grow_trees(
+    thread: Thread, job: Job, bagging: Bagging, bags: Bags, first_tree: int, n_trees: int, out: Grown
+) -> int:
+    """Returns 0, OUT_OF_RECORDS or TOO_MANY_DRAWS. `out` has room for `thread.records` once for each tree."""
+    team, rules, bag, forest = pointers(thread), pointers(job), pointers(bags), pointers(out)
+    for index in range(n_trees):
+        tree = first_tree + index
+        n_entries = fill_bag(rules, pointers(bagging), tree, team.block_draws, team.row_draws, bag.entries)
+        if n_entries < 0:
+            return TOO_MANY_DRAWS
+        team.record_room[0] = 0
+        root = Task(0, n_entries, 0, derive(tree_key(bagging.seed, tree), ROOT), 0)
+        nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
+        n_nodes = grow_subtree(team, rules, bag, np.int64(0), root, nodes)
+        if n_nodes == OUT_OF_RECORDS:
+            return OUT_OF_RECORDS
+        if team.record_room[0]:
+            _order_records(nodes, n_nodes, team.records, shifted(forest.records, forest.record_starts[index]))
+        forest.node_starts[index + 1] = forest.node_starts[index] + n_nodes
+        forest.record_starts[index + 1] = forest.record_starts[index] + team.record_room[0]
+    return 0

@@ -26,11 +26,12 @@ from ..shared.job import Job, Rows, is_categorical
 from ..shared.node import WORST, Limits, Node, split_score
 from ..shared.primitives import Pointer, lowest_bit, shifted
 from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
-from .gathering import Thread, amounts_of, ranks_of
+from .gathering import COPIES, Thread, amounts_of, ranks_of
 from .toolchain import counting, highest, load, repeated, store, take_flags
 
 # One feature's cuts, with missing values on either side, and a vector to spare.
 _FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
+RUN_ROWS = 512
 LISTED_CUTS = 2 * _FEATURE_CUTS
 
 
@@ -96,19 +97,64 @@ def _list_exact_cuts(thread: Thread, node: Node, n: int, ranks: Pointer, first_c
 
 
 @rule
-def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> int:
-    """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
-    cells, seen, weights = thread.cells, thread.seen, amounts_of(thread, rows, 0)
+def _add_few_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> None:
     for row in range(rows.n):
         bucket = bucket_of(int64(ranks[row]), span.low, shift)
-        seen[bucket] = 1
-        group = shifted(cells, bucket * node.width)
-        group[thread.slots[row] if node.n_labels > 1 else 0] += weights[row]
-        for term in range(1, node.width - node.n_labels + 1):
-            group[node.n_labels + term - 1] += amounts_of(thread, rows, term)[row]
+        thread.seen[bucket] = 1
+        _add_row(thread, node, rows, row, bucket * node.width + _slot_of(thread, node, row))
+
+
+@rule
+def _slot_of(thread: Thread, node: Node, row: int) -> int:
+    return int64(thread.slots[row]) if node.n_labels > 1 else 0
+
+
+@rule
+def _add_row(thread: Thread, node: Node, rows: Rows, row: int, cell: int) -> None:
+    thread.cells[cell] += thread.amounts[row]
+    for term in range(1, node.width - node.n_labels + 1):
+        thread.cells[cell - _slot_of(thread, node, row) + node.n_labels - 1 + term] += amounts_of(
+            thread, rows, term
+        )[row]
+
+
+@rule
+def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> None:
+    """Works out cells a run of rows at a time, in a loop that the compiler turns into vector code."""
+    cells, places, n_buckets = thread.cells, thread.places, count_buckets(span, shift)
+    n_cells = n_buckets * node.width
+    copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES else 0
+    for start in range(0, rows.n, RUN_ROWS):
+        n = min(RUN_ROWS, rows.n - start)
+        for index in range(n):
+            bucket = bucket_of(ranks[start + index], span.low, shift)
+            places[index] = (
+                bucket * node.width
+                + _slot_of(thread, node, start + index)
+                + (index & COPIES - 1) * copy_stride
+            )
+        for index in range(n):
+            _add_row(thread, node, rows, start + index, int64(places[index]))
+    for copy in range(1, COPIES if copy_stride else 0):
+        for cell in range(n_cells):
+            cells[cell], cells[copy * n_cells + cell] = cells[cell] + cells[copy * n_cells + cell], 0
+    for bucket in range(n_buckets):
+        weight = 0
+        for label in range(node.n_labels):
+            weight |= cells[bucket * node.width + label]
+        thread.seen[bucket] = weight != 0
+
+
+@rule
+def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> int:
+    """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
+    if rows.n < 64 + count_buckets(span, shift) * node.width:
+        _add_few_rows(thread, node, rows, ranks, span, shift)
+    else:
+        _add_many_rows(thread, node, rows, ranks, span, shift)
     n_occupied = 0
     for start in range(0, count_buckets(span, shift), 64):
-        flags = take_flags(shifted(seen, start))
+        flags = take_flags(shifted(thread.seen, start))
         while flags:
             thread.occupied[n_occupied] = start + lowest_bit(flags)
             n_occupied += 1

@@ -11,6 +11,7 @@ from ..shared.arithmetic import REALS, VECTOR, spread
 from ..shared.compiling import Function, cache_on_disk
 from ..shared.primitives import call_llvm
 
+RANK_VECTOR = 32
 _REALS = ir.VectorType(ir.DoubleType(), VECTOR)
 _INT32, _BYTE = ir.IntType(32), ir.IntType(8)
 
@@ -90,3 +91,77 @@ def prefetch(_: Any, pointer: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
 
     return types.void(pointer), generate
+
+
+@intrinsic
+def wrapped_range(_: Any, ranks: Any, n: Any, origin: Any) -> Any:
+    """The least and greatest of `uint16(rank - origin)` over n > 0 ranks. It reads whole RANK_VECTORs."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        ranks, n, origin = arguments
+        short, suffix = ir.IntType(16), f"v{RANK_VECTOR}i16"
+        origins = spread(builder, builder.trunc(origin, short), RANK_VECTOR)
+        first = builder.sub(spread(builder, builder.load(ranks), RANK_VECTOR), origins)
+        extremes = {name: cgutils.alloca_once_value(builder, first) for name in ("umin", "umax")}
+        with cgutils.for_range_slice(builder, n.type(0), n, n.type(RANK_VECTOR)) as (start, _):
+            values = builder.load(
+                _vector_at(builder, builder.gep(ranks, [start]), short, RANK_VECTOR), align=1
+            )
+            n_left = call_llvm(builder, "llvm.smin.i64", n.type, builder.sub(n, start), n.type(RANK_VECTOR))
+            limits = spread(builder, builder.trunc(n_left, short), RANK_VECTOR)
+            inside = builder.icmp_signed("<", first.type(list(range(RANK_VECTOR))), limits)
+            values = builder.select(inside, builder.sub(values, origins), first)
+            for name, extreme in extremes.items():
+                builder.store(
+                    call_llvm(builder, f"llvm.{name}.{suffix}", first.type, builder.load(extreme), values),
+                    extreme,
+                )
+        results = [
+            builder.zext(
+                call_llvm(builder, f"llvm.vector.reduce.{name}.{suffix}", short, builder.load(extreme)),
+                n.type,
+            )
+            for name, extreme in extremes.items()
+        ]
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(types.int64, 2)(ranks, types.int64, types.int64), generate
+
+
+@intrinsic
+def copy_items(_: Any, source: Any, target: Any, n: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        cgutils.raw_memmove(builder, arguments[1], arguments[0], arguments[2], source.dtype.bitwidth // 8)
+
+    return types.void(source, target, types.int64), generate
+
+
+@intrinsic
+def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`if_true if condition else if_false`, with a promise to LLVM that a branch would be mispredicted."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return if_true(types.boolean, if_true, if_true), generate
+
+
+@intrinsic
+def as_code(_: Any, value: Any) -> Any:
+    """A level's code; for any other float, some number from 0 to 2**17 - 1."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        # Adding a large power of two leaves the whole part in the low bits, and is defined even for NaN.
+        total = builder.fadd(arguments[0], arguments[0].type(2.0 ** (23 if value.bitwidth == 32 else 52)))
+        bits = builder.zext(builder.bitcast(total, ir.IntType(value.bitwidth)), ir.IntType(64))
+        return builder.and_(bits, bits.type((1 << 17) - 1))
+
+    return types.int64(value), generate
+
+
+@intrinsic
+def keep_alive(_: Any, arrays: Any) -> Any:
+    """Numba frees an array after its last use, and a pointer into it is no use."""
+    return types.void(arrays), lambda *_: None

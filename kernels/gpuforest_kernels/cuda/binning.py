@@ -2,19 +2,21 @@
 
 from numpy import int64, uint64
 
-from ..shared.binning import checksum_term, rank_of
+from ..shared.binning import checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
 from ..shared.primitives import Pointer
 from .toolchain import Kernel, atomic_add, count_threads, lane_number, thread_number, warp_total
 
 
 @Kernel
-def rank_block(bins: Bins, values: Pointer, n_cells: int, ranks: Pointer) -> None:
+def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_stride: int) -> None:
     """A thread owns a cell, and writes its rank."""
-    feature, step = thread_number() % bins.n_features, count_threads() % bins.n_features
-    for cell in range(thread_number(), n_cells, count_threads()):
-        ranks[cell] = rank_of(bins, feature, values[cell])
-        feature += step - (bins.n_features if feature + step >= bins.n_features else 0)
+    for cell in range(thread_number(), n_rows * bins.n_features, count_threads()):
+        row, feature = divmod(cell, bins.n_features)
+        (uppers, length), n_below = edges_of(bins, feature), 0
+        while length > 1:
+            n_below, length = closer(uppers, n_below, length >> 1, values[cell]), length - (length >> 1)
+        ranks[row * row_stride + feature] = rank_from(bins, feature, values[cell], n_below)
 
 
 @Kernel

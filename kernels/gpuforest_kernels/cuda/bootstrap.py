@@ -3,7 +3,7 @@
 from numpy import int32, int64
 
 from ..shared.compiling import rule
-from ..shared.job import Job, label_of, make_entry, most_draws
+from ..shared.job import Job, balancing_weight, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
 from .toolchain import (
@@ -117,6 +117,13 @@ def fill_bags(
                 _count_class(optional(job.weights), job, tree, entry, draws)
             out = shifted(out, count_votes(votes))
         sync_block()
+
+
+@Kernel
+def balance_classes(job: Job, n_weights: int) -> None:
+    """A thread owns one class of one tree, and turns its draws in `job.weights` into its weight."""
+    for index in range(thread_number(), n_weights, count_threads()):
+        job.weights[0][index] = balancing_weight(job, job.weights[0][index])
 
 
 @Kernel

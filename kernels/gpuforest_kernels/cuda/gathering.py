@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy import array, int32, int64, uint32
 
+from ..shared.arithmetic import greater, lesser
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, varies
 from ..shared.growing import Draw, Route, follows_left
-from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, row_of
+from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row, row_of
 from ..shared.node import Frame, Tally, fixed_moment
 from ..shared.primitives import Pointer, bit_length, float64_bits, float64_from_bits, shifted
 from ..shared.rng import count_places, feature_at
@@ -77,7 +78,7 @@ def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
         second_weight += label_of(job, entry) * row_weight
         for moment in range(job.criterion.n_moments()):
             value = moment_of(job, entry, moment)
-            low, high = value if value < low else low, value if value > high else high
+            low, high = lesser(value, low), greater(value, high)
     if job.criterion.n_moments():
         low, high = -warp_highest(-low), warp_highest(high)
     second_weight = total_weight(warp, second_weight) if len(job.criterion.fixed_labels) == 2 else 0
@@ -161,7 +162,7 @@ def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> Non
     step, row = small_quotient(LANES, n_in_wave), small_quotient(warp.lane, n_in_wave)
     index = warp.lane - row * n_in_wave
     if n_in_wave and row < min(step, rows.n):
-        fields, entries, width = in_wave(warp, index), rows.entries, job.bins.n_features
+        fields, entries, width = in_wave(warp, index), rows.entries, job.row_stride
         source, out = shifted(job.ranks, fields[FEATURE]), shifted(warp.ranks, index * stride)
         # Less 1, and unsigned, a missing value is the highest of all.
         below_low, below_top, high = uint32(0xFFFF), uint32(0), uint32(0)
@@ -207,7 +208,7 @@ def ranks_for(warp: Warp, job: Job, rows: Rows, n_in_wave: int, feature: int, st
     if found:
         return shifted(warp.ranks, (bit_length(found) - 1) * stride)
     for index in warp.lanes(rows.n):
-        warp.ranks[index] = job.ranks[row_of(rows.entries[index]) * job.bins.n_features + feature]
+        warp.ranks[index] = ranks_in_row(job, rows.entries[index])[feature]
     return warp.ranks
 
 

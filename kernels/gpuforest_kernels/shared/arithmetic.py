@@ -104,6 +104,17 @@ def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return _widest(condition, if_true, if_false)(condition, if_true, if_false), generate
 
 
+@rule
+def lesser(a: Real, b: Real) -> Real:
+    """`min` in one instruction, for numbers that are not NaN."""
+    return choose(a < b, a, b)
+
+
+@rule
+def greater(a: Real, b: Real) -> Real:
+    return choose(b < a, a, b)
+
+
 @intrinsic
 def _exponent_and_rest(_: Any, value: Any) -> Any:
     """(e, m) with `value == m * 2**e` and m between the square roots of 1/2 and 2."""

@@ -4,23 +4,26 @@ from numpy import float64, int64, uint64
 
 from .compiling import rule
 from .job import Bins, is_categorical
-from .primitives import shifted
+from .primitives import Pointer, shifted
 from .rng import derive
 
 
 @rule
-def rank_of(bins: Bins, feature: int, value: float) -> int:
-    if is_categorical(bins, feature):
-        return int64(value)
-    if value != value:
-        return 0
-    uppers = shifted(bins.uppers, bins.upper_starts[feature])
-    n_below, length = 0, bins.upper_starts[feature + 1] - bins.upper_starts[feature]
-    while length > 1:
-        half = length >> 1
-        n_below += half * (uppers[n_below + half - 1] < float64(value))
-        length -= half
-    return n_below + 1
+def edges_of(bins: Bins, feature: int) -> tuple[Pointer, int]:
+    """The column's upper edges, and their number. A categorical column has none."""
+    start = bins.upper_starts[feature]
+    return shifted(bins.uppers, start), bins.upper_starts[feature + 1] - start
+
+
+@rule
+def closer(uppers: Pointer, n_below: int, half: int, value: float) -> int:
+    """One step of a binary search for the number of edges below `value`."""
+    return n_below + (half & -int64(uppers[n_below + half - 1] < float64(value)))
+
+
+@rule
+def rank_from(bins: Bins, feature: int, value: float, n_below: int) -> int:
+    return int64(value) if is_categorical(bins, feature) else (n_below + 1) * (value == value)
 
 
 @rule

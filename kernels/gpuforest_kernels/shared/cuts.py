@@ -7,6 +7,8 @@ are missing, each cut is tried with them on the right and on the left.
 
 from typing import NamedTuple
 
+from numpy import int32, uint32
+
 from .compiling import rule
 from .node import WORST
 from .primitives import bit_length
@@ -64,7 +66,8 @@ def count_buckets(span: Span, shift: int) -> int:
 
 @rule
 def bucket_of(rank: int, low: int, shift: int) -> int:
-    return max(((rank - low) >> shift) + 1, 0)
+    # 32-bit steps: twice as many fit a CPU's vector, and a GPU has no others.
+    return max(int32((int32(rank - low) >> int32(shift)) + 1), int32(0))
 
 
 @rule
@@ -81,4 +84,4 @@ def make_cut(turn: int, missing_left: int, rank: int) -> int:
 def rank_goes_left(cut: int, rank: int) -> bool:
     """Ranks from 1 to the cut's go left; so does 0, if missing values do."""
     lowest = 0 if cut & CUT_MISSING_LEFT else 1
-    return (lowest <= rank) & (rank <= cut & 0xFFFF)
+    return uint32(rank - lowest) <= uint32((cut & 0xFFFF) - lowest)

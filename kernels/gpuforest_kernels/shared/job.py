@@ -6,7 +6,7 @@ from numpy import int64
 
 from .compiling import rule
 from .criteria import Criterion
-from .primitives import Pointer, optional
+from .primitives import Pointer, optional, shifted
 
 # The weights of a tree add up to less than 2**WEIGHT_BITS.
 WEIGHT_BITS = 46
@@ -26,6 +26,7 @@ class Job(NamedTuple):
     criterion: Criterion
     bins: Bins
     ranks: Pointer  # uint16, row-major
+    row_stride: int
     n_classes: int  # 1 for regression
     label_bits: int
     labels: Pointer  # int32, if there are several classes
@@ -78,6 +79,11 @@ def row_of(entry: int) -> int:
 
 
 @rule
+def ranks_in_row(job: Job, entry: int) -> Pointer:
+    return shifted(job.ranks, row_of(entry) * job.row_stride)
+
+
+@rule
 def label_of(job: Job, entry: int) -> int:
     return (entry >> 32) & ((1 << _label_bits(job)) - 1)
 
@@ -97,6 +103,12 @@ def _draw_weight(weights: Pointer, job: Job, tree: int, entry: int) -> int:
 @rule
 def entry_weight(job: Job, tree: int, entry: int) -> int:
     return draws_of(job, entry) * _draw_weight(optional(job.weights), job, tree, entry)
+
+
+@rule
+def balancing_weight(job: Job, class_draws: int) -> int:
+    """What a draw of a class weighs, if each class of a bootstrap sample is to have the same total."""
+    return max((1 << WEIGHT_BITS - 1) // job.n_classes // max(class_draws, 1), 1)
 
 
 @rule

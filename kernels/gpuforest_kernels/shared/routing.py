@@ -48,12 +48,23 @@ class Voting(NamedTuple):
 
 
 @rule
+def has_bit(word: int, bit: int) -> bool:
+    return (word >> bit) & 1 != 0
+
+
+@rule
+def in_bits(record: Pointer, code: int) -> bool:
+    word = (code >> 6) + 1
+    return has_bit(record[min(word, record[0])], code & 63) & (word <= record[0])
+
+
+@rule
 def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
     if kind == LEVEL_MASK:
-        return (payload >> min(code, 32)) & 1 != 0
-    length, words = records[payload], shifted(records, payload + 1)
+        return has_bit(payload, min(code, 32))
     if kind == LEVEL_BITS:
-        return code >> 6 < length and (words[code >> 6] >> (code & 63)) & 1 != 0
+        return in_bits(shifted(records, payload), code)
+    length, words = records[payload], shifted(records, payload + 1)
     place = 0
     while length > 1:
         half = length >> 1
@@ -91,7 +102,7 @@ def record_length(words: Pointer, records: Pointer) -> int:
     if words[LINK] >= LEAF:
         return max(test - LEAF_RECORD, 0)
     kind = test >> KIND_SHIFT
-    if kind < WIDE:
+    if kind <= LEVEL_MASK:
         return 0
     return 1 if kind == WIDE else records[payload] + 1
 
