@@ -9,7 +9,7 @@ from oracles.trees import walk
 
 import gpuforest
 from gpuforest_kernels.shared.arithmetic import log2
-from gpuforest_kernels.shared.criteria import CRITERIA
+from gpuforest_kernels.shared.criteria import CRITERIA, group_score
 from gpuforest_kernels.shared.node import Column
 from gpuforest_kernels.shared.primitives import pointers, shifted
 
@@ -21,7 +21,9 @@ def engine_score(criterion, groups, n_labels):
     """The sum of the scores of a matrix's lines."""
     total = 0.0
     for index in range(len(groups)):
-        total += criterion.score(Column(shifted(pointers(groups), index * groups.shape[1]), 1), n_labels)
+        total += group_score(
+            criterion, Column(shifted(pointers(groups), index * groups.shape[1]), 1), n_labels
+        )
     return total
 
 

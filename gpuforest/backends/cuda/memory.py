@@ -6,11 +6,12 @@ import numpy as np
 
 from gpuforest.backends.cuda.device import Gpu
 from gpuforest.backends.interface import Work
+from gpuforest_kernels.cuda.gathering import UNROLL
 from gpuforest_kernels.cuda.large_state import STATE_FIELDS, NodeMemory
 from gpuforest_kernels.cuda.subtrees import Close, Distant
 from gpuforest_kernels.cuda.toolchain import BLOCK_WARPS, SHARED_BYTES, address
 from gpuforest_kernels.layout import NODE_WORDS
-from gpuforest_kernels.shared.cuts import MAX_BUCKETS
+from gpuforest_kernels.shared.cuts import MAX_BUCKETS, VALUE_BUCKETS
 from gpuforest_kernels.shared.growing import TASK_FIELDS
 from gpuforest_kernels.shared.workspace import WAVE
 
@@ -81,13 +82,21 @@ def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS
     n_moments = job.criterion.n_moments()
     cell = np.dtype(np.int64 if n_moments or job.weights else np.int32)
     wave = min(max(job.max_features, WAVE // 2), WAVE, job.bins.n_features)
-    histogram_cells = extent.width * extent.most_buckets()
+    histogram_cells = -(-extent.width * extent.most_buckets() // 4) * 4  # whole multiples of 16 bytes
     occupied = (np.uint16, MAX_BUCKETS)
     state = (np.int64, STATE_FIELDS + n_moments)
     by_class, histograms = (cell, extent.n_classes), (cell, wave * histogram_cells)
     node = pack(NodeMemory(state, extent.near(), extent.far(n_entries), by_class, occupied, histograms))
-    close = pack(Close(extent.near(), (cell, extent.width * MAX_BUCKETS), occupied))
-    ranks, amounts = (np.uint16, WAVE * small_rows), (np.int64, n_moments * small_rows)
+    close = pack(
+        Close(
+            extent.near(),
+            (cell, extent.width * MAX_BUCKETS),
+            occupied,
+            (np.uint8, 1),
+            (np.uint8, VALUE_BUCKETS),
+        )
+    )
+    ranks, amounts = (np.uint16, WAVE * small_rows + UNROLL), (np.int64, n_moments * small_rows)
     distant = pack(Distant(extent.far(small_rows), ranks, amounts, (np.int64, TASK_FIELDS * small_rows)))
 
     free = gpu.free_bytes()

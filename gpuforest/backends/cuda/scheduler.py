@@ -10,7 +10,7 @@ from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import Plan
 from gpuforest_kernels.cuda import large_nodes
 from gpuforest_kernels.cuda.large_state import Step
-from gpuforest_kernels.cuda.toolchain import BLOCK_WARPS, addresses
+from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, BLOCK_WARPS, SHARED_BYTES, addresses
 from gpuforest_kernels.cuda.tops import N_BUSY, N_CHUNKS, N_LARGE, N_TOPS, Tops
 from gpuforest_kernels.shared.growing import Bags
 from gpuforest_kernels.shared.job import Job
@@ -81,14 +81,20 @@ class Scheduler:
                 large_nodes.fix_moments(by_chunk, job, bags, tops, step)
             large_nodes.begin_nodes(by_node, job, bags, tops, step)
         with marked("histograms"):
-            wave = min(job.max_features, step.wave)
+            n_warps = min(job.max_features, step.wave, SHARED_BYTES // step.shared_bytes)
             while self._any_busy():
                 large_nodes.gather_chunks(by_chunk, job, bags, tops, step)
                 large_nodes.select_features(by_node, job, tops, step)
-                n_blocks = self._gpu.blocks_for_warps(most_chunks * wave)
-                large_nodes.fill_histograms(n_blocks, job, bags, tops, step, wave, shared_bytes=shared_bytes)
+                large_nodes.fill_histograms(
+                    self._gpu.blocks_for(most_chunks * BLOCK_THREADS),
+                    job,
+                    bags,
+                    tops,
+                    step,
+                    n_warps=n_warps,
+                    shared_bytes=n_warps * step.shared_bytes,
+                )
                 large_nodes.scan_histograms(by_node, job, bags, tops, step)
-                wave = step.wave
         with marked("FAST"):
             searching = bool(job.bins.n_levels)
             while searching:

@@ -6,7 +6,7 @@ from numpy import int64
 
 from ..shared.arithmetic import greater, lesser
 from ..shared.compiling import rule
-from ..shared.cuts import ABOVE_ALL_RANKS, Span, varies
+from ..shared.cuts import Span, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
 from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row
 from ..shared.node import Frame, Tally, fixed_moment
@@ -192,10 +192,8 @@ def partition(thread: Thread, job: Job, rows: Rows, n_in_wave: int, route: Route
     ranks, has_missing = _ranks_for(thread, job, rows, n_in_wave, route.feature)
     highest_left = lowest_right = n_left = left_weight = 0
     if is_numeric(route):
-        # Counted from just above the cut, the right side's ranks come first, and the left side's last.
-        above = (route.cut & 0xFFFF) + 1
-        first, last = wrapped_range(ranks, rows.n, above)
-        highest_left, lowest_right = (last + above) & 0xFFFF, min(first + above, ABOVE_ALL_RANKS)
+        first, last = wrapped_range(ranks, rows.n, (route.cut & 0xFFFF) + 1)
+        highest_left, lowest_right = ranks_beside(route.cut, first, last)
         uppers = shifted(job.bins.uppers, job.bins.upper_starts[route.feature] - 1)
         prefetch(shifted(uppers, highest_left))
         prefetch(shifted(uppers, lowest_right))

@@ -5,13 +5,14 @@ from numpy import int64, uint64
 from ..shared.binning import checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
 from ..shared.primitives import Pointer
+from .looping import long_strided
 from .toolchain import Kernel, atomic_add, count_threads, lane_number, thread_number, warp_total
 
 
 @Kernel
 def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_stride: int) -> None:
     """A thread owns a cell, and writes its rank."""
-    for cell in range(thread_number(), n_rows * bins.n_features, count_threads()):
+    for cell in long_strided(thread_number(), n_rows * bins.n_features, count_threads()):
         row, feature = divmod(cell, bins.n_features)
         (uppers, length), n_below = edges_of(bins, feature), 0
         while length > 1:
@@ -23,7 +24,7 @@ def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_str
 def checksum(items: Pointer, n_items: int, result: Pointer) -> None:
     """A thread owns an item, and its warp adds to `result`."""
     own = uint64(0)
-    for place in range(thread_number(), n_items, count_threads()):
+    for place in long_strided(thread_number(), n_items, count_threads()):
         own += checksum_term(place, int64(items[place]))
     total = warp_total(int64(own))
     if lane_number() == 0:

@@ -1,11 +1,14 @@
 """Draws the rows of a batch of trees."""
 
+from collections.abc import Iterable
+
 from numpy import int32, int64
 
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
+from .looping import long_strided, strided
 from .toolchain import (
     BLOCK_THREADS,
     BLOCK_WARPS,
@@ -14,6 +17,8 @@ from .toolchain import (
     atomic_add,
     atomic_max,
     ballot,
+    block_number,
+    count_blocks_in_grid,
     count_threads,
     count_votes,
     from_lane,
@@ -31,15 +36,15 @@ DRAWS_PER_BLOCK = 1 << 16
 
 
 @rule
-def _block_items(n: int) -> range:
+def _block_items(n: int) -> Iterable[int]:
     """This thread block's share of range(n)."""
-    return range(thread_number() // BLOCK_THREADS, n, count_threads() // BLOCK_THREADS)
+    return long_strided(block_number(), n, count_blocks_in_grid())
 
 
 @rule
-def _thread_items(start: int, stop: int) -> range:
+def _thread_items(start: int, stop: int) -> Iterable[int]:
     """This thread's share of what its block does."""
-    return range(start + thread_number() % BLOCK_THREADS, stop, BLOCK_THREADS)
+    return long_strided(start + thread_number() % BLOCK_THREADS, stop, BLOCK_THREADS)
 
 
 @Kernel
@@ -101,12 +106,12 @@ def fill_bags(
         # Each warp takes a run of rows, so that a bag stays nearly in row order.
         start = thread_number() % BLOCK_THREADS // LANES * (BAG_BLOCK // BLOCK_WARPS)
         stop, n_drawn = min(start + BAG_BLOCK // BLOCK_WARPS, n_rows), 0
-        for place in range(start + lane, stop, LANES):
+        for place in strided(start + lane, stop, LANES):
             n_drawn += counts[place] > 0
         n_drawn = warp_sum(n_drawn)
         n_before = from_lane(atomic_add(bag_sizes, tree, n_drawn) if lane_number() == 0 else 0, 0)
         out = shifted(entries, tree * bag_room + n_before)
-        for first in range(start, stop, LANES):
+        for first in strided(start, stop, LANES):
             draws = int64(counts[first + lane]) if first + lane < stop else 0
             votes = ballot(draws > 0)
             if draws > most_draws(job):
@@ -122,7 +127,7 @@ def fill_bags(
 @Kernel
 def balance_classes(job: Job, n_weights: int) -> None:
     """A thread owns one class of one tree, and turns its draws in `job.weights` into its weight."""
-    for index in range(thread_number(), n_weights, count_threads()):
+    for index in long_strided(thread_number(), n_weights, count_threads()):
         job.weights[0][index] = balancing_weight(job, job.weights[0][index])
 
 

@@ -5,21 +5,31 @@ The rows are a whole small node, or one chunk of a large one.
 
 from typing import Any
 
-from numpy import array, int32, int64, uint32
+from numpy import array, int32, int64, uint8, uint16, uint32
 
 from ..shared.arithmetic import greater, lesser
 from ..shared.compiling import rule
-from ..shared.cuts import ABOVE_ALL_RANKS, varies
+from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left
-from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row, row_of
+from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row
 from ..shared.node import Frame, Tally, fixed_moment
-from ..shared.primitives import Pointer, bit_length, float64_bits, float64_from_bits, shifted
+from ..shared.primitives import (
+    Pointer,
+    bit_length,
+    float64_bits,
+    float64_from_bits,
+    narrow_shift,
+    shifted,
+    viewed,
+)
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import INFINITY, Sides
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, in_wave, span_of
+from .looping import strided
 from .toolchain import (
     LANES,
     add_to_cell,
+    as_item,
     atomic_max,
     atomic_min,
     ballot,
@@ -34,6 +44,9 @@ from .toolchain import (
 )
 
 Warp = Any
+
+# Long loops take this many steps at a time.
+UNROLL = 4
 
 _RECIPROCALS = array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(LANES + 1)], int32)
 
@@ -90,7 +103,7 @@ def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
 def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally:
     """Completes what `sum_rows` began: gives slots to the classes that are present."""
     near, n_labels = warp.near, 0
-    for first in range(0, job.n_classes if len(job.criterion.fixed_labels) == 0 else 1, LANES):
+    for first in strided(0, job.n_classes if len(job.criterion.fixed_labels) == 0 else 1, LANES):
         label, weight = first + warp.lane, 0
         if len(job.criterion.fixed_labels):
             weight = sums.weight - sums.n_labels if label == 0 else sums.n_labels if label == 1 else 0
@@ -150,7 +163,12 @@ def draw_features(warp: Warp, job: Job, key: int, draw: Draw, most: int, spares:
 @rule
 def small_quotient(number: int, divisor: int) -> int:
     """`number // divisor`, for a number under 2**10 and a divisor up to 32, without a division."""
-    return (number * int64(_RECIPROCALS[divisor])) >> 16
+    return uint32(narrow_shift(number * _RECIPROCALS[divisor], 16))
+
+
+@rule
+def _rank(column: Pointer, row: int, row_bytes: int) -> int:
+    return uint32(viewed(shifted(column, row * row_bytes), uint16)[0])
 
 
 @rule
@@ -159,29 +177,36 @@ def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> Non
 
     A lane keeps to one feature, and neighbouring lanes read the same row.
     """
-    step, row = small_quotient(LANES, n_in_wave), small_quotient(warp.lane, n_in_wave)
+    step, row = int64(small_quotient(LANES, n_in_wave)), int64(small_quotient(warp.lane, n_in_wave))
     index = warp.lane - row * n_in_wave
     if n_in_wave and row < min(step, rows.n):
-        fields, entries, width = in_wave(warp, index), rows.entries, job.row_stride
-        source, out = shifted(job.ranks, fields[FEATURE]), shifted(warp.ranks, index * stride)
+        fields, row_bytes = in_wave(warp, index), uint32(2 * job.row_stride)
+        source = viewed(shifted(job.ranks, fields[FEATURE]), uint8)
+        # The row is an entry's low half.
+        numbers, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.ranks, index * stride + row)
         # Less 1, and unsigned, a missing value is the highest of all.
-        below_low, below_top, high = uint32(0xFFFF), uint32(0), uint32(0)
+        below_low, below_top, high, n_left = uint32(0xFFFF), uint32(0), uint32(0), int32(rows.n - row)
         # Four loads in flight hide the memory's latency.
-        while row + 3 * step < rows.n:
-            a = uint32(source[row_of(entries[row]) * width])
-            b = uint32(source[row_of(entries[row + step]) * width])
-            c = uint32(source[row_of(entries[row + 2 * step]) * width])
-            d = uint32(source[row_of(entries[row + 3 * step]) * width])
-            out[row], out[row + step], out[row + 2 * step], out[row + 3 * step] = a, b, c, d
+        while n_left > int32(3 * step):
+            a, b = _rank(source, numbers[0], row_bytes), _rank(source, numbers[2 * step], row_bytes)
+            c, d = _rank(source, numbers[4 * step], row_bytes), _rank(source, numbers[6 * step], row_bytes)
+            out[0], out[step], out[2 * step], out[3 * step] = a, b, c, d
+            least = min(a, b, c, d)
             high = max(high, a, b, c, d)
-            a, b, c, d = uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)
-            below_low, below_top = min(below_low, a, b, c, d), max(below_top, a, b, c, d)
-            row += 4 * step
-        while row < rows.n:
-            a = uint32(source[row_of(entries[row]) * width])
-            out[row], high = a, max(high, a)
+            if least == 0:
+                below_top = uint32(0xFFFFFFFF)
+                least = uint32(min(uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)) + 1)
+            below_low = min(below_low, uint32(least - 1))
+            numbers, out, n_left = (
+                shifted(numbers, 8 * step),
+                shifted(out, 4 * step),
+                int32(n_left - 4 * step),
+            )
+        while n_left > 0:
+            a = _rank(source, numbers[0], row_bytes)
+            out[0], high = a, max(high, a)
             below_low, below_top = min(below_low, uint32(a - 1)), max(below_top, uint32(a - 1))
-            row += step
+            numbers, out, n_left = shifted(numbers, 2 * step), shifted(out, step), int32(n_left - step)
         atomic_min(fields, LOW, int32(below_low) + 1)
         atomic_max(fields, HIGH, int32(high))
         if below_top > 0xFFFF:
@@ -217,28 +242,28 @@ def scatter(
     warp: Warp, job: Job, rows: Rows, ranks: Pointer, route: Route, front: Pointer, back: Pointer
 ) -> Sides:
     """Writes left rows upward from `front`, and right rows downward from `back`."""
-    n_left = left_weight = 0
-    highest_left, lowest_right, missing = uint32(0), uint32(ABOVE_ALL_RANKS), False
-    for start in range(0, rows.n, LANES):
-        index, entry, left = start + warp.lane, 0, False
-        if index < rows.n:
-            entry, rank = rows.entries[index], uint32(ranks[index])
-            left = follows_left(job, route, warp.records, int64(rank))
-            missing |= rank == 0
-            if left:
-                left_weight += entry_weight(job, rows.tree, entry)
-                highest_left = max(highest_left, rank)
-            elif rank:
-                lowest_right = min(lowest_right, rank)
-        votes = ballot(left)
-        n_before = n_left + votes_before(votes, warp.lane)
-        if index < rows.n:
-            (front if left else shifted(back, -index))[n_before] = entry
-        n_left += count_votes(votes)
-    return Sides(
-        n_left,
-        total_weight(warp, left_weight),
-        warp_max(highest_left),
-        warp_min(lowest_right),
-        ballot(missing),
+    n_left, left_weight, earlier_lanes = uint32(0), as_item(warp.cells, 0), (1 << warp.lane) - 1
+    above, first, last, missing = (route.cut & 0xFFFF) + 1, uint16(0xFFFF), uint16(0), False
+    entries, ranks, back = (
+        shifted(rows.entries, warp.lane),
+        shifted(ranks, warp.lane),
+        shifted(back, -warp.lane),
     )
+    for start in strided(0, rows.n, LANES):
+        active, entry, left = int32(start + warp.lane) < int32(rows.n), 0, False
+        if active:
+            entry, rank = entries[0], ranks[0]
+            left = follows_left(job, route, warp.records, int64(rank))
+            first, last, missing = (
+                min(first, uint16(rank - above)),
+                max(last, uint16(rank - above)),
+                missing | (rank == 0),
+            )
+            left_weight = as_item(warp.cells, left_weight + entry_weight(job, rows.tree, entry) * left)
+        votes = ballot(left)
+        if active:
+            (front if left else back)[uint32(n_left + count_votes(votes & earlier_lanes))] = entry
+        n_left = uint32(n_left + count_votes(votes))
+        entries, ranks, back = shifted(entries, LANES), shifted(ranks, LANES), shifted(back, -LANES)
+    highest_left, lowest_right = ranks_beside(route.cut, warp_min(first), warp_max(last))
+    return Sides(int64(n_left), total_weight(warp, left_weight), highest_left, lowest_right, ballot(missing))

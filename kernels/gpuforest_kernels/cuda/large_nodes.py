@@ -65,18 +65,22 @@ from .large_state import (
     write_best,
     write_route,
 )
+from .looping import long_strided, strided
 from .subtrees import report_counters, reset_counters
 from .toolchain import (
-    BLOCK_WARPS,
     Kernel,
     atomic_add,
     atomic_max,
     atomic_min,
+    block_number,
+    count_block_warps,
+    count_blocks_in_grid,
     count_warps,
     from_lane,
     shared_memory,
     sync_warp,
     viewed_as,
+    warp_in_block,
     warp_number,
     warp_sum,
 )
@@ -85,13 +89,13 @@ from .tops import N_BUSY, N_CHUNKS, N_TOPS, TREE, WORDS, Tops, enqueue
 
 @rule
 def _own_cells(step: Step, like: Pointer) -> Pointer:
-    return viewed_as(shifted(shared_memory(), (warp_number() % BLOCK_WARPS) * step.shared_bytes), like)
+    return viewed_as(shifted(shared_memory(), warp_in_block() * step.shared_bytes), like)
 
 
 @Kernel
 def open_nodes(job: Job, tops: Tops, step: Step) -> None:
     """A warp owns a node. It resets its state, and lists its chunks."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         state, n_chunks = warp.state, (read_task(warp.top).n + step.chunk_rows - 1) // step.chunk_rows
         scoring.clear(warp, state, STATE_FIELDS + job.criterion.n_moments())
@@ -110,7 +114,7 @@ def open_nodes(job: Job, tops: Tops, step: Step) -> None:
 @Kernel
 def tally_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a chunk, and adds to its node's sums."""
-    for chunk in range(warp_number(), tops.counts[N_CHUNKS], count_warps()):
+    for chunk in long_strided(warp_number(), tops.counts[N_CHUNKS], count_warps()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
         if len(job.criterion.fixed_labels) or job.n_classes > step.shared_cells:
             sums = gathering.sum_rows(warp, job, rows, warp.by_class)
@@ -139,7 +143,7 @@ def _flush(warp: NodeWarp, cells: Pointer, totals: Pointer, n: int) -> None:
 @Kernel
 def fix_moments(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a chunk. It writes its rows' amounts, and adds them to its node's sums."""
-    for chunk in range(warp_number(), tops.counts[N_CHUNKS], count_warps()):
+    for chunk in long_strided(warp_number(), tops.counts[N_CHUNKS], count_warps()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
         for moment in range(job.criterion.n_moments()):
             total, squares = gathering.fix_moment(warp, job, rows, frame_of(read_tally(warp, 1)), moment)
@@ -170,7 +174,7 @@ def _start_wave(warp: NodeWarp, job: Job, tops: Tops, step: Step, draw: Draw) ->
 @Kernel
 def begin_nodes(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a node. It completes the node's tally and, unless it is a leaf, draws its first wave."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         task = read_task(warp.top)
         tally = gathering.number_labels(warp, job, read_tally(warp, warp.state[SECOND_WEIGHT]), warp.by_class)
@@ -189,7 +193,7 @@ def begin_nodes(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 @Kernel
 def gather_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a chunk. It writes its rows' ranks for the wave, and widens its node's spans."""
-    for chunk in range(warp_number(), tops.counts[N_CHUNKS], count_warps()):
+    for chunk in long_strided(warp_number(), tops.counts[N_CHUNKS], count_warps()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
         if warp.state[DRAWING]:
             gathering.gather(warp, job, rows, warp.state[N_IN_WAVE], read_task(warp.top).n)
@@ -203,7 +207,7 @@ def _shift_for(job: Job, fields: Pointer) -> int:
 @Kernel
 def select_features(job: Job, tops: Tops, step: Step) -> None:
     """A warp owns a node. It gives turns to the wave's features that vary, and clears their histograms."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         if warp.state[DRAWING]:
             n_in_wave, width = warp.state[N_IN_WAVE], read_node(warp, job).width
@@ -218,35 +222,38 @@ def select_features(job: Job, tops: Tops, step: Step) -> None:
 
 
 @Kernel
-def fill_histograms(job: Job, bags: Bags, tops: Tops, step: Step, wave: int) -> None:
-    """A warp owns one feature of one chunk, and adds to its node's histogram: through shared memory if that
-    fits. Neighbouring warps read the same entries."""
-    for item in range(warp_number(), tops.counts[N_CHUNKS] * wave, count_warps()):
-        chunk = item // wave
+def fill_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
+    """A block owns a chunk, and a warp one feature of it, so the entries are read from memory once. The warp
+    adds to its node's histogram: through shared memory, if that fits."""
+    for chunk in long_strided(block_number(), tops.counts[N_CHUNKS], count_blocks_in_grid()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
-        place = item - chunk * wave
-        fields = in_wave(warp, place)
-        if not warp.state[DRAWING] or place >= warp.state[N_IN_WAVE] or fields[TURN] < 0:
-            continue
-        node, span, shift = read_node(warp, job), span_of(fields), _shift_for(job, fields)
-        ranks, n_cells = (
-            shifted(warp.ranks, place * read_task(warp.top).n),
-            node.width * count_buckets(span, shift),
-        )
-        if n_cells <= step.shared_cells:
-            cells = _own_cells(step, warp.cells)
-            scoring.clear(warp, cells, n_cells)
-            scoring.fill_buckets(warp, job, node, rows, ranks, span, shift, cells)
-            _flush(warp, cells, histogram(warp, place), n_cells)
-        else:
-            scoring.fill_buckets(warp, job, node, rows, ranks, span, shift, histogram(warp, place))
+        for place in strided(
+            warp_in_block(), warp.state[N_IN_WAVE] * warp.state[DRAWING], count_block_warps()
+        ):
+            fields = in_wave(warp, place)
+            if fields[TURN] < 0:
+                continue
+            node, span, shift = read_node(warp, job), span_of(fields), _shift_for(job, fields)
+            ranks, n_cells = (
+                shifted(warp.ranks, place * read_task(warp.top).n),
+                node.width * count_buckets(span, shift),
+            )
+            if n_cells <= step.shared_cells:
+                cells = _own_cells(step, warp.cells)
+                scoring.clear(warp, cells, n_cells)
+                scoring.fill_buckets(warp, job, node, rows, ranks, span.low, shift, cells, None)
+                _flush(warp, cells, histogram(warp, place), n_cells)
+            else:
+                scoring.fill_buckets(
+                    warp, job, node, rows, ranks, span.low, shift, histogram(warp, place), None
+                )
 
 
 @Kernel
 def scan_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a node. It scores numeric features, and pools categorical ones and bounds them by ψ. Then it
     draws another wave, if the node wants one."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         if warp.state[DRAWING]:
             state, rows = warp.state, Rows(bags.entries, read_task(warp.top).n, warp.top[TREE])
@@ -263,7 +270,7 @@ def scan_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 def search_round(job: Job, tops: Tops, step: Step) -> None:
     """One round of FAST. A warp owns a node, and searches its waiting feature of highest ψ. It counts the node
     as busy if another's ψ still beats the best score."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         state = warp.state
         if state[LEVELS_USED] == 0 or state[SEARCHED]:
@@ -284,7 +291,7 @@ def search_round(job: Job, tops: Tops, step: Step) -> None:
 @Kernel
 def route_nodes(job: Job, tops: Tops, step: Step) -> None:
     """A warp owns a node, and writes its route, and the record of its levels."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         tally, tree_weight = read_tally(warp, warp.state[N_LABELS]), warp.state[TREE_WEIGHT]
         route = choose_route(warp, job, read_node(warp, job), tally, read_best(warp), tree_weight)
@@ -297,7 +304,7 @@ def route_nodes(job: Job, tops: Tops, step: Step) -> None:
 @Kernel
 def partition_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a chunk. It claims room on each side of its node, and writes its entries there."""
-    for chunk in range(warp_number(), tops.counts[N_CHUNKS], count_warps()):
+    for chunk in long_strided(warp_number(), tops.counts[N_CHUNKS], count_warps()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
         state, route, task = warp.state, read_route(warp), read_task(warp.top)
         if route.feature < 0:
@@ -321,7 +328,7 @@ def partition_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 @Kernel
 def close_nodes(job: Job, tops: Tops, step: Step) -> None:
     """A warp owns a node. It writes its top's words, and queues its children."""
-    for index in range(warp_number(), step.n_nodes, count_warps()):
+    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         state, route = warp.state, read_route(warp)
         tally = read_tally(warp, state[N_LABELS])

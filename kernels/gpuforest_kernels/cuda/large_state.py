@@ -74,7 +74,7 @@ class NodeWarp(NamedTuple):
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
             span, turn = span_of(in_wave(self, index)), int64(in_wave(self, index)[TURN])
-            best = scoring.best_in_buckets(self, job, node, histogram(self, index), span, turn, best)
+            best = scoring.best_in_buckets(self, job, node, histogram(self, index), span, turn, 0, best)
         return scoring.best_of_lanes(best)
 
     def pool(self, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:

@@ -8,6 +8,7 @@ from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, optional, shifted
 from ..shared.routing import Trees, Voting, add_leaf, goes_left, tree_at
+from .looping import long_strided
 from .toolchain import Kernel, atomic_add, count_threads, thread_number
 
 
@@ -49,7 +50,7 @@ def add_votes(
     trees: Trees, voting: Voting, block: Block, in_bag: tuple[Pointer, ...], totals: Pointer
 ) -> None:
     """A thread owns a row's share of the trees, less those marked `in_bag`, and adds to `totals[row]`."""
-    for item in range(thread_number(), block.n_rows * block.n_shares, count_threads()):
+    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
         share, row = divmod(item, block.n_rows)
         for tree in range(share, trees.n_trees, block.n_shares):
             if not _is_marked(optional(in_bag), tree * block.n_rows + row):
@@ -62,7 +63,7 @@ def add_votes(
 @Kernel
 def find_leaves(trees: Trees, block: Block, leaves: Pointer) -> None:
     """A thread owns a row's share of the trees, and writes `leaves[row, tree]`."""
-    for item in range(thread_number(), block.n_rows * block.n_shares, count_threads()):
+    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
         share, row = divmod(item, block.n_rows)
         for tree in range(share, trees.n_trees, block.n_shares):
             nodes, records = tree_at(trees, tree)

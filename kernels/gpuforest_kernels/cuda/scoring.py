@@ -1,12 +1,16 @@
 """One warp builds a histogram, and scores cuts with a lane for each.
 
-A histogram is `cells[slot * n_buckets + bucket]`. Functions that take `best` keep one for each lane.
+A histogram is `cells[bucket, slot]`. Functions that take `best` keep one for each lane.
 """
 
-from numpy import int64, uint32
+from typing import Any
+
+from numpy import int32, int64, uint8, uint16, uint32, uint64
 
 from ..shared.compiling import rule
+from ..shared.criteria import weight_of
 from ..shared.cuts import (
+    CUT_MISSING_LEFT,
     NO_CUT,
     Best,
     Span,
@@ -20,9 +24,10 @@ from ..shared.cuts import (
 )
 from ..shared.job import Job, Rows, draws_of, entry_weight, is_categorical
 from ..shared.node import WORST, Column, Limits, Node, split_score
-from ..shared.primitives import Pointer, shifted
+from ..shared.primitives import Pointer, shifted, viewed
 from ..shared.workspace import FEATURE, HAS_MISSING, NAME_LINE, TURN, Table, column, in_wave, line
-from .gathering import Warp, slot_of, small_quotient, warp_highest
+from .gathering import UNROLL, Warp, slot_of, small_quotient, warp_highest
+from .looping import strided
 from .toolchain import (
     LANES,
     add_to_cell,
@@ -30,11 +35,16 @@ from .toolchain import (
     ballot,
     count_votes,
     from_lane,
+    is_wide,
+    like,
     running_total,
+    store_zeros,
     sync_warp,
     votes_before,
     warp_min,
 )
+
+_RUNS = tuple(range(0, LANES, UNROLL))
 
 
 @rule
@@ -64,96 +74,142 @@ def numeric_in_wave(warp: Warp, job: Job, n_in_wave: int) -> int:
 
 @rule
 def clear(warp: Warp, cells: Pointer, n: int) -> None:
+    """Scratch arrays begin and end on multiples of 16 bytes, and this clears whole ones."""
     sync_warp()
-    for index in warp.lanes(n):
-        cells[index] = 0
+    for start in strided(warp.lane * 16, n * (8 if is_wide(cells) else 4), LANES * 16):
+        store_zeros(shifted(viewed(cells, uint8), start))
     sync_warp()
 
 
 @rule
-def add_row(warp: Warp, job: Job, node: Node, rows: Rows, index: int, cells: Pointer, n_buckets: int) -> None:
-    """`cells` points at the row's bucket."""
-    entry, n_moments = rows.entries[index], job.criterion.n_moments()
-    add_to_cell(cells, slot_of(warp, job, entry) * n_buckets, entry_weight(job, rows.tree, entry))
-    for moment in range(n_moments):
-        add_to_cell(cells, (node.n_labels + moment) * n_buckets, warp.amounts[index * n_moments + moment])
+def add_row(
+    warp: Warp, job: Job, node: Node, entry: int, tree: int, amounts: Pointer, cells: Pointer, bucket: int
+) -> None:
+    first = bucket * node.width
+    add_to_cell(cells, uint32(first + slot_of(warp, job, entry)), entry_weight(job, tree, entry))
+    for moment in range(job.criterion.n_moments()):
+        add_to_cell(cells, uint32(first + node.n_labels + moment), amounts[moment])
     if len(job.counts_draws):
-        add_to_cell(cells, (node.width - 1) * n_buckets, draws_of(job, entry))
+        add_to_cell(cells, uint32(first + node.width - 1), draws_of(job, entry))
+
+
+@rule
+def _mark(seen: Pointer, bucket: int) -> None:
+    if seen is not None:
+        seen[uint32(bucket)] = 1
 
 
 @rule
 def fill_buckets(
-    warp: Warp, job: Job, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int, cells: Pointer
+    warp: Warp,
+    job: Job,
+    node: Node,
+    rows: Rows,
+    ranks: Pointer,
+    low: int,
+    shift: int,
+    cells: Pointer,
+    seen: Pointer,
 ) -> None:
-    n_buckets = count_buckets(span, shift)
-    for index in warp.lanes(rows.n):
-        add_row(
-            warp, job, node, rows, index, shifted(cells, bucket_of(ranks[index], span.low, shift)), n_buckets
-        )
+    """Also sets `seen[bucket]`, unless that is None."""
+    n_moments, n_left = job.criterion.n_moments(), int32(rows.n - warp.lane)
+    entries, ranks = shifted(rows.entries, warp.lane), shifted(ranks, warp.lane)
+    amounts = shifted(warp.amounts, warp.lane * n_moments)
+    # Constant offsets from moving pointers need no arithmetic.
+    while n_left > (UNROLL - 1) * LANES:
+        for offset in range(0, UNROLL * LANES, LANES):
+            bucket = bucket_of(ranks[offset], low, shift)
+            add_row(
+                warp,
+                job,
+                node,
+                entries[offset],
+                rows.tree,
+                shifted(amounts, offset * n_moments),
+                cells,
+                bucket,
+            )
+            _mark(seen, bucket)
+        entries, ranks = shifted(entries, UNROLL * LANES), shifted(ranks, UNROLL * LANES)
+        amounts, n_left = shifted(amounts, UNROLL * LANES * n_moments), int32(n_left - UNROLL * LANES)
+    for offset in range(0, (UNROLL - 1) * LANES, LANES):
+        if offset < n_left:
+            bucket = bucket_of(ranks[offset], low, shift)
+            add_row(
+                warp,
+                job,
+                node,
+                entries[offset],
+                rows.tree,
+                shifted(amounts, offset * n_moments),
+                cells,
+                bucket,
+            )
+            _mark(seen, bucket)
     sync_warp()
 
 
 @rule
-def _is_occupied(node: Node, cells: Pointer, n_buckets: int, bucket: int) -> bool:
-    if bucket >= n_buckets:
-        return False
-    weight = cells[bucket]
-    for label in range(1, node.n_labels):
-        weight = as_item(cells, weight | cells[label * n_buckets + bucket])
-    return weight != 0
+def list_seen(warp: Warp) -> int:
+    """Lists the value buckets that `warp.seen` marks in `warp.occupied`, and clears it. A lane takes eight."""
+    own = shifted(viewed(warp.seen, int64), warp.lane)
+    # The product gathers the lowest bit of each byte in the top byte.
+    marks, own[0] = uint32(uint64(own[0]) * uint64(0x0102040810204080) >> uint64(56)), 0
+    end = running_total(int32(count_votes(marks)))
+    out = shifted(warp.occupied, uint32(end - count_votes(marks)))
+    while marks:
+        out[0] = 8 * warp.lane + count_votes(marks ^ (marks - 1))
+        out, marks = shifted(out, 1), uint32(marks & (marks - 1))
+    sync_warp()
+    return from_lane(end, LANES - 1)
 
 
 @rule
 def best_in_buckets(
-    warp: Warp, job: Job, node: Node, cells: Pointer, span: Span, turn: int, best: Best
+    warp: Warp, job: Job, node: Node, cells: Pointer, span: Span, turn: int, n_listed: int, best: Best
 ) -> Best:
-    """Turns the occupied buckets into running totals, in place."""
-    shift, occupied, n_occupied = bucket_shift(span), warp.occupied, 0
-    n_buckets = count_buckets(span, shift)
-    for first in range(1, n_buckets, LANES):
-        mine = _is_occupied(node, cells, n_buckets, first + warp.lane)
-        votes = ballot(mine)
-        if mine:
-            occupied[n_occupied + votes_before(votes, warp.lane)] = first + warp.lane
-        n_occupied += count_votes(votes)
-    sync_warp()
+    """Turns buckets into running totals, in place: those in `warp.occupied`, or all if `n_listed` is 0.
 
-    for missing_left in range(1 + span.has_missing):
-        for first in range(0, n_occupied, LANES):
-            active = first + warp.lane < n_occupied
-            bucket = int64(occupied[first + warp.lane if active else first])
-            previous = int64(occupied[max(first - 1, 0)])
+    An empty bucket repeats the cut before it, and so never wins.
+    """
+    shift, score, choice = bucket_shift(span), WORST, int32(0)
+    n_cuts = int32(n_listed or count_buckets(span, shift) - 1)
+    for missing_left in strided(0, 1 + span.has_missing, 1):
+        # The first strip has no earlier total to go on from, and so reads bucket 0, times zero.
+        carried, counts = cells, missing_left
+        for first in strided(0, n_cuts, LANES):
+            place = min(int32(first + warp.lane), int32(n_cuts - 1))
+            active = int32(first + warp.lane) < n_cuts
+            bucket = int32(warp.occupied[uint32(place)] if n_listed else place + 1)
+            own = shifted(cells, uint32(bucket * node.width))
             for slot in range(node.width):
-                sums = shifted(cells, slot * n_buckets)
-                if missing_left:
-                    total = sums[bucket] + sums[0]
-                else:
-                    total = running_total(sums[bucket]) + (sums[previous] if first else 0)
+                total = own[slot] if missing_left else running_total(own[slot])
                 sync_warp()
                 if active:
-                    sums[bucket] = total
+                    own[slot] = total + carried[slot] * counts
             sync_warp()
-            if active:
-                score = split_score(job, node, Column(shifted(cells, bucket), n_buckets), node.limits)
-                if score >= best.score:
-                    best = better(
-                        best, Best(score, make_cut(turn, missing_left, last_rank_in(span, shift, bucket)))
-                    )
-    return best
+            if not missing_left:
+                carried, counts = shifted(cells, uint32(from_lane(bucket, LANES - 1) * node.width)), 1
+            found = split_score(job, node, Column(own, 1), node.limits)
+            if found > score:
+                score, choice = found, int32(bucket + missing_left * CUT_MISSING_LEFT)
+    rank = last_rank_in(span, shift, choice & 0xFFFF)
+    return better(best, Best(score, make_cut(turn, choice >> 16, rank)))
 
 
 @rule
 def append_levels(warp: Warp, node: Node, cells: Pointer, span: Span, levels: Table, n_levels: int) -> int:
     """Copies the occupied buckets to `levels`, after the `n_levels` that it has; returns the new number."""
     n_buckets = count_buckets(span, 0)
-    for first in range(0, n_buckets, LANES):
+    for first in strided(0, n_buckets, LANES):
         bucket = first + warp.lane
-        mine = _is_occupied(node, cells, n_buckets, bucket)
+        own = shifted(cells, bucket * node.width)
+        mine = bucket < n_buckets and weight_of(Column(own, 1), node.n_labels) > 0.0
         votes = ballot(mine)
         if mine:
             level = n_levels + votes_before(votes, warp.lane)
             for slot in range(node.width):
-                line(levels, slot)[level] = cells[slot * n_buckets + bucket]
+                line(levels, slot)[level] = own[slot]
             line(levels, node.width + NAME_LINE)[level] = last_rank_in(span, 0, bucket)
         n_levels += count_votes(votes)
     sync_warp()
@@ -161,15 +217,33 @@ def append_levels(warp: Warp, node: Node, cells: Pointer, span: Span, levels: Ta
 
 
 @rule
-def _own_amount(warp: Warp, job: Job, node: Node, rows: Rows, slot: int) -> int:
-    """What the lane's row adds to a slot."""
-    index, n_moments = min(warp.lane, rows.n - 1), job.criterion.n_moments()
-    entry = rows.entries[index]
-    if slot < node.n_labels:
+def _own_amount(warp: Warp, job: Job, node: Node, rows: Rows, entry: int, slot: int) -> int:
+    """What the lane's row adds to a slot. A lane without a row has entry 0, which was never drawn."""
+    n_moments = job.criterion.n_moments()
+    if slot < node.n_labels or (n_moments == 0 and len(job.counts_draws) == 0):
         return entry_weight(job, rows.tree, entry) if slot_of(warp, job, entry) == slot else 0
     if slot < node.n_labels + n_moments:
-        return warp.amounts[index * n_moments + slot - node.n_labels]
+        return warp.amounts[warp.lane * n_moments + slot - node.n_labels] if entry else 0
     return draws_of(job, entry)
+
+
+@rule
+def _sum_up_to(ranks: Pointer, n: int, limit: int, own: Any) -> Any:
+    """The sum of `own` over the lanes whose rows have ranks up to `limit`. Lanes past the last row own 0."""
+    total = own ^ own
+    # Spelled out in full, so that lanes and offsets are constants.
+    for first in _RUNS:
+        if first < n:
+            for row in range(first, first + UNROLL):
+                amount = from_lane(own, row)
+                total = like(own, total + amount) if ranks[row] <= limit else total
+    return total
+
+
+@rule
+def _left_sum(ranks: Pointer, n: int, limit: int, without_missing: bool, own: Any) -> Any:
+    total = _sum_up_to(ranks, n, limit, own)
+    return like(own, total - _sum_up_to(ranks, n, uint16(0), own)) if without_missing else total
 
 
 @rule
@@ -181,26 +255,28 @@ def best_exact(warp: Warp, job: Job, node: Node, rows: Rows, numeric: int, best:
     any_missing = ballot(is_mine and in_wave(warp, warp.lane)[HAS_MISSING] != 0) != 0
     sync_warp()
     n_cuts, mine = count_votes(numeric) * n, shifted(warp.cells, warp.lane)
-    for missing_left in range(1 + any_missing):
-        # Less 1, and unsigned, a missing value is the highest of all.
-        offset = uint32(1 - missing_left)
-        for first in range(0, n_cuts, LANES):
-            cut = min(first + warp.lane, n_cuts - 1)
-            place = small_quotient(cut, n)
-            index = int64(indexes[place])
-            ranks = shifted(warp.ranks, index * n)
-            rank = int64(ranks[cut - place * n])
-            limit = uint32(rank - offset)
-            for slot in range(0, node.width, 2):
-                other = min(slot + 1, node.width - 1)
-                own_first = as_item(mine, _own_amount(warp, job, node, rows, slot))
-                own_second = as_item(mine, _own_amount(warp, job, node, rows, other))
-                first_sum = second_sum = 0
-                for row in range(n):
-                    a, b = from_lane(own_first, row), from_lane(own_second, row)
-                    if uint32(ranks[row] - offset) <= limit:
-                        first_sum, second_sum = first_sum + a, second_sum + b
-                mine[slot * LANES], mine[other * LANES] = first_sum, second_sum
+    entry = rows.entries[warp.lane] if warp.lane < n else 0
+    for missing_left in strided(0, 1 + any_missing, 1):
+        without_missing = any_missing and not missing_left
+        for first in strided(0, n_cuts, LANES):
+            cut = min(int32(first + warp.lane), int32(n_cuts - 1))
+            place = int64(small_quotient(cut, n))
+            index = int32(indexes[place])
+            ranks = shifted(warp.ranks, uint32(index * n))
+            rank = ranks[uint32(cut - place * n)]
+            if is_wide(mine) or node.weight >= 1 << 16:
+                for slot in range(node.width):
+                    own = _own_amount(warp, job, node, rows, entry, slot)
+                    mine[slot * LANES] = _left_sum(ranks, n, rank, without_missing, as_item(mine, own))
+            else:
+                # Two slots share one 32-bit sum.
+                for slot in strided(0, node.width, 2):
+                    pair = (
+                        _own_amount(warp, job, node, rows, entry, slot)
+                        | _own_amount(warp, job, node, rows, entry, slot + 1) << 16
+                    )
+                    sums = _left_sum(ranks, n, rank, without_missing, int32(pair))
+                    mine[slot * LANES], mine[(slot + 1) * LANES] = sums & 0xFFFF, (sums >> 16) & 0xFFFF
             score = split_score(job, node, Column(mine, LANES), node.limits)
             best = better(best, Best(score, make_cut(int64(in_wave(warp, index)[TURN]), missing_left, rank)))
     sync_warp()

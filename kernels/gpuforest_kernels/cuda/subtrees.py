@@ -1,5 +1,6 @@
 """One warp grows a small node's whole subtree, with no word from the host."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from numpy import int64
@@ -20,12 +21,12 @@ from ..shared.cuts import (
 from ..shared.growing import Bags, Draw, Route, grow_subtree, read_task
 from ..shared.job import Job, Rows
 from ..shared.node import Frame, Node, Tally
-from ..shared.primitives import Pointer, lowest_bit, optional, shifted
+from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
 from ..shared.storing import Sides
 from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, in_wave, span_of
 from . import gathering, scoring
+from .looping import strided
 from .toolchain import (
-    BLOCK_WARPS,
     LANES,
     Kernel,
     atomic_add,
@@ -34,6 +35,7 @@ from .toolchain import (
     placed,
     shared_memory,
     sync_warp,
+    warp_in_block,
     warp_min,
     warp_number,
 )
@@ -48,6 +50,8 @@ class Close(NamedTuple):
     near: Near
     cells: Pointer  # a histogram: int32 if it holds only draws, else int64
     occupied: Pointer  # uint16: its occupied buckets
+    before_seen: Pointer  # takes the mark of bucket 0
+    seen: Pointer  # uint8: a mark for each of buckets 1, 2, ...; zero between uses
 
 
 class Distant(NamedTuple):
@@ -78,14 +82,15 @@ class Warp(NamedTuple):
     far: Far
     cells: Pointer
     occupied: Pointer
+    seen: Pointer
     ranks: Pointer
     amounts: Pointer
     stack: Pointer
     records: Pointer
     record_room: Pointer  # words used, and words there are
 
-    def lanes(self, n: int) -> range:
-        return range(self.lane, n, LANES)
+    def lanes(self, n: int) -> Iterable[int]:
+        return strided(self.lane, n, LANES)
 
     def leads(self) -> bool:
         return lane_number() == 0
@@ -131,10 +136,13 @@ class Warp(NamedTuple):
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
             span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
-            scoring.clear(self, self.cells, node.width * count_buckets(span, bucket_shift(span)))
-            scoring.fill_buckets(self, job, node, rows, ranks, span, bucket_shift(span), self.cells)
+            shift, turn = bucket_shift(span), int64(in_wave(self, index)[TURN])
+            scoring.clear(self, self.cells, node.width * count_buckets(span, shift))
+            scoring.fill_buckets(
+                self, job, node, rows, ranks, span.low, shift, self.cells, shifted(self.seen, -1)
+            )
             best = scoring.best_in_buckets(
-                self, job, node, self.cells, span, int64(in_wave(self, index)[TURN]), best
+                self, job, node, self.cells, span, turn, scoring.list_seen(self), best
             )
         return scoring.best_of_lanes(best)
 
@@ -151,8 +159,16 @@ class Warp(NamedTuple):
                 if code > window.high:
                     next_low = min(next_low, code)
                 elif code >= first_code:
+                    amounts = shifted(self.amounts, row * job.criterion.n_moments())
                     scoring.add_row(
-                        self, job, node, rows, row, shifted(self.cells, bucket_of(code, low, 0)), n_buckets
+                        self,
+                        job,
+                        node,
+                        rows.entries[row],
+                        rows.tree,
+                        amounts,
+                        self.cells,
+                        bucket_of(code, low, 0),
                     )
             sync_warp()
             n_levels = scoring.append_levels(self, node, self.cells, window, levels, n_levels)
@@ -169,7 +185,7 @@ class Warp(NamedTuple):
 @rule
 def _close_base(memory: Pointer, size: int) -> Pointer:
     if memory is None:
-        return shifted(shared_memory(), (warp_number() % BLOCK_WARPS) * size)
+        return shifted(shared_memory(), warp_in_block() * size)
     return shifted(memory, warp_number() * size)
 
 
@@ -183,6 +199,7 @@ def own_warp(scratch: Scratch, tops: Tops) -> Warp:
         distant.far,
         close.cells,
         close.occupied,
+        close.seen,
         distant.ranks,
         distant.amounts,
         distant.stack,
@@ -211,7 +228,9 @@ def grow_subtrees(job: Job, bags: Bags, tops: Tops, scratch: Scratch, nodes: Poi
         return
     warp = own_warp(scratch, tops)
     reset_counters(warp)
-    while True:
+    scoring.clear(warp, viewed(warp.seen, int64), VALUE_BUCKETS // 8)
+    # Warps take tops as they come free, up to twice a fair share.
+    for _ in range(2 * tops.counts[N_SMALL] // scratch.n_warps + 1):
         ticket = from_lane(atomic_add(tops.counts, NEXT_SMALL, 1) if warp.leads() else 0, 0)
         if ticket >= tops.counts[N_SMALL]:
             break

@@ -65,10 +65,12 @@ class Kernel:
     def __init__(self, function: Callable[..., None], max_registers: int | None = None) -> None:
         self.dispatcher = cache_on_disk(cuda.jit(function, max_registers=max_registers))
 
-    def __call__(self, n_blocks: int, *arguments: Any, shared_bytes: int = 0) -> None:
+    def __call__(
+        self, n_blocks: int, *arguments: Any, shared_bytes: int = 0, n_warps: int = BLOCK_WARPS
+    ) -> None:
         pointer = cupy.cuda.get_current_stream().ptr
         stream = cuda.external_stream(pointer) if pointer else 0
-        launch = self.dispatcher[max(n_blocks, _FEWEST_BLOCKS), BLOCK_THREADS, stream, shared_bytes]
+        launch = self.dispatcher[max(n_blocks, _FEWEST_BLOCKS), n_warps * LANES, stream, shared_bytes]
         launch(*addresses(arguments))
 
 
@@ -149,6 +151,12 @@ def as_item(_: Any, pointer: Any, value: Any) -> Any:
 
 
 @intrinsic
+def like(_: Any, model: Any, value: Any) -> Any:
+    """`value` in the type of `model`. Numba's arithmetic widens everything to 64 bits."""
+    return model(model, model), lambda _, __, ___, arguments: arguments[1]
+
+
+@intrinsic
 def viewed_as(_: Any, pointer: Any, model: Any) -> Any:
     """The address of `pointer`, with the type of `model`."""
     return model(pointer, model), lambda _, builder, __, given: builder.bitcast(given[0], given[1].type)
@@ -172,10 +180,21 @@ def placed(_: Any, offsets: Any, base: Any) -> Any:
     return offsets(offsets, base), generate
 
 
+@intrinsic
+def store_zeros(_: Any, pointer: Any) -> Any:
+    """Clears 16 aligned bytes in one instruction."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        zeros = ir.VectorType(_INT32, 4)(None)
+        builder.store(zeros, builder.bitcast(arguments[0], zeros.type.as_pointer()), align=16)
+
+    return types.void(pointer), generate
+
+
 @rule
 def shared_memory() -> Pointer:
     """The block's dynamic shared memory, as bytes."""
-    return viewed(pointers(cuda.shared.array(0, np.int64)), np.uint8)
+    return viewed(pointers(cuda.shared.array(0, np.int64, alignment=16)), np.uint8)
 
 
 @rule
@@ -212,6 +231,26 @@ def count_warps() -> int:
 
 
 @rule
+def warp_in_block() -> int:
+    return np.int64(cuda.threadIdx.x >> 5)
+
+
+@rule
+def count_block_warps() -> int:
+    return np.int64(cuda.blockDim.x >> 5)
+
+
+@rule
+def block_number() -> int:
+    return np.int64(cuda.blockIdx.x)
+
+
+@rule
+def count_blocks_in_grid() -> int:
+    return np.int64(cuda.gridDim.x)
+
+
+@rule
 def sync_warp() -> None:
     cuda.syncwarp(_ALL_LANES)
 
@@ -236,14 +275,18 @@ def votes_before(votes: int, lane: int) -> int:
     return count_votes(votes & ((1 << lane) - 1))
 
 
-@rule
-def from_lane(value: Any, lane: int) -> Any:
-    return cuda.shfl_sync(_ALL_LANES, value, np.int32(lane))
+@intrinsic
+def from_lane(_: Any, value: Any, lane: Any) -> Any:
+    """That lane's value of an int32 or int64."""
 
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        if value.bitwidth == 32:
+            return _assembly(builder, "shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=r,r,r", *arguments)
+        halves = " ".join(f"shfl.sync.idx.b32 {half}, {half}, $2, 31, -1;" for half in "ab")
+        text = f"{{ .reg .b32 a, b; mov.b64 {{a, b}}, $1; {halves} mov.b64 $0, {{a, b}}; }}"
+        return _assembly(builder, text, "=l,l,r", *arguments, result=arguments[0].type)
 
-@rule
-def from_partner(value: Any, distance: int) -> Any:
-    return cuda.shfl_xor_sync(_ALL_LANES, value, np.int32(distance))
+    return value(value, types.int32), generate
 
 
 @rule

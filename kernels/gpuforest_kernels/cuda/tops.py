@@ -9,6 +9,7 @@ from ..shared.primitives import Pointer, shifted
 from ..shared.rng import ROOT, derive, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import N_COUNTERS
+from .looping import long_strided, strided
 from .toolchain import (
     LANES,
     Kernel,
@@ -72,7 +73,7 @@ def plant_roots(
     tops: Tops, seed: int, first_tree: int, n_trees: int, bag_room: int, bag_sizes: Pointer
 ) -> None:
     """A thread owns a tree, and writes its first top."""
-    for tree in range(thread_number(), n_trees, count_threads()):
+    for tree in long_strided(thread_number(), n_trees, count_threads()):
         key = derive(tree_key(seed, first_tree + tree), ROOT)
         enqueue(tops, tree, tree, Task(tree * bag_room, bag_sizes[tree], 0, key, 0))
         top_at(tops, tree)[PLACE], top_at(tops, tree)[FIRST_BELOW] = 0, 1
@@ -81,7 +82,7 @@ def plant_roots(
 @Kernel
 def measure_tops(tops: Tops, first: int, stop: int) -> None:
     """A thread owns a large top whose children are measured, and writes its SIZE."""
-    for index in range(first + thread_number(), stop, count_threads()):
+    for index in long_strided(first + thread_number(), stop, count_threads()):
         top = top_at(tops, tops.large[index])
         link = top[WORDS + LINK]
         top[SIZE] = 1 if link >= LEAF else 1 + top_at(tops, link)[SIZE] + top_at(tops, link + 1)[SIZE]
@@ -90,7 +91,7 @@ def measure_tops(tops: Tops, first: int, stop: int) -> None:
 @Kernel
 def place_tops(tops: Tops, first: int, stop: int, node_starts: Pointer, nodes: Pointer) -> None:
     """A thread owns a large top that has its place. It writes it to `nodes`, and places its children."""
-    for index in range(first + thread_number(), stop, count_threads()):
+    for index in long_strided(first + thread_number(), stop, count_threads()):
         top = top_at(tops, tops.large[index])
         link, below = top[WORDS + LINK], top[FIRST_BELOW]
         if link < LEAF:
@@ -105,10 +106,10 @@ def place_tops(tops: Tops, first: int, stop: int, node_starts: Pointer, nodes: P
 @Kernel
 def place_subtrees(tops: Tops, grown: Pointer, node_starts: Pointer, nodes: Pointer) -> None:
     """A warp owns a small top, and copies its subtree from `grown` to `nodes`."""
-    for index in range(warp_number(), tops.counts[N_SMALL], count_warps()):
+    for index in long_strided(warp_number(), tops.counts[N_SMALL], count_warps()):
         top = top_at(tops, tops.small[index])
         source, moved = shifted(grown, 2 * read_task(top).start * NODE_WORDS), top[FIRST_BELOW] - 1
-        for node in range(lane_number(), top[SIZE], LANES):
+        for node in strided(lane_number(), top[SIZE], LANES):
             words = shifted(source, node * NODE_WORDS)
             out = shifted(
                 nodes, (node_starts[top[TREE]] + (node + moved if node else top[PLACE])) * NODE_WORDS
@@ -120,7 +121,7 @@ def place_subtrees(tops: Tops, grown: Pointer, node_starts: Pointer, nodes: Poin
 @Kernel
 def measure_records(nodes: Pointer, n_nodes: int, records: Pointer, lengths: Pointer) -> None:
     """A thread owns a node, and writes the length of its record."""
-    for node in range(thread_number(), n_nodes, count_threads()):
+    for node in long_strided(thread_number(), n_nodes, count_threads()):
         lengths[node] = record_length(shifted(nodes, node * NODE_WORDS), records)
 
 
@@ -130,7 +131,7 @@ def order_records(
 ) -> None:
     """A thread owns a node. It copies the node's record to its offset in `ordered`, and points the node there."""
     tree = 0
-    for node in range(thread_number(), node_starts[n_trees], count_threads()):
+    for node in long_strided(thread_number(), node_starts[n_trees], count_threads()):
         while node >= node_starts[tree + 1]:
             tree += 1
         words, length = shifted(nodes, node * NODE_WORDS), offsets[node + 1] - offsets[node]

@@ -8,7 +8,8 @@ A classifier's labels are its classes, and it has no moments. A regressor has on
 are the per-row statistics in `Job.moments`, centred and scaled for the node. A criterion has these methods:
 
     n_moments()                       the number of moments a row has
-    score(group, n_labels)            higher is better; splitting a group never lowers the sum of scores
+    score(group, n_labels)            higher is better; splitting a group never lowers the sum of scores.
+                                      It is a (numerator, denominator), so a split needs one division
     loss(score, weight, squares)      how much higher the score could get: weight times impurity
     real_loss(loss, scale)            the same, in the units of the targets
     sorts_exactly(n_labels)           whether the best subset of levels is a cut of their sorted means
@@ -25,6 +26,19 @@ from .compiling import rule, with_methods
 
 Criterion = Any
 Group = Any
+Fraction = tuple[Real, Real]
+
+
+@rule
+def group_score(criterion: Criterion, group: Group, n_labels: int) -> Real:
+    numerator, denominator = criterion.score(group, n_labels)
+    return numerator / denominator
+
+
+@rule
+def pair_score(criterion: Criterion, left: Group, right: Group, n_labels: int) -> Real:
+    (a, b), (c, d) = criterion.score(left, n_labels), criterion.score(right, n_labels)
+    return (product(a, d) + product(c, b)) / (b * d)
 
 
 @rule
@@ -47,14 +61,14 @@ class Gini(NamedTuple):
     def n_moments(self) -> int:
         return 0
 
-    def score(self, group: Group, n_labels: int) -> Real:
+    def score(self, group: Group, n_labels: int) -> Fraction:
         weight = group.at(0)
         squares = product(weight, weight)
         for label in range(1, n_labels):
             part = group.at(label)
             weight += part
             squares += product(part, part)
-        return squares / weight
+        return squares, weight
 
     def loss(self, score: float, weight: float, squares: float) -> float:
         return weight - score
@@ -73,11 +87,11 @@ class Gini(NamedTuple):
 class Entropy(NamedTuple):
     fixed_labels: tuple[int, ...]
 
-    def score(self, group: Group, n_labels: int) -> Real:
+    def score(self, group: Group, n_labels: int) -> Fraction:
         terms = _times_log(group.at(0))
         for label in range(1, n_labels):
             terms += _times_log(group.at(label))
-        return terms - _times_log(weight_of(group, n_labels))
+        return terms - _times_log(weight_of(group, n_labels)), 1.0
 
     def loss(self, score: float, weight: float, squares: float) -> float:
         return -score
@@ -95,9 +109,9 @@ class SquaredError(NamedTuple):
     def n_moments(self) -> int:
         return 1
 
-    def score(self, group: Group, n_labels: int) -> Real:
+    def score(self, group: Group, n_labels: int) -> Fraction:
         total = group.at(1)
-        return product(total, total) / group.at(0)
+        return product(total, total), group.at(0)
 
     def loss(self, score: float, weight: float, squares: float) -> float:
         return max(squares - score, 0.0)

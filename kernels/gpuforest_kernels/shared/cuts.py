@@ -11,7 +11,7 @@ from numpy import int32, uint32
 
 from .compiling import rule
 from .node import WORST
-from .primitives import bit_length
+from .primitives import bit_length, narrow_shift
 
 EXACT_ROWS = 32
 VALUE_BUCKETS = 256
@@ -66,8 +66,7 @@ def count_buckets(span: Span, shift: int) -> int:
 
 @rule
 def bucket_of(rank: int, low: int, shift: int) -> int:
-    # 32-bit steps: twice as many fit a CPU's vector, and a GPU has no others.
-    return max(int32((int32(rank - low) >> int32(shift)) + 1), int32(0))
+    return max(narrow_shift(rank + ((1 << shift) - low), shift), int32(0))
 
 
 @rule
@@ -78,6 +77,17 @@ def last_rank_in(span: Span, shift: int, bucket: int) -> int:
 @rule
 def make_cut(turn: int, missing_left: int, rank: int) -> int:
     return turn << TURN_SHIFT | missing_left << 16 | rank
+
+
+@rule
+def ranks_beside(cut: int, first: int, last: int) -> tuple[int, int]:
+    """The highest rank on the left (or 0) and the lowest on the right (or ABOVE_ALL_RANKS).
+
+    `first` and `last` are the extremes of the rows' ranks, counted from just above the cut and wrapped to 16
+    bits. That puts the right side's ranks first, then missing values, then the left side's ranks.
+    """
+    above = (cut & 0xFFFF) + 1
+    return max(last + above - ABOVE_ALL_RANKS, 0), min(first + above, ABOVE_ALL_RANKS)
 
 
 @rule

@@ -7,6 +7,7 @@ from numpy import int64
 
 from .arithmetic import product
 from .compiling import rule
+from .criteria import group_score
 from .cuts import Best, better, make_cut
 from .job import Job
 from .node import WORST, Node, split_score
@@ -54,7 +55,7 @@ def admit_levels(
     """Takes in a feature's pooled statistics. Two levels are scored now; more wait under their ψ."""
     scores = line(levels, node.width + SCORE_LINE)
     for level in team.lanes(levels.n):
-        scores[level] = job.criterion.score(column(levels, level), node.n_labels)
+        scores[level] = group_score(job.criterion, column(levels, level), node.n_labels)
         line(levels, node.width + SIDE_LINE)[level] = 1.0 if level == 0 else 0.0
     team.sync()
     psi = WORST

@@ -133,15 +133,16 @@ def score_wave(
 ) -> tuple[Best, int]:
     """Scores numeric features and bounds categorical ones. `offset` is the free part of `far.levels`."""
     best = better(best, team.best_numeric(job, node, rows, n_in_wave))
-    for index in range(n_in_wave):
-        feature, turn = int64(in_wave(team, index)[FEATURE]), int64(in_wave(team, index)[TURN])
+    for index in team.lanes(n_in_wave):
+        feature, turn = in_wave(team, index)[FEATURE], in_wave(team, index)[TURN]
         if turn >= 0:
-            if team.leads():
-                in_turn(team, turn)[TURN_FEATURE], in_turn(team, turn)[TURN_BOUND] = feature, WORST
-            if is_categorical(job.bins, feature):
-                n_levels = optional(job.bins.n_levels)
-                best, offset = _pool_feature(n_levels, team, job, node, rows, index, offset, best)
+            in_turn(team, turn)[TURN_FEATURE], in_turn(team, turn)[TURN_BOUND] = feature, WORST
     team.sync()
+    for index in range(n_in_wave if len(job.bins.n_levels) else 0):
+        if in_wave(team, index)[TURN] >= 0 and is_categorical(job.bins, in_wave(team, index)[FEATURE]):
+            best, offset = _pool_feature(
+                optional(job.bins.n_levels), team, job, node, rows, index, offset, best
+            )
     return best, offset
 
 

@@ -6,7 +6,7 @@ from numpy import float64, int64
 
 from .arithmetic import Real, choose, exponent_above, power_of_two, product
 from .compiling import rule, with_methods
-from .criteria import Group, weight_of
+from .criteria import Group, group_score, pair_score, weight_of
 from .job import Job
 from .primitives import Pointer, bit_length
 
@@ -106,7 +106,7 @@ def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int,
     criterion = job.criterion
     n_labels = len(criterion.fixed_labels) if len(criterion.fixed_labels) else tally.n_labels
     total, weight = Column(totals, 1), float64(tally.weight)
-    score = criterion.score(total, n_labels)
+    score = group_score(criterion, total, n_labels)
     loss = criterion.loss(score, weight, float64(squares) / frame_of(tally).square_scale)
     width = n_labels + criterion.n_moments() + len(job.counts_draws)
     slack = product(abs(score) + loss + weight, 2.0**-34)
@@ -119,7 +119,7 @@ def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int,
 def split_score(job: Job, node: Node, left: Group, limits: Limits) -> Real:
     """φ of sending `left` one way and the rest the other, or WORST if a side is too small."""
     right = Rest(node.total, left)
-    score = job.criterion.score(left, node.n_labels) + job.criterion.score(right, node.n_labels)
+    score = pair_score(job.criterion, left, right, node.n_labels)
     weight = weight_of(left, node.n_labels)
     is_legal = (limits.weight <= weight) & (limits.weight <= node.weight - weight)
     if len(job.counts_draws):

@@ -4,7 +4,7 @@ from numpy import int64
 
 from .arithmetic import product
 from .compiling import rule
-from .criteria import weight_of
+from .criteria import group_score, weight_of
 from .job import Job
 from .node import Node, Rest
 from .primitives import bit_length
@@ -62,7 +62,7 @@ def key_by_mean(team: Team, job: Job, node: Node, levels: Table) -> None:
 def key_by_contribution(team: Team, job: Job, node: Node, levels: Table) -> None:
     """First comes the level that gains most by standing alone."""
     for level in team.lanes(levels.n):
-        others = job.criterion.score(Rest(node.total, column(levels, level)), node.n_labels)
+        others = group_score(job.criterion, Rest(node.total, column(levels, level)), node.n_labels)
         team.far.sort_keys[level] = -(line(levels, node.width + SCORE_LINE)[level] + others)
 
 

@@ -99,6 +99,12 @@ def bit_length(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def narrow_shift(_: Any, value: Any, bits: Any) -> Any:
+    """`value >> bits` in 32 bits: twice as many fit a CPU's vector, and a GPU has no others."""
+    return types.int32(types.int32, types.int32), lambda _, builder, __, given: builder.ashr(*given)
+
+
+@intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
     """The position of the lowest set bit."""
     return types.int64(types.int64), lambda _, builder, __, given: builder.cttz(given[0], cgutils.false_bit)

@@ -6,6 +6,7 @@ Each search returns its score, and marks one side's levels with 1 in the table's
 from numpy import float64
 
 from .compiling import rule
+from .criteria import pair_score
 from .job import Job
 from .node import WORST, Column, Limits, Node, Rest, split_score
 from .ordering import key_by_contribution, key_by_mean, key_by_principal_component, sort_levels
@@ -113,7 +114,7 @@ def _search_exactly(team: Team, job: Job, node: Node, levels: Table, score: floa
         elif job.fast:
             n_scored += 1
             right = Rest(column(assigned, place), left)
-            bound = job.criterion.score(left, node.n_labels) + job.criterion.score(right, node.n_labels)
+            bound = pair_score(job.criterion, left, right, node.n_labels)
             descend = bound + open_scores[place] + node.slack >= max(score, floor)
 
     add_count(team, SUBSETS, n_scored)
