@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a random forest on a Parquet or CSV file",
     "predict": "write a model's predictions for a Parquet or CSV file",
     "demo": "train on a generated table, and report speed and accuracy",
+    "benchmark": "measure the speed and memory of fit and predict on this machine's devices",
 }
 
 BAD_INPUT = 2

@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import warnings
 
 import gpuforest
 from gpuforest.cli.estimators import check_device
@@ -24,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from gpuforest.benchmark.machine import hardware_name
+    from gpuforest.benchmark.timing import warm_up
     from gpuforest.data.generated import mixed_table
 
     check_device(arguments.device)
@@ -35,10 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = gpuforest.RandomForestClassifier(1, oob_score=True, random_state=0, device=arguments.device)
     report("Warming up", "one tree; a first run compiles the kernels here, and later runs reuse them")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No tree left out")
-        model.fit(X, y)
-    report("Device", model.device_)
+    device = warm_up(model, X, y).device_
+    report("Device", device if device == "cpu" else f"{device}, {hardware_name(device)}")
 
     model.set_params(n_estimators=arguments.n_estimators, verbose=int(shows_progress()))
     started = time.perf_counter()

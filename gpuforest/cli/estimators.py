@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+from collections.abc import Collection
 from typing import Any
 
 import gpuforest
@@ -12,13 +13,15 @@ ESTIMATORS = {"classification": "RandomForestClassifier", "regression": "RandomF
 _WITHOUT_OPTION = ("categorical_features", "verbose", "warm_start")
 
 
-def add_parameter_arguments(parser: argparse.ArgumentParser) -> None:
+def add_parameter_arguments(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group(
         "forest parameters",
         "As in Python: 3 is a count, 0.3 a share, and none is None.",
         argument_default=argparse.SUPPRESS,
     )
     for name, by_task in _defaults().items():
+        if name in without:
+            continue
         shown = {
             task: f"{value:.3g}" if isinstance(value, float) else str(value)
             for task, value in by_task.items()

@@ -39,14 +39,12 @@ class CommandParser(argparse.ArgumentParser):
             add(self)
 
 
-def at_least(lowest: int) -> Callable[[str], int]:
-    """A count of rows or trees."""
+def at_least(lowest: int, highest: int = MAX_ROWS) -> Callable[[str], int]:
+    """A count, such as of rows or trees."""
 
     def integer(text: str) -> int:
-        if not lowest <= int(text) <= MAX_ROWS:
-            raise argparse.ArgumentTypeError(
-                f"must be at least {lowest} and at most {MAX_ROWS:,}, not {text}"
-            )
+        if not lowest <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(f"must be at least {lowest} and at most {highest:,}, not {text}")
         return int(text)
 
     return integer

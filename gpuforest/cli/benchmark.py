@@ -1,0 +1,125 @@
+"""`gpuforest benchmark`"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuforest.cli import estimators
+from gpuforest.cli.files import check_output
+from gpuforest.cli.parsing import CommandParser, at_least
+from gpuforest.cli.reporting import report
+from gpuforest.cli.training_file import TrainingData, add_column_arguments, read_training_data
+from gpuforest.files import atomic_write
+from gpuforest_kernels.layout import MAX_CLASSES, MAX_COLUMNS, MAX_RANK
+
+_SHAPE: dict[str, Any] = {"rows": 200_000, "columns": 28, "categorical": 0, "levels": (8, 30), "classes": 2}
+_FILE_OPTIONS = ("target", "ignore", "categorical_features", "text", "numeric")
+
+
+def add_arguments(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add(
+        "data", type=Path, nargs="?", metavar="DATA", help="a Parquet or CSV file (default: generate a table)"
+    )
+    add("--target", metavar="COL", help="the column of DATA to predict")
+    add(
+        "--device",
+        dest="devices",
+        action="append",
+        metavar="DEVICE",
+        help="cpu, cuda or cuda:N; repeatable (default: each in turn)",
+    )
+    add("--repeats", type=at_least(1), default=1, metavar="N", help="report the best of N (default: 1)")
+    add("--out", type=Path, metavar="FILE", help="also write the results as JSON")
+    add_column_arguments(parser)
+
+    add = parser.add_argument_group("generated table", argument_default=argparse.SUPPRESS).add_argument
+    for name, kind, meaning in (
+        ("rows", at_least(10), "rows"),
+        ("columns", at_least(1, MAX_COLUMNS), "columns in all"),
+        ("categorical", at_least(0), "how many of the columns are categorical"),
+        ("classes", at_least(2, MAX_CLASSES), "classes, unless --task is regression"),
+    ):
+        add(f"--{name}", type=kind, metavar="N", help=f"{meaning} (default: {_SHAPE[name]})")
+    add("--levels", type=_levels, metavar="N[-M]", help="in a categorical column (default: 8-30)")
+    parser.add_slow_arguments = partial(estimators.add_parameter_arguments, without=["device"])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out:
+        check_output(arguments.out, *filter(None, [arguments.data]))
+    shape = _shape(arguments)
+    from gpuforest.benchmark.machine import describe_machine, usable_devices
+    from gpuforest.benchmark.markdown import side_by_side
+    from gpuforest.benchmark.timing import as_row, measure
+
+    devices = dict.fromkeys(arguments.devices or usable_devices())
+    for device in devices:
+        estimators.check_device(device)
+    X, y, task, categorical = _generate(shape) if shape else read_training_data(arguments)
+    parameters = {"random_state": 0} | estimators.given_parameters(arguments)
+
+    results = []
+    for device in devices:
+        model = estimators.make_estimator(
+            task, parameters | {"categorical_features": categorical, "device": device}
+        )
+        report(
+            "Measuring",
+            f"{model.n_estimators} trees on {device}, after one that compiles or loads the kernels",
+        )
+        results.append(measure(model, X, y, arguments.repeats))
+    print(f"\n{side_by_side({result['device']: as_row(result) for result in results})}")
+
+    if arguments.out:
+        data = shape or {"file": str(arguments.data), "rows": len(y), "columns": X.num_columns}
+        job = {"data": data, "task": task, "parameters": parameters, "repeats": arguments.repeats}
+        with atomic_write(arguments.out) as path:
+            path.write_text(json.dumps({"machine": describe_machine(), **job, "results": results}, indent=1))
+
+
+def _levels(text: str) -> tuple[int, int]:
+    try:
+        counts = [at_least(2, MAX_RANK)(count) for count in text.split("-", 1)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a count or a range such as 8-30, not {text!r}") from None
+    return min(counts), max(counts)
+
+
+def _shape(arguments: argparse.Namespace) -> dict[str, Any] | None:
+    """What to generate, or None for a file. Refuses options that would have no effect."""
+    given = {name: getattr(arguments, name) for name in _SHAPE if name in arguments}
+    if arguments.data:
+        if given:
+            raise ValueError(f"--{next(iter(given))} shapes a generated table, so it cannot go with a file.")
+        if arguments.target is None:
+            raise ValueError("With a file, --target must name the column to predict.")
+        return None
+    for name in _FILE_OPTIONS:
+        if getattr(arguments, name):
+            raise ValueError(f"--{name.replace('_', '-')} names columns of a file, but no file was given.")
+    shape = _SHAPE | given
+    if shape["categorical"] > shape["columns"]:
+        raise ValueError(f"--categorical is {shape['categorical']}, but --columns is {shape['columns']}.")
+    if "levels" in given and not shape["categorical"]:
+        raise ValueError("--levels needs categorical columns: pass --categorical too.")
+    if arguments.task == "regression":
+        if "classes" in given:
+            raise ValueError("--classes does not apply to regression.")
+        shape["classes"] = 0
+    return shape
+
+
+def _generate(shape: dict[str, Any]) -> TrainingData:
+    from gpuforest.benchmark.shapes import generate
+
+    X, y, categorical = generate(**shape)
+    task = "classification" if shape["classes"] else "regression"
+    report("Task", f"{task}, {shape['classes']:,} classes" if shape["classes"] else task)
+    report(
+        "Data",
+        f"{len(X):,} generated rows, {X.shape[1]:,} features, {len(categorical):,} of them categorical",
+    )
+    return TrainingData(X, y, task, categorical)
