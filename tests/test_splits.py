@@ -38,7 +38,9 @@ def shortfalls(model, sample, in_buckets=False, level_penalty=0):
     ranks, found = np.apply_along_axis(ranks_of, 0, X), []
 
     def cost(node, rows, column):
-        return level_penalty * node.level_cost(X[rows, column]) if column in categorical else 0
+        if column not in categorical:
+            return 0
+        return level_penalty * node.level_cost(X[rows, column], np.nanmax(ranks[:, column]) + 1)
 
     def best_gain(node, rows, column):
         if column in categorical:
@@ -128,6 +130,15 @@ def test_each_level_beyond_two_costs_the_penalty_times_the_loss_per_row(kind, le
     assert_best(model, sample, level_penalty=level_penalty)
     for other in (0.7 * level_penalty, 1.4 * level_penalty):
         assert shortfalls(model, sample, level_penalty=other).max() > 1e-4
+
+
+@pytest.mark.parametrize("n_levels", [300, 2000])
+def test_a_column_of_many_levels_pays_up_to_four_times_the_penalty(n_levels):
+    kind = tables.WEIGHTED_VALUES
+    sample = kind.sample(8, 400 + n_levels)
+    # Rows without weight add levels to the column, but none to a node.
+    sample.X[400:, -1], sample.weights[400:] = np.arange(n_levels), 0
+    assert_best(grow(kind, sample, level_penalty=0.2), sample, level_penalty=0.2)
 
 
 @kinds_with_levels

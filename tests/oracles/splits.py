@@ -93,6 +93,6 @@ class Node:
         """The gain from giving each level a group of its own."""
         return self.loss - self._losses(level_members(values) @ self._terms).sum()
 
-    def level_cost(self, values):
-        """What a `level_penalty` of 1 takes from a gain: the loss per row, for each level beyond two."""
-        return (len(level_members(values)) - 2) * self.loss / len(self.y)
+    def level_cost(self, values, n_in_column):
+        """What a `level_penalty` of 1 takes from a gain."""
+        return (len(level_members(values)) - 2) * self.loss / len(self.y) * min(1 + n_in_column / 256, 4)
