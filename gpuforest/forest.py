@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpuforest.problem import Array
 from gpuforest_kernels.layout import NODE_WORDS
 
 
@@ -61,7 +62,7 @@ class _Growing:
         self._array = np.empty((0, *model.shape[1:]), model.dtype)
         self.starts = [0]
 
-    def append(self, part: np.ndarray, starts: np.ndarray, n_trees: int) -> None:
+    def append(self, part: Array, starts: np.ndarray, n_trees: int) -> None:
         used = self.starts[-1]
         self.starts += (starts[1:] + used).tolist()
         needed, n_done = self.starts[-1], len(self.starts) - 1
@@ -70,7 +71,10 @@ class _Growing:
             room = needed if n_done >= n_trees else needed * n_trees // n_done * 5 // 4
             earlier, self._array = self._array, np.empty((room, *part.shape[1:]), part.dtype)
             self._array[:used] = earlier[:used]
-        self._array[used:needed] = part
+        if isinstance(part, np.ndarray):
+            self._array[used:needed] = part
+        elif len(part):
+            part.get(out=self._array[used:needed])
 
     @property
     def filled(self) -> np.ndarray:
@@ -80,14 +84,13 @@ class _Growing:
 def join(parts: Iterable[Forest], n_trees: int = 0) -> Forest:
     """The trees of several forests that were grown on the same data, in the order given.
 
-    Parts are copied as they come, so given `n_trees`, the total, no more than one is held twice.
+    Parts are copied as they come, so given `n_trees`, the total, no more than one is held twice. Their
+    nodes and records may be on a GPU.
     """
     if isinstance(parts, list | tuple):
         n_trees = sum(part.n_trees for part in parts)
     nodes, records = _Growing(np.empty((0, NODE_WORDS), np.uint32)), _Growing(np.empty(0, np.int64))
     for part in parts:
-        if part.n_trees == n_trees:
-            return part
         nodes.append(part.nodes, part.node_starts, n_trees)
         records.append(part.records, part.record_starts, n_trees)
     return replace(

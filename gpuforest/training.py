@@ -91,7 +91,8 @@ class Training:
         weighs_classes = growth.balance_each_sample and growth.n_draws is not None
         weighs_rows = self._weights is not None and growth.n_draws is None
         weights = (self._weights,) if weighs_rows else (unused,) if weighs_classes else ()
-        criterion = CRITERIA[growth.criterion]((0,) * n_classes if n_classes <= 2 else ())
+        n_slots = 2 if self._n_classes == 1 else n_classes  # a lone class needs no kernels of its own
+        criterion = CRITERIA[growth.criterion]((0,) * n_slots if n_slots <= backend.most_fixed_labels else ())
         counts_draws = (0,) if weights and growth.min_samples_leaf > 1 else ()
         job = Job(
             criterion=criterion,
@@ -123,8 +124,8 @@ class Training:
             odds_before=unused if self._weights is None else xp.concatenate([unused, self._weights]).cumsum(),
         )
         level_counts = np.sort(n_levels[n_levels > 0].astype(np.int64) + 1)[::-1][: job.max_features]
-        width = n_classes + criterion.n_moments() + len(counts_draws)
-        return Work(job, bagging, Extent(n_classes, width, job.max_features, level_counts), self._n_classes)
+        width = n_slots + criterion.n_moments() + len(counts_draws)
+        return Work(job, bagging, Extent(n_slots, width, job.max_features, level_counts), self._n_classes)
 
     def digest(self) -> str:
         """A hash of the table, the targets and the weights, as the trees see them."""

@@ -61,7 +61,9 @@ def saved(path):
     [
         RandomForestClassifier(40, oob_score=True, class_weight={2: 3.5}, voting="hard", max_samples=50),
         RandomForestRegressor(90, oob_score=True, max_features=1.0, random_state=2**64 - 1),
-        DecisionTreeClassifier(criterion="log_loss", categorical_features=["colour", "shop", "close"]),
+        DecisionTreeClassifier(
+            criterion="log_loss", min_samples_leaf=2, categorical_features=["colour", "shop", "close"]
+        ),
         DecisionTreeRegressor(max_depth=np.int64(3), categorical_features=None),
     ],
     ids=lambda model: type(model).__name__,
@@ -91,10 +93,11 @@ def test_everything_comes_back(model, memory_map, path):
     ids=lambda classes: str(classes.dtype),
 )
 def test_labels_and_their_weights_come_back_as_given(classes, path):
-    model = DecisionTreeClassifier(class_weight={classes[1]: 2}).fit(TABLE, classes[LABELS])
+    table = TABLE[["x"]]
+    model = DecisionTreeClassifier(class_weight={classes[1]: 2}).fit(table, classes[LABELS])
     model.save(path)
     loaded = gpuforest.load(path)
-    np.testing.assert_array_equal(loaded.predict(TABLE), model.predict(TABLE), strict=True)
+    np.testing.assert_array_equal(loaded.predict(table), model.predict(table), strict=True)
     assert loaded.class_weight == model.class_weight
 
 

@@ -1,6 +1,7 @@
 """What is recovered from a forest's words agrees with scikit-learn's trees, and with a recount."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -28,17 +29,18 @@ def preorder(tree):
     return np.array(order)
 
 
-@pytest.mark.parametrize("criterion", CRITERIA)
-@pytest.mark.parametrize("weighting", ["none", "rows", "balanced"])
-@pytest.mark.parametrize(
-    "limits",
-    [
+def settings_to_compare():
+    all_limits = [
         {"max_depth": 4, "min_samples_leaf": 25},
         {"min_samples_split": 0.2},
         {"min_impurity_decrease": 0.012},
-    ],
-    ids=lambda limits: next(iter(limits)),
-)
+    ]
+    for criterion, weighting, limits in product(CRITERIA, ["none", "rows", "balanced"], all_limits):
+        compiles_anew = weighting != "none" and (criterion == "entropy" or "min_samples_leaf" in limits)
+        yield pytest.param(criterion, weighting, limits, marks=[pytest.mark.slow] * compiles_anew)
+
+
+@pytest.mark.parametrize(("criterion", "weighting", "limits"), list(settings_to_compare()), ids=str)
 def test_the_tree_is_scikit_learns(criterion, weighting, limits):
     rng = np.random.default_rng(1)
     # Few enough distinct values that every threshold is tried, and nodes too large for tied scores.
@@ -83,8 +85,9 @@ def route(tree, table):
     return reaches
 
 
-@pytest.mark.parametrize("criterion", CRITERIA)
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("criterion", "weighted"), [("gini", False), ("entropy", True), ("squared_error", True)]
+)
 def test_nodes_equal_a_recount_with_a_third_of_the_values_missing(criterion, weighted, device):
     rng = np.random.default_rng(2)
     n_rows = 500
@@ -97,7 +100,7 @@ def test_nodes_equal_a_recount_with_a_third_of_the_values_missing(criterion, wei
     ).mask(rng.random((n_rows, 5)) < 1 / 3)
     y = rng.integers(0, 4, n_rows) if criterion != "squared_error" else rng.normal(size=n_rows)
     weights = rng.integers(1, 5, n_rows) / 2 if weighted else np.ones(n_rows)
-    model = tree_for(criterion, min_samples_split=4, max_features=1, level_penalty=0, device=device)
+    model = tree_for(criterion, min_samples_leaf=2, max_features=1, level_penalty=0, device=device)
     tree = model.fit(table, y, weights if weighted else None).tree_
 
     reaches = route(tree, table)

@@ -80,6 +80,7 @@ class _Grower:
 class CpuBackend(Backend):
     name, gpu, xp = "cpu", None, np
     block_cells = 1 << 22
+    most_fixed_labels = 2
     sort_cells = 1 << 18
 
     def __init__(self, n_threads: int) -> None:

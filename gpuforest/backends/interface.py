@@ -45,6 +45,7 @@ class Backend(ABC):
     xp: ModuleType
     block_cells: int  # values read at a time
     sort_cells: int  # values sorted at a time
+    most_fixed_labels: int  # up to this many classes, kernels are compiled for their number
 
     def to_host(self, array: Array) -> np.ndarray:
         return array if isinstance(array, np.ndarray) else array.get()

@@ -11,6 +11,7 @@ import numpy as np
 from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_batch
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import plan_memory
+from gpuforest.backends.cuda.transfer import upload
 from gpuforest.backends.interface import Backend, Work
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
@@ -23,6 +24,7 @@ from gpuforest_kernels.shared.routing import Trees, Voting
 
 class CudaBackend(Backend):
     xp = cupy
+    most_fixed_labels = 8
 
     def __init__(self, number: int) -> None:
         self.name, self.gpu = f"cuda:{number}", number
@@ -38,6 +40,8 @@ class CudaBackend(Backend):
             cupy.cuda.get_current_stream().synchronize()
 
     def bring(self, array: Array | None) -> Array:
+        if isinstance(array, np.ndarray):
+            return upload(array)
         return None if array is None else cupy.ascontiguousarray(cupy.asarray(array))
 
     def each(self, function: Callable, items: list) -> list:
@@ -72,6 +76,7 @@ class CudaBackend(Backend):
                 continue
             trees = trees[len(batch) :]
             yield forest, stats
+            del forest
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         return count_block_draws(self._device, bagging, trees)

@@ -122,6 +122,7 @@ def _order_records(gpu: Gpu, nodes: Array, node_starts: Array, records: Array) -
 
 
 def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Forest, FastStats]:
+    """The forest's nodes and records are still on the GPU."""
     with marked("bootstrap"):
         job, bags, tops = _plant(gpu, work, plan, trees)
     with marked("large nodes"):
@@ -137,5 +138,5 @@ def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Forest, 
         nodes, node_starts = _number_nodes(gpu, tops, scheduler.steps, grown, len(trees))
         del grown, bags
         records, record_starts = _order_records(gpu, nodes, node_starts, tops.records[: counts[RECORDS_USED]])
-        forest = Forest(nodes.get(), records.get(), node_starts.get(), record_starts.get(), work.n_classes)
+        forest = Forest(nodes, records, node_starts.get(), record_starts.get(), work.n_classes)
     return forest, FastStats(*counts[COUNTERS:].tolist())

@@ -11,7 +11,17 @@ from ..shared.arithmetic import greater, lesser
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left
-from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row
+from ..shared.job import (
+    Job,
+    Rows,
+    count_label_slots,
+    draws_of,
+    entry_weight,
+    has_many_classes,
+    label_of,
+    moment_of,
+    ranks_in_row,
+)
 from ..shared.node import Frame, Tally, fixed_moment
 from ..shared.primitives import (
     Pointer,
@@ -86,7 +96,7 @@ def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
         entry = rows.entries[index]
         row_weight = entry_weight(job, rows.tree, entry)
         weight, draws = weight + row_weight, draws + draws_of(job, entry)
-        if len(job.criterion.fixed_labels) == 0:
+        if has_many_classes(job):
             add_to_cell(by_class, label_of(job, entry), row_weight)
         second_weight += label_of(job, entry) * row_weight
         for moment in range(job.criterion.n_moments()):
@@ -103,9 +113,9 @@ def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
 def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally:
     """Completes what `sum_rows` began: gives slots to the classes that are present."""
     near, n_labels = warp.near, 0
-    for first in strided(0, job.n_classes if len(job.criterion.fixed_labels) == 0 else 1, LANES):
+    for first in strided(0, job.n_classes if has_many_classes(job) else 1, LANES):
         label, weight = first + warp.lane, 0
-        if len(job.criterion.fixed_labels):
+        if not has_many_classes(job):
             weight = sums.weight - sums.n_labels if label == 0 else sums.n_labels if label == 1 else 0
         elif label < job.n_classes:
             weight = int64(by_class[label])
@@ -114,8 +124,10 @@ def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally
             slot = n_labels + votes_before(present, warp.lane)
             near.slots[label], near.classes[slot], near.totals[slot] = slot, label, weight
         n_labels += count_votes(present)
+    if has_many_classes(job) and n_labels <= warp.lane < len(job.criterion.fixed_labels):
+        near.totals[warp.lane] = 0.0
     if len(job.counts_draws) and warp.leads():
-        near.totals[n_labels + job.criterion.n_moments()] = sums.draws
+        near.totals[count_label_slots(job, n_labels) + job.criterion.n_moments()] = sums.draws
     sync_warp()
     return Tally(n_labels, sums.weight, sums.draws, sums.low, sums.high)
 
@@ -123,7 +135,7 @@ def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally
 @rule
 def slot_of(warp: Warp, job: Job, entry: int) -> int:
     label = label_of(job, entry)
-    return label if len(job.criterion.fixed_labels) else int64(warp.near.slots[label])
+    return int64(warp.near.slots[label]) if has_many_classes(job) else label
 
 
 @rule

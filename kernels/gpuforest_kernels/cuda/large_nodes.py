@@ -24,7 +24,7 @@ from ..shared.growing import (
     split_words,
     wants_more,
 )
-from ..shared.job import Job, Rows, is_categorical
+from ..shared.job import Job, Rows, has_many_classes, is_categorical
 from ..shared.node import frame_of, may_split
 from ..shared.primitives import Pointer, shifted
 from ..shared.storing import INFINITY, Sides, leaf_words, store_node
@@ -116,7 +116,7 @@ def tally_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
     """A warp owns a chunk, and adds to its node's sums."""
     for chunk in long_strided(warp_number(), tops.counts[N_CHUNKS], count_warps()):
         warp, rows = warp_of_chunk(job, bags, tops, step, chunk)
-        if len(job.criterion.fixed_labels) or job.n_classes > step.shared_cells:
+        if not has_many_classes(job) or job.n_classes > step.shared_cells:
             sums = gathering.sum_rows(warp, job, rows, warp.by_class)
         else:
             cells = _own_cells(step, warp.cells)

@@ -19,7 +19,7 @@ from ..shared.cuts import (
     no_split,
 )
 from ..shared.growing import Bags, Draw, Route, grow_subtree, read_task
-from ..shared.job import Job, Rows
+from ..shared.job import Job, Rows, has_many_classes
 from ..shared.node import Frame, Node, Tally
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
 from ..shared.storing import Sides
@@ -103,7 +103,7 @@ class Warp(NamedTuple):
         return offset if offset + n <= self.record_room[1] else -1
 
     def tally(self, job: Job, rows: Rows) -> Tally:
-        if len(job.criterion.fixed_labels) == 0:
+        if has_many_classes(job):
             scoring.clear(self, self.cells, job.n_classes)
         sums = gathering.sum_rows(self, job, rows, self.cells)
         sync_warp()

@@ -15,8 +15,8 @@ are the per-row statistics in `Job.moments`, centred and scaled for the node. A 
     sorts_exactly(n_labels)           whether the best subset of levels is a cut of their sorted means
     leaf_value(group, frame)          what a regressor's leaf predicts
 
-The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` has as many items as
-every splittable node has labels, or none if that varies. The compiler knows the length, and unrolls loops.
+The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` is empty, or has an item for
+each label slot of every node, used or not. The compiler knows that length, and unrolls the loops.
 """
 
 from typing import Any, NamedTuple

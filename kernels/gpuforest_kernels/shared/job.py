@@ -56,9 +56,19 @@ class Rows(NamedTuple):
 
 
 @rule
+def has_many_classes(job: Job) -> bool:
+    """More than two. The compiler knows the answer."""
+    return not 1 <= len(job.criterion.fixed_labels) <= 2
+
+
+@rule
+def count_label_slots(job: Job, n_present: int) -> int:
+    return len(job.criterion.fixed_labels) or n_present
+
+
+@rule
 def _label_bits(job: Job) -> int:
-    n_fixed = len(job.criterion.fixed_labels)
-    return n_fixed - 1 if n_fixed else job.label_bits
+    return job.label_bits if has_many_classes(job) else len(job.criterion.fixed_labels) - 1
 
 
 @rule

@@ -7,7 +7,7 @@ from numpy import float64, int64
 from .arithmetic import Real, choose, exponent_above, power_of_two, product
 from .compiling import rule, with_methods
 from .criteria import Group, group_score, pair_score, weight_of
-from .job import Job
+from .job import Job, count_label_slots, has_many_classes
 from .primitives import Pointer, bit_length
 
 WORST = -float("inf")
@@ -62,7 +62,8 @@ class Limits(NamedTuple):
 
 class Node(NamedTuple):
     total: Column
-    n_labels: int
+    n_labels: int  # slots for labels: those present, then perhaps empty ones
+    n_present: int
     width: int  # of a group's vector
     weight: float
     limits: Limits
@@ -104,7 +105,7 @@ def may_split(job: Job, tally: Tally, depth: int) -> bool:
 def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int, tree_weight: int) -> Node:
     """For a node that is not pure."""
     criterion = job.criterion
-    n_labels = len(criterion.fixed_labels) if len(criterion.fixed_labels) else tally.n_labels
+    n_labels = count_label_slots(job, tally.n_labels)
     total, weight = Column(totals, 1), float64(tally.weight)
     score = group_score(criterion, total, n_labels)
     loss = criterion.loss(score, weight, float64(squares) / frame_of(tally).square_scale)
@@ -112,7 +113,8 @@ def describe(job: Job, totals: Pointer, tally: Tally, n_rows: int, squares: int,
     slack = product(abs(score) + loss + weight, 2.0**-34)
     draws, least_weight = float64(job.min_samples_leaf), product(job.min_weight_fraction_leaf, tree_weight)
     limits = Limits(draws, max(least_weight, 1.0 if len(job.counts_draws) else draws))
-    return Node(total, n_labels, width, weight, limits, score, loss, loss / n_rows, slack)
+    n_present = tally.n_labels if has_many_classes(job) else n_labels
+    return Node(total, n_labels, n_present, width, weight, limits, score, loss, loss / n_rows, slack)
 
 
 @rule

@@ -52,7 +52,7 @@ def sort_levels(team: Team, n: int) -> None:
 
 @rule
 def key_by_mean(team: Team, job: Job, node: Node, levels: Table) -> None:
-    last = node.width - len(job.counts_draws) - 1
+    last = node.n_present + job.criterion.n_moments() - 1
     for level in team.lanes(levels.n):
         group = column(levels, level)
         team.far.sort_keys[level] = group.at(last) / weight_of(group, node.n_labels)

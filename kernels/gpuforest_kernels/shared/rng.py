@@ -99,7 +99,7 @@ def feature_at(node_key: int, n_features: int, place: int) -> int:
     mask, half = (1 << bits) - 1, (bits + 1) >> 1
     key = derive(node_key, FEATURE_ORDER)
     factors, offsets = key, derive(key, 0)
-    for shift in (0, 20, 40):
+    for shift in (0, 13, 26, 39):
         place = (place * ((factors >> shift) & mask | 1) + (offsets >> shift)) & mask
         place ^= place >> half
     # The shuffle above is close to uniform. A uniform turn makes every feature equally likely, exactly.

@@ -31,13 +31,15 @@ def _list_all_subsets(team: Team, node: Node, levels: Table) -> Table:
     """Every subset without the last level, named by its bit mask."""
     n = (1 << (levels.n - 1)) - 1
     subsets = Table(team.far.cuts, n, n)
-    for slot in team.lanes(node.width):
-        sums, cells = line(subsets, slot), line(levels, slot)
-        for level in range(levels.n - 1):
-            alone = (1 << level) - 1
-            sums[alone] = cells[level]
-            for earlier in range(alone):
-                sums[alone + 1 + earlier] = sums[earlier] + cells[level]
+    for level in range(levels.n - 1):
+        alone = (1 << level) - 1
+        for slot in team.lanes(node.width):
+            line(subsets, slot)[alone] = line(levels, slot)[level]
+        for slot in range(node.width):
+            sums, more = line(subsets, slot), line(levels, slot)[level]
+            for earlier in team.lanes(alone):
+                sums[alone + 1 + earlier] = sums[earlier] + more
+        team.sync()
     for index in team.lanes(n):
         line(subsets, node.width + NAME_LINE)[index] = index + 1
     team.sync()
@@ -128,7 +130,7 @@ def _search_exactly(team: Team, job: Job, node: Node, levels: Table, score: floa
 def search_levels(team: Team, job: Job, node: Node, levels: Table, psi: float, floor: float) -> float:
     """The best score, for three levels or more. One that is under `floor` may be less than the best."""
     sides = line(levels, node.width + SIDE_LINE)
-    sorts_exactly = job.criterion.sorts_exactly(node.n_labels)
+    sorts_exactly = job.criterion.sorts_exactly(node.n_present)
     tries_all = not sorts_exactly and levels.n <= min(FEW_LEVELS, job.max_exact_levels)
     if tries_all:
         candidates = _list_all_subsets(team, node, levels)

@@ -39,7 +39,7 @@ LEVEL_LINES = 3
 DUE, SKIPPED, EXACT, HEURISTIC, SUBSETS = range(5)
 N_COUNTERS = 5
 # Up to this many levels, scoring all subsets at once is cheaper than ordering them.
-FEW_LEVELS = 6
+FEW_LEVELS = 8
 
 
 class Near(NamedTuple):
