@@ -16,7 +16,7 @@ from gpuforest.backends.interface import Backend, Work
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cuda import binning, bootstrap, predicting
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, on_gpu
+from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, SHARED_BYTES, on_gpu
 from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
@@ -101,9 +101,12 @@ class CudaBackend(Backend):
     def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
         n_blocks, rows = self._block(forest, block)
         totals = cupy.zeros((len(block), voting.n_totals), np.int64)
-        predicting.add_votes(
-            n_blocks, self._trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
-        )
+        arguments = self._trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
+        staged_bytes = BLOCK_THREADS * (totals[0].nbytes + rows.values[0].nbytes)
+        if staged_bytes <= SHARED_BYTES:
+            predicting.add_votes_staged(n_blocks, *arguments, shared_bytes=staged_bytes)
+        else:
+            predicting.add_votes(n_blocks, *arguments)
         return totals
 
     def leaves(self, forest: Forest, block: Array) -> Array:

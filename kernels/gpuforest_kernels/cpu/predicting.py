@@ -1,10 +1,10 @@
 """Sends rows down trees.
 
-Many rows advance together, a level at a time, so that their cache misses overlap and no branch depends on
-which way they go. A walk is `node << 32 | row`, with the row counted within its group.
+A group of rows advances a level at a time, in vectors, so that their cache misses overlap and no branch depends
+on which way they go. What is rare, or too few to fill a vector, goes row by row.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int32, int64, uint32
@@ -21,21 +21,33 @@ from ..layout import (
     THRESHOLD,
 )
 from ..shared.compiling import rule, with_methods
-from ..shared.primitives import Pointer, float32_from_bits, pointers, shifted
-from ..shared.routing import Trees, Voting, add_leaf, goes_left, has_bit, in_bits, passes_threshold, tree_at
-from .toolchain import as_code, entry_point, keep_alive, select
+from ..shared.primitives import Pointer, pointers, shifted, viewed
+from ..shared.routing import Trees, Voting, add_leaf, find_leaf, has_bit, passes_threshold, tree_at
+from .toolchain import entry_point, keep_alive, prefetch
+from .wide import WIDTH, append, as_codes, as_thresholds, count, gather, load, ones, places
 
 _GROUP_ROWS = 256
+_FEWEST_ROWS = 4
 # Rows go through all trees in tiles that stay in cache, unless the trees are larger still.
 _TILE_CELLS = 1 << 16
+# Memory that is this small, and will mostly be read, is quicker to fetch in order beforehand.
+_CACHED_NODES, _CACHED_COLUMNS = 1 << 16, 128
+# Vectors hold offsets of 32 bits.
+_LARGEST_OFFSET = 1 << 29
 
 
-class Group(NamedTuple):
-    values: Pointer  # row-major
-    n_columns: int
-    walks: Pointer
-    ends: Pointer  # each row's last node
-    no_record: Pointer  # zeros
+class Walks(NamedTuple):
+    rows: Pointer  # int32, counted within the group
+    nodes: Pointer
+
+
+class Fetched(NamedTuple):
+    """Each walk's node, and the value that it tests."""
+
+    links: Pointer
+    tests: Pointer
+    payloads: Pointer
+    values: Pointer
 
 
 @with_methods
@@ -47,49 +59,64 @@ class RowTotals(NamedTuple):
 
 
 @rule
-def _advance_plain(nodes: Pointer, records: Pointer, group: Group, n: int) -> tuple[int, int]:
-    """Quickest if nearly all tests are thresholds on values that are there. Counts the others."""
-    n_active = n_odd = 0
-    for index in range(n):
-        row, node = group.walks[index] & 0xFFFFFFFF, group.walks[index] >> 32
-        words = shifted(nodes, node * NODE_WORDS)
-        link = int64(int32(words[LINK]))
-        at_leaf = link >> 63
-        test = int64(words[TEST]) & ~at_leaf
-        value = group.values[row * group.n_columns + (test & FEATURE_MASK)]
-        right = value > float32_from_bits(words[PAYLOAD])
-        if test >> KIND_SHIFT or value != value:
-            right, n_odd = (
-                not at_leaf and not goes_left(test, int64(words[PAYLOAD]), records, value),
-                n_odd + 1,
-            )
-        group.ends[row], group.walks[n_active] = node, (link + right) << 32 | row
-        n_active += 1 + at_leaf
-    return n_active, n_odd
+def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted: Any) -> Any:
+    """`routing.is_listed` for masks and bits, in 32-bit words."""
+    listed = (kinds == LEVEL_MASK) & (codes < 32) & has_bit(payloads, codes & 31)
+    has_record = wanted & (kinds == LEVEL_BITS)
+    if count(has_record):
+        halves = viewed(records, uint32)
+        inside = has_record & (codes >> 6 < gather(halves, payloads * 2, has_record))
+        listed = listed | has_bit(gather(halves, payloads * 2 + 2 + (codes >> 5), inside), codes & 31)
+    return listed
 
 
 @rule
-def _advance_mixed(nodes: Pointer, records: Pointer, group: Group, n: int) -> int:
-    """Works out both a threshold's answer and a set's, and picks one."""
-    n_active = 0
+def _warm(items: Pointer, n: int) -> None:
+    for index in range(0, n, 16):
+        prefetch(shifted(items, index))
+
+
+@rule
+def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: Walks, n: int, fetched: Fetched) -> None:
+    """Plain loads. Gather instructions are slower on most processors, and overlap fewer misses."""
     for index in range(n):
-        row, node = group.walks[index] & 0xFFFFFFFF, group.walks[index] >> 32
-        words = shifted(nodes, node * NODE_WORDS)
-        link = int64(int32(words[LINK]))
-        at_leaf = link >> 63
-        test, payload = int64(words[TEST]) & ~at_leaf, int64(words[PAYLOAD])
-        value, kind = group.values[row * group.n_columns + (test & FEATURE_MASK)], test >> KIND_SHIFT
-        code = as_code(value)
-        record = select(kind == LEVEL_BITS, shifted(records, payload), group.no_record)
-        listed = select(kind == LEVEL_MASK, has_bit(payload, min(code, 32)), in_bits(record, code))
-        left = select(
-            kind == THRESHOLD, passes_threshold(test, float32_from_bits(uint32(payload)), value), listed
-        )
-        if kind > LEVEL_BITS:
-            left = goes_left(test, payload, records, value)
-        group.ends[row], group.walks[n_active] = node, (link + 1 - left) << 32 | row
-        n_active += 1 + at_leaf
-    return n_active
+        words = shifted(nodes, walks.nodes[index] * NODE_WORDS)
+        link, test, payload = words[LINK], words[TEST], words[PAYLOAD]
+        feature = test & FEATURE_MASK & ~(int64(int32(link)) >> 63)  # 0 at a leaf
+        fetched.values[index] = values[walks.rows[index] * n_columns + feature]
+        fetched.links[index], fetched.tests[index], fetched.payloads[index] = link, test, payload
+
+
+@rule
+def _descend(
+    nodes: Pointer,
+    records: Pointer,
+    values: Pointer,
+    n_columns: int,
+    walks: Walks,
+    n: int,
+    ends: Walks,
+    fetched: Fetched,
+) -> None:
+    """Moves the walks to `ends`, each at a leaf or at a rare kind of split."""
+    n_ended = 0
+    while n:
+        _fetch(nodes, values, n_columns, walks, n, fetched)
+        n_going = 0
+        for start in range(0, n, WIDTH):
+            rows, at = load(shifted(walks.rows, start)), load(shifted(walks.nodes, start))
+            links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
+            payloads, seen = load(shifted(fetched.payloads, start)), load(shifted(fetched.values, start))
+            present, kinds = places() < n - start, tests >> KIND_SHIFT
+            going = present & (links > 0) & (kinds <= LEVEL_BITS)
+            left = (kinds == THRESHOLD) & passes_threshold(tests, as_thresholds(payloads, seen), seen)
+            left = left | _are_listed(records, kinds, payloads, as_codes(seen), going)
+            append(shifted(walks.rows, n_going), rows, going)
+            append(shifted(walks.nodes, n_going), links + 1 - ones(left), going)
+            append(shifted(ends.rows, n_ended), rows, present ^ going)
+            append(shifted(ends.nodes, n_ended), at, present ^ going)
+            n_going, n_ended = n_going + count(going), n_ended + count(present ^ going)
+        n = n_going
 
 
 @entry_point
@@ -105,33 +132,43 @@ def walk_trees(
 
     Each of the three may be empty.
     """
-    scratch, no_record = np.empty((2, _GROUP_ROWS), np.int64), np.zeros(1, np.int64)
-    walks, ends, forest = pointers(scratch[0]), pointers(scratch[1]), pointers(trees)
+    scratch, forest = np.zeros((7, _GROUP_ROWS + WIDTH), np.int32), pointers(trees)
+    seen = np.zeros(_GROUP_ROWS, values.dtype)
+    fetched = pointers(Fetched(scratch[4], scratch[5], scratch[6], seen))
+    walks, ends = pointers(Walks(scratch[0], scratch[1])), pointers(Walks(scratch[2], scratch[3]))
     n_rows, n_columns = values.shape
     tile_rows = max(_TILE_CELLS // n_columns, len(trees.nodes) // trees.n_trees, _GROUP_ROWS)
-    n_steps = n_odd = 0
     for tile in range(0, n_rows, tile_rows):
         for tree in range(trees.n_trees):
             nodes, records = tree_at(forest, tree)
+            n_records = forest.record_starts[tree + 1] - forest.record_starts[tree]
+            n_nodes = forest.node_starts[tree + 1] - forest.node_starts[tree]
+            if n_nodes <= min(_CACHED_NODES, 16 * n_rows):
+                _warm(nodes, n_nodes * NODE_WORDS)
+            fits = n_records < _LARGEST_OFFSET
             for start in range(tile, min(tile + tile_rows, n_rows), _GROUP_ROWS):
-                group = Group(
-                    shifted(pointers(values), start * n_columns), n_columns, walks, ends, pointers(no_record)
-                )
-                size, n = min(_GROUP_ROWS, tile + tile_rows - start, n_rows - start), 0
-                for row in range(size):
-                    walks[n], ends[row] = row, -1
-                    n += len(in_bag) == 0 or in_bag[tree, start + row] == 0
-                while n:
-                    if n_odd * 24 > n_steps + 1024:
-                        n = _advance_mixed(nodes, records, group, n)
-                    else:
-                        n_steps += n
-                        n, more_odd = _advance_plain(nodes, records, group, n)
-                        n_odd += more_odd
-                for row in range(size if len(leaves) else 0):
-                    leaves[start + row, tree] = ends[row]
-                for row in range(size if len(totals) else 0):
-                    if ends[row] >= 0:
+                n = min(_GROUP_ROWS, tile + tile_rows - start, n_rows - start)
+                for row in range(n):
+                    walks.rows[row], walks.nodes[row] = row, 0
+                if len(in_bag):
+                    size, n = n, 0
+                    for row in range(size):
+                        walks.rows[n] = row
+                        n += in_bag[tree, start + row] == 0
+                group, reached = shifted(pointers(values), start * n_columns), walks
+                if fits and n >= _FEWEST_ROWS:
+                    if n_columns <= _CACHED_COLUMNS:
+                        _warm(group, n * n_columns)
+                    _descend(nodes, records, group, n_columns, walks, n, ends, fetched)
+                    reached = ends
+                for index in range(n):
+                    row = int64(reached.rows[index])
+                    leaf = find_leaf(
+                        nodes, records, shifted(group, row * n_columns), 1, int64(reached.nodes[index])
+                    )
+                    if len(leaves):
+                        leaves[start + row, tree] = leaf
+                    if len(totals):
                         row_totals = RowTotals(shifted(pointers(totals), (start + row) * voting.n_totals))
-                        add_leaf(voting, shifted(nodes, ends[row] * NODE_WORDS), records, row_totals)
-    keep_alive((scratch, no_record))
+                        add_leaf(voting, shifted(nodes, leaf * NODE_WORDS), records, row_totals)
+    keep_alive((scratch, seen))

@@ -7,9 +7,10 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..shared.arithmetic import REALS, VECTOR, spread
+from ..shared.arithmetic import REALS, VECTOR
 from ..shared.compiling import Function, cache_on_disk
 from ..shared.primitives import call_llvm
+from ..shared.vectors import spread
 
 RANK_VECTOR = 32
 _REALS = ir.VectorType(ir.DoubleType(), VECTOR)
@@ -47,7 +48,7 @@ def store(_: Any, pointer: Any, values: Any) -> Any:
 
 @intrinsic
 def repeated(_: Any, value: Any) -> Any:
-    return REALS(types.float64), lambda _, builder, __, given: spread(builder, given[0])
+    return REALS(types.float64), lambda _, builder, __, given: spread(builder, given[0], VECTOR)
 
 
 @intrinsic
@@ -134,31 +135,6 @@ def copy_items(_: Any, source: Any, target: Any, n: Any) -> Any:
         cgutils.raw_memmove(builder, arguments[1], arguments[0], arguments[2], source.dtype.bitwidth // 8)
 
     return types.void(source, target, types.int64), generate
-
-
-@intrinsic
-def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`if_true if condition else if_false`, with a promise to LLVM that a branch would be mispredicted."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        chosen = builder.select(*arguments)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return if_true(types.boolean, if_true, if_true), generate
-
-
-@intrinsic
-def as_code(_: Any, value: Any) -> Any:
-    """A level's code; for any other float, some number from 0 to 2**17 - 1."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        # Adding a large power of two leaves the whole part in the low bits, and is defined even for NaN.
-        total = builder.fadd(arguments[0], arguments[0].type(2.0 ** (23 if value.bitwidth == 32 else 52)))
-        bits = builder.zext(builder.bitcast(total, ir.IntType(value.bitwidth)), ir.IntType(64))
-        return builder.and_(bits, bits.type((1 << 17) - 1))
-
-    return types.int64(value), generate
 
 
 @intrinsic

@@ -45,6 +45,7 @@ from .toolchain import (
     ballot,
     count_votes,
     is_wide,
+    narrow,
     sync_warp,
     votes_before,
     warp_max,
@@ -189,7 +190,7 @@ def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> Non
 
     A lane keeps to one feature, and neighbouring lanes read the same row.
     """
-    step, row = int64(small_quotient(LANES, n_in_wave)), int64(small_quotient(warp.lane, n_in_wave))
+    step, row = narrow(small_quotient(LANES, n_in_wave)), narrow(small_quotient(warp.lane, n_in_wave))
     index = warp.lane - row * n_in_wave
     if n_in_wave and row < min(step, rows.n):
         fields, row_bytes = in_wave(warp, index), uint32(2 * job.row_stride)
@@ -274,7 +275,7 @@ def scatter(
             left_weight = as_item(warp.cells, left_weight + entry_weight(job, rows.tree, entry) * left)
         votes = ballot(left)
         if active:
-            (front if left else back)[uint32(n_left + count_votes(votes & earlier_lanes))] = entry
+            (front if left else back)[narrow(n_left + count_votes(votes & earlier_lanes))] = entry
         n_left = uint32(n_left + count_votes(votes))
         entries, ranks, back = shifted(entries, LANES), shifted(ranks, LANES), shifted(back, -LANES)
     highest_left, lowest_right = ranks_beside(route.cut, warp_min(first), warp_max(last))

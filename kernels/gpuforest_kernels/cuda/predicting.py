@@ -1,15 +1,23 @@
 """Sends rows down trees. The lanes of a warp take neighbouring rows through the same tree."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy import int64
 
-from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
+from ..layout import NODE_WORDS
 from ..shared.compiling import rule, with_methods
-from ..shared.primitives import Pointer, optional, shifted
-from ..shared.routing import Trees, Voting, add_leaf, goes_left, tree_at
-from .looping import long_strided
-from .toolchain import Kernel, atomic_add, count_threads, thread_number
+from ..shared.primitives import Pointer, optional, shifted, viewed
+from ..shared.routing import Trees, Voting, add_leaf, find_leaf, tree_at
+from .looping import long_strided, strided
+from .toolchain import (
+    BLOCK_THREADS,
+    Kernel,
+    atomic_add,
+    count_threads,
+    shared_memory,
+    thread_number,
+    viewed_as,
+)
 
 
 class Block(NamedTuple):
@@ -21,21 +29,22 @@ class Block(NamedTuple):
 
 @with_methods
 class RowTotals(NamedTuple):
+    """In global memory, where other threads may add to them too."""
+
     first: Pointer
 
     def add(self, index: int, amount: int) -> None:
         atomic_add(self.first, index, amount)
 
 
-@rule
-def _find_leaf(nodes: Pointer, records: Pointer, row: Pointer) -> int:
-    node = 0
-    while True:
-        words = shifted(nodes, node * NODE_WORDS)
-        link, test, payload = int64(words[LINK]), int64(words[TEST]), int64(words[PAYLOAD])
-        if link >= LEAF:
-            return node
-        node = link + 1 - goes_left(test, payload, records, row[test & FEATURE_MASK])
+@with_methods
+class OwnTotals(NamedTuple):
+    """In shared memory, a thread's own."""
+
+    first: Pointer
+
+    def add(self, index: int, amount: int) -> None:
+        self.first[index * BLOCK_THREADS] += amount
 
 
 @rule
@@ -45,19 +54,57 @@ def _is_marked(marks: Pointer, index: int) -> bool:
     return marks[index] != 0
 
 
+@rule
+def _vote(
+    trees: Trees,
+    voting: Voting,
+    block: Block,
+    in_bag: Pointer,
+    item: int,
+    values: Pointer,
+    stride: int,
+    totals: Any,
+) -> None:
+    share, row = divmod(item, block.n_rows)
+    for tree in strided(share, trees.n_trees, block.n_shares):
+        if not _is_marked(in_bag, tree * block.n_rows + row):
+            nodes, records = tree_at(trees, tree)
+            leaf = find_leaf(nodes, records, values, stride, 0)
+            add_leaf(voting, shifted(nodes, leaf * NODE_WORDS), records, totals)
+
+
 @Kernel
 def add_votes(
     trees: Trees, voting: Voting, block: Block, in_bag: tuple[Pointer, ...], totals: Pointer
 ) -> None:
     """A thread owns a row's share of the trees, less those marked `in_bag`, and adds to `totals[row]`."""
     for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
-        share, row = divmod(item, block.n_rows)
-        for tree in range(share, trees.n_trees, block.n_shares):
-            if not _is_marked(optional(in_bag), tree * block.n_rows + row):
-                nodes, records = tree_at(trees, tree)
-                leaf = _find_leaf(nodes, records, shifted(block.values, row * block.n_columns))
-                row_totals = RowTotals(shifted(totals, row * voting.n_totals))
-                add_leaf(voting, shifted(nodes, leaf * NODE_WORDS), records, row_totals)
+        row = item % block.n_rows
+        values, row_totals = (
+            shifted(block.values, row * block.n_columns),
+            shifted(totals, row * voting.n_totals),
+        )
+        _vote(trees, voting, block, optional(in_bag), item, values, 1, RowTotals(row_totals))
+
+
+@Kernel
+def add_votes_staged(
+    trees: Trees, voting: Voting, block: Block, in_bag: tuple[Pointer, ...], totals: Pointer
+) -> None:
+    """The same, for rows and totals that fit in shared memory. There each thread has a bank to itself, where
+    global memory would serve a warp's 32 rows one at a time."""
+    own_totals = shifted(viewed(shared_memory(), int64), thread_number() % BLOCK_THREADS)
+    after_totals = shifted(shared_memory(), voting.n_totals * BLOCK_THREADS * 8)
+    own_values = shifted(viewed_as(after_totals, block.values), thread_number() % BLOCK_THREADS)
+    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
+        row = item % block.n_rows
+        for column in range(block.n_columns):
+            own_values[column * BLOCK_THREADS] = block.values[row * block.n_columns + column]
+        for index in range(voting.n_totals):
+            own_totals[index * BLOCK_THREADS] = 0
+        _vote(trees, voting, block, optional(in_bag), item, own_values, BLOCK_THREADS, OwnTotals(own_totals))
+        for index in range(voting.n_totals):
+            atomic_add(totals, row * voting.n_totals + index, own_totals[index * BLOCK_THREADS])
 
 
 @Kernel
@@ -65,8 +112,7 @@ def find_leaves(trees: Trees, block: Block, leaves: Pointer) -> None:
     """A thread owns a row's share of the trees, and writes `leaves[row, tree]`."""
     for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
         share, row = divmod(item, block.n_rows)
-        for tree in range(share, trees.n_trees, block.n_shares):
+        for tree in strided(share, trees.n_trees, block.n_shares):
             nodes, records = tree_at(trees, tree)
-            leaves[row * trees.n_trees + tree] = _find_leaf(
-                nodes, records, shifted(block.values, row * block.n_columns)
-            )
+            values = shifted(block.values, row * block.n_columns)
+            leaves[row * trees.n_trees + tree] = find_leaf(nodes, records, values, 1, 0)

@@ -37,6 +37,7 @@ from .toolchain import (
     from_lane,
     is_wide,
     like,
+    narrow,
     running_total,
     store_zeros,
     sync_warp,
@@ -86,17 +87,23 @@ def add_row(
     warp: Warp, job: Job, node: Node, entry: int, tree: int, amounts: Pointer, cells: Pointer, bucket: int
 ) -> None:
     first = bucket * node.width
-    add_to_cell(cells, uint32(first + slot_of(warp, job, entry)), entry_weight(job, tree, entry))
+    add_to_cell(cells, narrow(first + slot_of(warp, job, entry)), entry_weight(job, tree, entry))
     for moment in range(job.criterion.n_moments()):
-        add_to_cell(cells, uint32(first + node.n_labels + moment), amounts[moment])
+        add_to_cell(cells, narrow(first + node.n_labels + moment), amounts[moment])
     if len(job.counts_draws):
-        add_to_cell(cells, uint32(first + node.width - 1), draws_of(job, entry))
+        add_to_cell(cells, narrow(first + node.width - 1), draws_of(job, entry))
+
+
+@rule
+def _read_entry(job: Job, entries: Pointer, index: int) -> int:
+    """Without weights, a histogram needs only the entry's high half."""
+    return entries[index] if len(job.weights) else int64(viewed(entries, uint32)[2 * index + 1]) << 32
 
 
 @rule
 def _mark(seen: Pointer, bucket: int) -> None:
     if seen is not None:
-        seen[uint32(bucket)] = 1
+        seen[narrow(bucket)] = 1
 
 
 @rule
@@ -123,7 +130,7 @@ def fill_buckets(
                 warp,
                 job,
                 node,
-                entries[offset],
+                _read_entry(job, entries, offset),
                 rows.tree,
                 shifted(amounts, offset * n_moments),
                 cells,
@@ -139,7 +146,7 @@ def fill_buckets(
                 warp,
                 job,
                 node,
-                entries[offset],
+                _read_entry(job, entries, offset),
                 rows.tree,
                 shifted(amounts, offset * n_moments),
                 cells,
@@ -180,8 +187,8 @@ def best_in_buckets(
         for first in strided(0, n_cuts, LANES):
             place = min(int32(first + warp.lane), int32(n_cuts - 1))
             active = int32(first + warp.lane) < n_cuts
-            bucket = int32(warp.occupied[uint32(place)] if n_listed else place + 1)
-            own = shifted(cells, uint32(bucket * node.width))
+            bucket = int32(warp.occupied[narrow(place)] if n_listed else place + 1)
+            own = shifted(cells, narrow(bucket * node.width))
             for slot in range(node.width):
                 total = own[slot] if missing_left else running_total(own[slot])
                 sync_warp()

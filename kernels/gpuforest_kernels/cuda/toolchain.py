@@ -151,6 +151,17 @@ def as_item(_: Any, pointer: Any, value: Any) -> Any:
 
 
 @intrinsic
+def narrow(_: Any, value: Any) -> Any:
+    """A number under 2**32, worked out in 32 bits. After a plain cast the compiler widens the steps again."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        kept = builder.asm(ir.FunctionType(_INT32, [_INT32]), "", "=r,0", arguments, side_effect=False)
+        return builder.zext(kept, ir.IntType(64))
+
+    return types.int64(types.uint32), generate
+
+
+@intrinsic
 def like(_: Any, model: Any, value: Any) -> Any:
     """`value` in the type of `model`. Numba's arithmetic widens everything to 64 bits."""
     return model(model, model), lambda _, __, ___, arguments: arguments[1]

@@ -5,41 +5,19 @@ the CPU for `VECTOR` candidates at a time.
 """
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic
 
 from .compiling import rule
 from .primitives import call_llvm, float64_bits, float64_from_bits, on_gpu
+from .vectors import Vector, converted, spread
 
 Real = Any  # a float64, or a vector of them
 VECTOR = 8
-
-
-class Vector(types.Type):
-    def __init__(self, item: Any) -> None:
-        self.item = item
-        super().__init__(f"Vector({item})")
-
-
-REALS, FLAGS = Vector(types.float64), Vector(types.boolean)
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager[kind.item].get_value_type(), VECTOR))
-
-
-def spread(builder: Any, value: Any, length: int = VECTOR) -> Any:
-    """LLVM code for a vector with `value` in every place."""
-    vector = builder.insert_element(ir.VectorType(value.type, length)(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), length)(None))
+REALS = Vector(types.float64, VECTOR)
 
 
 def _widest(*kinds: Any) -> Any:
@@ -47,40 +25,8 @@ def _widest(*kinds: Any) -> Any:
 
 
 def _widened(context: Any, builder: Any, signature: Any, arguments: Any, first: int = 0) -> list[Any]:
-    def widen(kind: Any, value: Any) -> Any:
-        if isinstance(kind, Vector):
-            return value
-        value = context.cast(builder, value, kind, types.float64)
-        return spread(builder, value) if _widest(*signature.args) == REALS else value
-
-    return [widen(*pair) for pair in zip(signature.args[first:], arguments[first:], strict=True)]
-
-
-def _define(operation: Any, result: Vector, emit: Callable[..., Any]) -> None:
-    @infer_global(operation)
-    class Typing(AbstractTemplate):
-        def generic(self, kinds: Any, _: Any) -> Any:
-            return result(*kinds) if _widest(*kinds) == REALS else None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit(builder, *_widened(context, builder, signature, arguments))
-
-    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-        lower_builtin(operation, *kinds)(generate)
-
-
-for _operation, _emit in (
-    (operator.add, ir.IRBuilder.fadd),
-    (operator.iadd, ir.IRBuilder.fadd),
-    (operator.sub, ir.IRBuilder.fsub),
-    (operator.mul, ir.IRBuilder.fmul),
-    (operator.truediv, ir.IRBuilder.fdiv),
-):
-    _define(_operation, REALS, _emit)
-for _operation, _symbol in ((operator.lt, "<"), (operator.le, "<="), (operator.eq, "==")):
-    _define(_operation, FLAGS, lambda builder, *pair, symbol=_symbol: builder.fcmp_ordered(symbol, *pair))
-_define(operator.and_, FLAGS, ir.IRBuilder.and_)
-_define(operator.or_, FLAGS, ir.IRBuilder.or_)
+    pairs = zip(signature.args[first:], arguments[first:], strict=True)
+    return [converted(context, builder, *pair, _widest(*signature.args)) for pair in pairs]
 
 
 @intrinsic
@@ -121,7 +67,9 @@ def _exponent_and_rest(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def constant(number: int) -> Any:
-            return spread(builder, ir.IntType(64)(number)) if value == REALS else ir.IntType(64)(number)
+            return (
+                spread(builder, ir.IntType(64)(number), VECTOR) if value == REALS else ir.IntType(64)(number)
+            )
 
         real = arguments[0].type
         bits = builder.bitcast(arguments[0], constant(0).type)

@@ -66,7 +66,7 @@ def count_buckets(span: Span, shift: int) -> int:
 
 @rule
 def bucket_of(rank: int, low: int, shift: int) -> int:
-    return max(narrow_shift(rank + ((1 << shift) - low), shift), int32(0))
+    return max(narrow_shift(int32(rank) + int32((1 << shift) - low), shift), int32(0))
 
 
 @rule

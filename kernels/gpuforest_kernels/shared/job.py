@@ -100,7 +100,7 @@ def label_of(job: Job, entry: int) -> int:
 
 @rule
 def draws_of(job: Job, entry: int) -> int:
-    return entry >> (32 + _label_bits(job))
+    return (entry >> 32 & 0xFFFFFFFF) >> _label_bits(job)
 
 
 @rule

@@ -6,6 +6,7 @@ from numpy import float64, int64, uint32
 
 from ..layout import (
     CLASS_SHIFT,
+    FEATURE_MASK,
     KIND_SHIFT,
     LEAF,
     LEAF_RECORD,
@@ -53,18 +54,12 @@ def has_bit(word: int, bit: int) -> bool:
 
 
 @rule
-def in_bits(record: Pointer, code: int) -> bool:
-    word = (code >> 6) + 1
-    return has_bit(record[min(word, record[0])], code & 63) & (word <= record[0])
-
-
-@rule
 def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
     if kind == LEVEL_MASK:
         return has_bit(payload, min(code, 32))
-    if kind == LEVEL_BITS:
-        return in_bits(shifted(records, payload), code)
     length, words = records[payload], shifted(records, payload + 1)
+    if kind == LEVEL_BITS:
+        return code >> 6 < length and has_bit(words[code >> 6], code & 63)
     place = 0
     while length > 1:
         half = length >> 1
@@ -86,6 +81,17 @@ def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
     if kind == WIDE:
         return passes_threshold(test, float64_from_bits(records[payload]), value)
     return is_listed(kind, payload, records, int64(value))
+
+
+@rule
+def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node: int) -> int:
+    """The leaf that a row reaches from `node`. Its values lie `stride` apart."""
+    while True:
+        words = shifted(nodes, node * NODE_WORDS)
+        link, test, payload = int64(words[LINK]), int64(words[TEST]), int64(words[PAYLOAD])
+        if link >= LEAF:
+            return node
+        node = link + 1 - goes_left(test, payload, records, row[(test & FEATURE_MASK) * stride])
 
 
 @rule
