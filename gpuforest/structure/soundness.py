@@ -12,6 +12,7 @@ from gpuforest_kernels.layout import (
     KIND_SHIFT,
     LEAF,
     LEAF_RECORD,
+    LEVEL_BITS,
     LEVEL_LIST,
     LEVEL_MASK,
     LINK,
@@ -28,6 +29,7 @@ from gpuforest_kernels.layout import (
 )
 from gpuforest_kernels.shared.routing import MAX_TREES
 
+_KINDS = (THRESHOLD, WIDE, LEVEL_MASK, LEVEL_BITS, LEVEL_LIST)
 _UNSOUND = -1
 _VALUE_RECORD_WORDS = 3
 # Wide enough for every float64, with room to round.
@@ -54,7 +56,7 @@ def _links_are_sound(nodes: np.ndarray) -> bool:
 def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categorical: np.ndarray) -> int:
     """The end of a split's record, which must start at `at`, or _UNSOUND."""
     kind, column = test >> KIND_SHIFT, test & FEATURE_MASK
-    if kind > LEVEL_LIST or column >= len(is_categorical):
+    if kind not in _KINDS or column >= len(is_categorical):
         return _UNSOUND
     if is_categorical[column] == (kind in (THRESHOLD, WIDE)):
         return _UNSOUND
