@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.data.generated import noisy_signal
+
 
 class Generated(NamedTuple):
     X: np.ndarray
@@ -22,9 +24,7 @@ def generate(
     rise from `levels[0]` to `levels[-1]`, and the order of their codes says nothing.
     """
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((rows, columns), dtype=np.float32)
-    x8, x9, x10, x11 = (X[:, column % columns] for column in range(8, 12))
-    y = 0.4 * X[:, :8].sum(axis=1) + x8 * x9 + np.sin(2 * x10) + 0.5 * (x11**2 - 1) + rng.logistic(size=rows)
+    X, y = noisy_signal(rows, columns, rng)
     if classes:
         edges = [0.0] if classes == 2 else np.quantile(y, np.arange(1, classes) / classes)
         y = np.searchsorted(edges, y).astype(np.int32)

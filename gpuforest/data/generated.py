@@ -41,7 +41,13 @@ def mixed_table(n_rows: int, seed: int = 0) -> pa.Table:
 
 def higgs_shaped(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """28 standard normal float32 columns, and a noisy 0/1 label that depends on the first 12."""
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n_rows, 28), dtype=np.float32)
-    signal = 0.4 * X[:, :8].sum(axis=1) + X[:, 8] * X[:, 9] + np.sin(2 * X[:, 10]) + 0.5 * (X[:, 11] ** 2 - 1)
-    return X, (signal + rng.logistic(size=n_rows) > 0).astype(np.int32)
+    X, signal = noisy_signal(n_rows, 28, np.random.default_rng(seed))
+    return X, (signal > 0).astype(np.int32)
+
+
+def noisy_signal(n_rows: int, n_columns: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Standard normal float32 columns, and a noisy function of the first 12. Fewer are reused."""
+    X = rng.standard_normal((n_rows, n_columns), dtype=np.float32)
+    x8, x9, x10, x11 = (X[:, column % n_columns] for column in range(8, 12))
+    signal = 0.4 * X[:, :8].sum(axis=1) + x8 * x9 + np.sin(2 * x10) + 0.5 * (x11**2 - 1)
+    return X, signal + rng.logistic(size=n_rows)
