@@ -31,8 +31,9 @@ class Table(Protocol):
     def block(self, start: int, stop: int) -> Array:
         """Rows `start:stop` as a float32 or float64 matrix with any strides. The caller only reads it.
 
-        A numeric column holds finite values and NaN. A categorical column holds codes: 0 for missing,
-        1 to `n_levels` for known levels, and `n_levels + 1` for a level that training never saw.
+        A numeric column holds any floats: NaN is missing, and infinities are its lowest and highest values.
+        A categorical column holds codes: 0 for missing, 1 to `n_levels` for known levels, and
+        `n_levels + 1` for a level that training never saw.
         """
 
 

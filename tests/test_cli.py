@@ -162,7 +162,7 @@ TRAIN = "train t.csv --target y --out model"
         ("x,y\n1,a\n2,\n", TRAIN, "'y' is missing in 1 of 2 rows, first in data row 2"),
         ("x,y\n1,a\n2,NA\n", TRAIN, "'y' holds 'NA'.*--text 'y'"),
         ("x,y\n1,a\n2,b\nfew,b\n", TRAIN, "'x' looks like numbers, but holds 'few'"),
-        ("x,y\n1,a\ninf,b\n", TRAIN, "infinity, in column 'x'"),
+        ("x,y\n1,0.5\n2,inf\n", TRAIN, "y contains infinity"),
         ("x,y\n1,2024-01-01\n", TRAIN, "holds dates.*--task classification"),
         (GOOD, "predict t.csv t.csv --out p.csv", "t.csv"),
         (GOOD, "predict model t.csv --out ./t.csv", "would overwrite the input"),

@@ -15,7 +15,6 @@ NOON = datetime.datetime(2024, 1, 1, 12)
 @pytest.mark.parametrize(
     ("X", "error", "message"),
     [
-        (pa.table({"a": [1.0], "b": [-np.inf]}), ValueError, "infinity, in column 'b'"),
         (pa.table([[1], [2]], names=["a", "a"]), ValueError, "repeated: 'a'"),
         (pa.table({"tags": [[1, 2]]}), TypeError, "column 'tags', whose values have type list"),
         ([[1, "a"], [2, 3]], TypeError, "column 1, whose values have type int, str"),
@@ -35,16 +34,6 @@ NOON = datetime.datetime(2024, 1, 1, 12)
 def test_unusable_tables(X, error, message):
     with pytest.raises(error, match=message):
         learn_schema(X)
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_an_infinity_is_found_anywhere_in_a_matrix(order):
-    X = np.zeros((2000, 300), np.float32, order=order)
-    schema, _ = learn_schema(X)
-    X[1999, 298] = np.inf
-    for use in (learn_schema, schema.encode):
-        with pytest.raises(ValueError, match="infinity, in column 298"):
-            use(X)
 
 
 @pytest.mark.parametrize(

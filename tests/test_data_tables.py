@@ -235,6 +235,8 @@ def test_categories_of_numbers_follow_the_parameter(choice, expected):
         (np.array([2**60, 2**60 + 1]), np.array([2**60 + 1, 2**60 + 2]), [2, 3]),
         (np.array([0.1, 0.2], np.float32), np.array([0.2, 0.1, 0.3]), [2, 1, 3]),
         (np.array([0.1, 0.2]), np.array([0.2, 0.1], np.float32), [2, 1]),
+        (np.array([np.inf, 1, -np.inf]), np.array([-np.inf, np.inf, 2]), [1, 3, 4]),
+        (np.array([-(2**63), 0]), np.array([-np.inf, np.inf, 0]), [3, 3, 2]),
         (np.array([True, False]), np.array([1, 0, 2]), [2, 1, 3]),
         (np.array([0, 1], "M8[D]"), np.array([86_400_000, 86_400_001, "NaT"], "M8[ms]"), [2, 3, 0]),
     ],
@@ -336,5 +338,3 @@ def test_cupy_input_is_encoded_on_its_device():
         assert_array_equal(whole(schema.encode(cupy.asarray(X + 1))).get(), whole(schema.encode(X + 1)))
     on_gpu = cupy.asarray(floats)
     assert whole(learn_schema(on_gpu)[1]).data.ptr == on_gpu.data.ptr
-    with pytest.raises(ValueError, match="infinity, in column 1"):
-        learn_schema(cupy.asarray([[0, np.inf]]))

@@ -4,7 +4,7 @@ import datetime
 import decimal
 import numbers
 import sys
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,19 @@ _CASTS = {
     pa.date64().id: pa.timestamp("ms"),
 }
 
+_PLAIN_DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+
+
+class Coded(NamedTuple):
+    """A pandas categorical: each row's place among the categories, or -1 if it is missing."""
+
+    places: np.ndarray
+    categories: pa.Array
+
+
+# Going through Arrow costs tens of microseconds a column, which the two commonest sorts are spared.
+Column: TypeAlias = np.ndarray | Coded | pa.ChunkedArray
+
 
 def kind_of(type_: pa.DataType) -> str:
     """The kind of a column that `to_column` returned. Categories have the kind of their values."""
@@ -52,6 +65,13 @@ def kind_of(type_: pa.DataType) -> str:
 def is_from(library: str, class_name: str, data: object) -> bool:
     """Whether `data` is of a class in an optional library, which is not imported to find out."""
     return library in sys.modules and isinstance(data, getattr(sys.modules[library], class_name))
+
+
+def open_column(data: Any, label: str) -> Column:
+    """As `to_column`, but plain NumPy numbers stay as they are, and a pandas categorical becomes `Coded`."""
+    if type(data) is np.ndarray and data.dtype in _PLAIN_DTYPES:
+        return data
+    return _to_coded(data, label) if is_from("pandas", "Categorical", data) else to_column(data, label)
 
 
 def to_column(data: Any, label: str) -> pa.ChunkedArray:
@@ -95,24 +115,29 @@ def _to_arrow(data: Any, label: str) -> pa.Array | pa.ChunkedArray:
         return _from_numpy(data, label)
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return data
+    if isinstance(data, Coded):
+        is_missing = data.places < 0
+        indices = pa.array(data.places, mask=is_missing if is_missing.any() else None)
+        return pa.DictionaryArray.from_arrays(indices, data.categories, safe=False)
     if is_from("polars", "Series", data):
         # Arrow has no type for these two, and would be handed addresses or an unknown format.
         if str(data.dtype) in ("Object", "Int128", "UInt128"):
             return _from_objects(np.fromiter(data, dtype=object), label)
         return data.to_arrow()
-    return _from_pandas(data.array, label)
+    return _from_pandas(getattr(data, "array", data), label)
+
+
+def _to_coded(categorical: Any, label: str) -> Coded:
+    categories = _from_pandas(categorical.categories.array, label)
+    if isinstance(categories, pa.ChunkedArray):
+        categories = categories.chunk(0) if categories.num_chunks == 1 else categories.combine_chunks()
+    return Coded(categorical.codes, _simplify(categories, label))
 
 
 def _from_pandas(array: Any, label: str) -> pa.Array | pa.ChunkedArray:
     pandas = sys.modules["pandas"]
     if isinstance(array, pandas.Categorical):
-        codes = array.codes
-        is_missing = codes < 0
-        indices = pa.array(codes, mask=is_missing if is_missing.any() else None)
-        categories = _from_pandas(array.categories.array, label)
-        if isinstance(categories, pa.ChunkedArray):
-            categories = categories.chunk(0) if categories.num_chunks == 1 else categories.combine_chunks()
-        return pa.DictionaryArray.from_arrays(indices, categories, safe=False)
+        return _to_arrow(_to_coded(array, label), label)
     if hasattr(array, "__arrow_array__"):
         return array.__arrow_array__()
     if getattr(array, "tz", None) is not None:

@@ -1,19 +1,23 @@
 """A categorical column's dictionary: learnt from counts of its chunks, and used to turn values into codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuforest.data.arrays import array_module, to_host
-from gpuforest.data.columns import BYTES, NUMBERS, TEXT, decoded, kind_of, to_numpy
+from gpuforest.data.columns import BYTES, NUMBERS, TEXT, Coded, decoded, kind_of, to_numpy
 from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_RANK
 
 _STORED_AS = {TEXT: pa.large_string(), BYTES: pa.large_binary()}
+# Python handles this many values in less time than a call to Arrow takes.
+FEW_VALUES = 64
 
 
 class LevelCounts(NamedTuple):
@@ -33,13 +37,25 @@ class Levels:
     values: pa.Array  # ascending
     n_pooled: int = 0
 
-    @property
+    def __reduce__(self) -> tuple:
+        return Levels, (self.values, self.n_pooled)  # without the cached properties
+
+    @cached_property
     def kind(self) -> str:
         return kind_of(self.values.type)
 
     @property
     def n_levels(self) -> int:
         return len(self.values) + (self.n_pooled > 0)
+
+    @cached_property
+    def code_of(self) -> dict[Any, int]:
+        """The codes of None and of each level as a Python object."""
+        return {level: code for code, level in enumerate([None, *self.values.to_pylist()])}
+
+    @cached_property
+    def other_code(self) -> int:
+        return len(self.values) + 1
 
     def encode(self, values: Array) -> Array:
         """The codes of a NumPy or CuPy vector of numbers or times, whose type may differ from the levels'."""
@@ -53,28 +69,36 @@ class Levels:
             cast = values.astype(known.dtype, copy=False)
         positions = xp.minimum(xp.searchsorted(known, cast), len(known) - 1)
         nearest = known[positions]
-        codes = xp.where((nearest == cast) & (nearest == values), positions + 1, len(known) + 1)
+        codes = xp.where((nearest == cast) & (nearest == values), positions + 1, self.other_code)
         return xp.where(xp.isnan(values), 0, codes) if values.dtype.kind == "f" else codes
+
+    def translator(self, categories: pa.Array) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from places among these categories, or -1 for missing, to codes."""
+        if categories.equals(self.values):
+            return lambda places: places + 1
+        codes = np.zeros(len(categories) + 1, np.float32)
+        if len(categories):
+            codes[:-1] = self._codes(categories)
+        return codes.take
 
     def write(self, chunk: pa.Array, out: np.ndarray) -> None:
         if not isinstance(chunk, pa.DictionaryArray) or len(chunk.dictionary) > len(chunk):
             out[:] = self._codes(decoded(chunk))
             return
-        indices, is_null = to_numpy(chunk.indices)
-        if chunk.dictionary.equals(self.values):
-            out[:] = indices
-            out += 1
-        elif len(chunk.dictionary):
-            out[:] = self._codes(chunk.dictionary).astype(out.dtype).take(indices)
+        places, is_null = to_numpy(chunk.indices)
+        # Unlike pandas, Arrow may use the highest value of a narrow type.
+        out[:] = self.translator(chunk.dictionary)(places.astype(np.int32, copy=False))
         if is_null is not None:
             out[is_null] = 0
 
     def _codes(self, chunk: pa.Array) -> np.ndarray:
         if self.kind in _STORED_AS:
+            if len(chunk) <= FEW_VALUES:
+                return np.array([self.code_of.get(cell, self.other_code) for cell in chunk.to_pylist()])
             positions, is_other = to_numpy(pc.index_in(chunk, self.values))
             codes = positions + 1
             if is_other is not None:
-                codes[is_other] = len(self.values) + 1
+                codes[is_other] = self.other_code
         else:
             codes = self.encode(to_numpy(chunk)[0])
         if chunk.null_count:
@@ -89,6 +113,11 @@ def count_chunk(chunk: pa.Array) -> LevelCounts:
     indices = chunk.indices.drop_null() if chunk.null_count else chunk.indices
     dictionary = chunk.dictionary
     return LevelCounts(dictionary, np.bincount(indices.to_numpy().astype(np.intp), minlength=len(dictionary)))
+
+
+def count_coded(column: Coded) -> LevelCounts:
+    places, categories = column
+    return LevelCounts(categories, np.bincount(places + 1, minlength=len(categories) + 1)[1:])
 
 
 def count_vector(values: Array) -> LevelCounts:
@@ -120,6 +149,11 @@ def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
 
 def learn_levels(parts: Sequence[LevelCounts]) -> Levels:
     """The dictionary of the counted rows. It does not depend on how they were cut, ordered or typed."""
+    values, counts = parts[0]
+    if len(parts) == 1 and len(values) <= FEW_VALUES and (type_ := _STORED_AS.get(kind_of(values.type))):
+        # Python orders strings as Arrow orders their UTF-8.
+        present = set(compress(values.to_pylist(), counts.tolist())) - {None}
+        return Levels(pa.array(sorted(present), type_))
     values, counts = merge_counts(parts)
     order = pc.array_sort_indices(values)
     n_pooled = 0

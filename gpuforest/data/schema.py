@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.data.categorical import chosen_columns
-from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, decoded, kind_of
-from gpuforest.data.levels import Levels, count_chunk, count_vector, learn_levels
+from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, Coded, Column, decoded, kind_of, to_column
+from gpuforest.data.levels import Levels, count_chunk, count_coded, count_vector, learn_levels
+from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, learn_scale
 from gpuforest.data.sources import Source, open_source
-from gpuforest.data.tables import Coder, ColumnTable, MatrixTable, largest_size
+from gpuforest.data.tables import Coder, ColumnTable, MatrixTable, largest_size, number_format
 from gpuforest.problem import Array, Table
 from gpuforest_kernels.layout import MAX_RANK
 
@@ -29,6 +30,9 @@ class Schema:
     names: tuple[str, ...] | None
     # Plain numeric columns have no entry, so that a wide matrix costs nothing per column.
     coders: dict[int, Coder]
+
+    def __reduce__(self) -> tuple:
+        return Schema, (self.n_columns, self.names, self.coders)  # without the cached properties
 
     @cached_property
     def n_levels(self) -> np.ndarray:
@@ -63,7 +67,8 @@ class Schema:
                 f"X has {source.n_columns} features, "
                 f"but {estimator_name} is expecting {self.n_columns} features as input."
             )
-        return self._table(source, source.columns())
+        table = self._row_encoder.encode(source) if is_few_objects(source) else None
+        return table or self._table(source, source.columns())
 
     def to_parts(self) -> tuple[dict, dict[str, pa.Array]]:
         """The schema as JSON values and Arrow arrays."""
@@ -97,10 +102,14 @@ class Schema:
             raise ValueError("The columns described do not match the number of columns.")
         return cls(n_columns, None if names is None else tuple(names), coders)
 
+    @cached_property
+    def _row_encoder(self) -> RowEncoder:
+        return RowEncoder(self.coders, self.n_levels)
+
     def _dictionaries(self) -> dict[int, Levels]:
         return {index: coder for index, coder in self.coders.items() if isinstance(coder, Levels)}
 
-    def _table(self, source: Source, columns: list[pa.ChunkedArray]) -> Table:
+    def _table(self, source: Source, columns: list[Column]) -> Table:
         if source.matrix is not None:
             return MatrixTable(source, self.coders, self.n_levels)
         return ColumnTable(source, columns, self.coders, self.n_levels)
@@ -131,7 +140,7 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
     else:
         coders = {}
         for index, column in enumerate(columns):
-            is_categorical = is_categorical_type(column.type) if chosen is None else index in chosen
+            is_categorical = _holds_categories(column) if chosen is None else index in chosen
             coders[index] = _learn_column(column, is_categorical, source.label(index))
     special = {index: coder for index, coder in sorted(coders.items()) if coder != PLAIN}
     schema = Schema(source.n_columns, source.names, special)
@@ -140,6 +149,12 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
 
 def is_categorical_type(type_: pa.DataType) -> bool:
     return isinstance(type_, pa.DictionaryType) or kind_of(type_) in (TEXT, BYTES)
+
+
+def _holds_categories(column: Column) -> bool:
+    return (
+        is_categorical_type(column.type) if isinstance(column, pa.ChunkedArray) else isinstance(column, Coded)
+    )
 
 
 def _learn_matrix(matrix: Array, categorical: set[int]) -> dict[int, Coder]:
@@ -153,7 +168,12 @@ def _learn_matrix(matrix: Array, categorical: set[int]) -> dict[int, Coder]:
     return coders
 
 
-def _learn_column(column: pa.ChunkedArray, is_categorical: bool, label: str) -> Coder:
+def _learn_column(column: Column, is_categorical: bool, label: str) -> Coder:
+    if isinstance(column, Coded) and is_categorical:
+        return _unless_empty(learn_levels([count_coded(column)]))
+    if isinstance(column, np.ndarray) and not is_categorical:
+        return learn_scale(column) if _exceeds_float64(column) else PLAIN
+    column = to_column(column, label)
     if is_categorical and column.null_count < len(column):
         return _unless_empty(learn_levels([count_chunk(chunk) for chunk in column.chunks]))
     column = decoded(column)
@@ -165,10 +185,14 @@ def _learn_column(column: pa.ChunkedArray, is_categorical: bool, label: str) -> 
             f"In X, {label} holds {kind}, but categorical_features leaves it out. "
             "List it there, use categorical_features='auto', or convert it to numbers."
         )
-    is_64_bit_integer = column.type in (pa.int64(), pa.uint64())
-    if kind == NUMBERS and not (is_64_bit_integer and largest_size(column) > FLOAT64_WHOLE):
+    if kind == NUMBERS and not _exceeds_float64(column):
         return PLAIN
     return learn_scale(column.drop_null().to_numpy(), kind)
+
+
+def _exceeds_float64(numbers: np.ndarray | pa.ChunkedArray) -> bool:
+    is_float, bits = number_format(numbers)
+    return not is_float and bits == 64 and largest_size(numbers) > FLOAT64_WHOLE
 
 
 def _unless_empty(levels: Levels) -> Coder:

@@ -1,4 +1,4 @@
-"""A user's feature table as one of two things: a numeric matrix, or columns on their way to Arrow."""
+"""A user's feature table as one of two things: a numeric matrix, or separate columns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest.data.arrays import as_array
-from gpuforest.data.columns import is_from, to_column
+from gpuforest.data.columns import Column, is_from, open_column
 from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
 
@@ -22,14 +22,14 @@ class Source:
     n_columns: int
     names: tuple[str, ...] | None
     matrix: Array | None = None  # NumPy or CuPy; bools, integers or floats
-    vectors: Sequence[Any] = ()
+    vectors: Sequence[Any] | np.ndarray = ()  # an array has a line for each column
 
     def label(self, index: int) -> str:
         """What messages call a column."""
         return f"column {index}" if self.names is None else f"column {self.names[index]!r}"
 
-    def columns(self) -> list[pa.ChunkedArray]:
-        return [to_column(vector, self.label(index)) for index, vector in enumerate(self.vectors)]
+    def columns(self) -> list[Column]:
+        return [open_column(vector, self.label(index)) for index, vector in enumerate(self.vectors)]
 
     def select(self, names: tuple[str, ...]) -> "Source":
         position = {name: index for index, name in enumerate(self.names or ())}
@@ -76,19 +76,21 @@ def _from_array(X: Any) -> Source:
     _check_shape(array.shape)
     if _is_plain_number(array.dtype) and not isinstance(array, np.ma.MaskedArray):
         return Source(array.shape[0], array.shape[1], None, matrix=array)
-    return Source(array.shape[0], array.shape[1], None, vectors=list(array.T))
+    return Source(array.shape[0], array.shape[1], None, vectors=array.T)
 
 
 def _from_pandas(frame: Any) -> Source:
     source = _from_vectors(frame.shape, frame.columns.tolist(), ())
     dtypes = frame.dtypes.tolist()
-    if _is_plain_number(dtypes[0]) and len(set(dtypes)) == 1:
+    if all(_is_plain_number(dtype) and dtype == dtypes[0] for dtype in dtypes):
         # Two conversions share memory only if pandas holds one matrix, and so can hand it over uncopied.
         first_row = frame.iloc[:1]
         if np.may_share_memory(first_row.to_numpy(), first_row.to_numpy()):
             source.matrix = frame.to_numpy()
             return source
-    source.vectors = [series for _, series in frame.items()]
+    # The public way makes a Series for each column, which takes longer than encoding a small table.
+    arrays = getattr(frame, "_iter_column_arrays", None)
+    source.vectors = list(arrays()) if arrays else [series for _, series in frame.items()]
     return source
 
 

@@ -1,14 +1,24 @@
-"""The two kinds of `problem.Table`. Each checks its values once, and converts rows only on request."""
+"""Tables for the engine. Each checks its columns' kinds once, and converts rows only on request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuforest.data.arrays import array_module, is_on_gpu, on_device_of
-from gpuforest.data.columns import NOTHING, NUMBERS, decoded, is_all_missing, kind_of
-from gpuforest.data.levels import Levels
+from gpuforest.data.arrays import is_on_gpu, on_device_of
+from gpuforest.data.columns import (
+    NOTHING,
+    NUMBERS,
+    Coded,
+    Column,
+    decoded,
+    is_all_missing,
+    kind_of,
+    to_column,
+)
+from gpuforest.data.levels import FEW_VALUES, Levels
 from gpuforest.data.scales import FLOAT32_WHOLE, PLAIN, Scale
 from gpuforest.data.sources import Source
 from gpuforest.problem import Array
@@ -17,9 +27,8 @@ from gpuforest.problem import Array
 Coder = Scale | Levels
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-# Checks go this many cells at a time, so that their temporaries stay in cache, or at least small on a GPU.
-_CHECKED_CELLS = 1 << 18
-_CHECKED_GPU_CELLS = 1 << 26
+# Fills a vector with a column's numbers, from a given row on.
+_Writer = Callable[[int, np.ndarray], None]
 
 
 class MatrixTable:
@@ -34,8 +43,6 @@ class MatrixTable:
         self._coders: dict[int, Coder] = {}
         self._blank_columns: list[int] = []
         with on_device_of(matrix):
-            if matrix.dtype.kind == "f" and (infinite := _find_infinite_column(matrix)) is not None:
-                raise _infinity_error(source.label(infinite))
             for index, coder in coders.items():
                 if coder.kind == NUMBERS:
                     self._coders[index] = coder
@@ -44,7 +51,7 @@ class MatrixTable:
                 else:
                     raise _kind_error(source.label(index), coder.kind, NUMBERS)
             has_offset = any(isinstance(coder, Scale) for coder in self._coders.values())
-            self._dtype = _FLOATS[has_offset or not _matrix_fits_float32(matrix)]
+            self._dtype = _FLOATS[has_offset or not _fits_float32(matrix)]
 
     def block(self, start: int, stop: int) -> Array:
         rows = self._matrix[start:stop]
@@ -55,99 +62,94 @@ class MatrixTable:
             for index, coder in self._coders.items():
                 block[:, index] = coder.encode(rows[:, index])
             for index in self._blank_columns:
-                block[:, index] = _missing_value(self.n_levels[index])
+                block[:, index] = missing_value(self.n_levels[index])
             return block
 
 
 class ColumnTable:
-    """Arrow columns. Blocks are column-major."""
+    """Separate columns. Blocks are column-major."""
 
     gpu = None
 
     def __init__(
-        self,
-        source: Source,
-        columns: list[pa.ChunkedArray],
-        coders: Mapping[int, Coder],
-        n_levels: np.ndarray,
+        self, source: Source, columns: list[Column], coders: Mapping[int, Coder], n_levels: np.ndarray
     ) -> None:
         self.n_rows = source.n_rows
         self.n_levels = n_levels
-        # A column without a coder here is all missing, or was so in training.
-        self._columns: list[tuple[pa.ChunkedArray, Coder | None]] = []
+        self._writers: list[_Writer] = []
         is_wide = False
         for index, column in enumerate(columns):
-            coder, kind = coders.get(index, PLAIN), kind_of(column.type)
-            if coder.kind == NOTHING or (kind != coder.kind and is_all_missing(column)):
-                self._columns.append((column, None))
-                continue
-            if kind != coder.kind:
-                raise _kind_error(source.label(index), coder.kind, kind)
-            if kind == NUMBERS and _has_infinity(column):
-                raise _infinity_error(source.label(index))
-            self._columns.append((column, coder))
-            if isinstance(coder, Scale) and not is_wide:
-                is_wide = coder != PLAIN or not _column_fits_float32(column)
+            coder = coders.get(index, PLAIN)
+            writer = _direct_writer(column, coder)
+            if writer is None:
+                column = to_column(column, source.label(index))
+                kind = kind_of(column.type)
+                if coder.kind == NOTHING or (kind != coder.kind and is_all_missing(column)):
+                    self._writers.append(partial(_write_constant, missing_value(n_levels[index])))
+                    continue
+                if kind != coder.kind:
+                    raise _kind_error(source.label(index), coder.kind, kind)
+                writer = partial(_write_chunks, column, coder)
+            self._writers.append(writer)
+            if not is_wide and isinstance(coder, Scale):
+                is_wide = coder != PLAIN or not _fits_float32(column)
         self._dtype = _FLOATS[is_wide]
 
     def block(self, start: int, stop: int) -> np.ndarray:
-        n_rows = min(stop, self.n_rows) - start
-        block = np.empty((n_rows, len(self._columns)), self._dtype, order="F")
-        for (column, coder), out, n_levels in zip(self._columns, block.T, self.n_levels, strict=True):
-            if coder is None:
-                out[:] = _missing_value(n_levels)
-                continue
-            row = 0
-            for chunk in (column if n_rows == self.n_rows else column.slice(start, n_rows)).chunks:
-                coder.write(chunk, out[row : row + len(chunk)])
-                row += len(chunk)
+        block = np.empty((min(stop, self.n_rows) - start, len(self._writers)), self._dtype, order="F")
+        for write, out in zip(self._writers, block.T, strict=True):
+            write(start, out)
         return block
 
 
-def largest_size(integers: pa.ChunkedArray) -> int:
-    """The greatest absolute value in a column of integers."""
-    return max(abs(bound or 0) for bound in pc.min_max(integers).as_py().values())
+def largest_size(integers: Array | pa.ChunkedArray) -> int:
+    """The greatest absolute value among integers."""
+    if isinstance(integers, pa.ChunkedArray):
+        return max(abs(bound or 0) for bound in pc.min_max(integers).as_py().values())
+    return max(-int(integers.min()), int(integers.max()))
 
 
-def _missing_value(n_levels: int) -> float:
+def number_format(numbers: Array | pa.ChunkedArray) -> tuple[bool, int]:
+    """Whether numbers are floats, and how many bits each takes."""
+    if isinstance(numbers, pa.ChunkedArray):
+        return pa.types.is_floating(numbers.type), numbers.type.bit_width
+    return numbers.dtype.kind == "f", 8 * numbers.dtype.itemsize
+
+
+def missing_value(n_levels: int) -> float:
     return 0.0 if n_levels else np.nan
 
 
-def _matrix_fits_float32(matrix: Array) -> bool:
-    if matrix.dtype.kind == "f":
-        return matrix.dtype.itemsize <= 4
-    return matrix.dtype.itemsize <= 2 or max(-int(matrix.min()), int(matrix.max())) <= FLOAT32_WHOLE
-
-
-def _column_fits_float32(column: pa.ChunkedArray) -> bool:
-    column = decoded(column)
-    if pa.types.is_floating(column.type):
-        return column.type.bit_width == 32
-    return column.type.bit_width <= 16 or largest_size(column) <= FLOAT32_WHOLE
-
-
-def _find_infinite_column(matrix: Array) -> int | None:
-    xp = array_module(matrix)
-    # Follow the order in memory.
-    lines = matrix.T if abs(matrix.strides[0]) < abs(matrix.strides[1]) else matrix
-    step = max(1, (_CHECKED_CELLS if xp is np else _CHECKED_GPU_CELLS) // lines.shape[1])
-    for start in range(0, len(lines), step):
-        is_infinite = xp.isinf(lines[start : start + step])
-        if is_infinite.any():
-            line, place = divmod(int(is_infinite.argmax()), lines.shape[1])
-            return place if lines is matrix else start + line
+def _direct_writer(column: Column, coder: Coder) -> _Writer | None:
+    """A writer that does without Arrow, if the column is of the coder's kind and allows one."""
+    if isinstance(column, np.ndarray) and coder.kind == NUMBERS:
+        return partial(_write_vector, column, coder.encode)
+    if isinstance(column, Coded) and isinstance(coder, Levels):
+        places, categories = column
+        if kind_of(categories.type) == coder.kind and len(categories) <= max(len(places), FEW_VALUES):
+            return partial(_write_vector, places, coder.translator(categories))
     return None
 
 
-def _has_infinity(column: pa.ChunkedArray) -> bool:
-    type_ = column.type
-    if not pa.types.is_floating(type_.value_type if isinstance(type_, pa.DictionaryType) else type_):
-        return False
-    return any(np.isinf(decoded(chunk).to_numpy(zero_copy_only=False)).any() for chunk in column.chunks)
+def _write_vector(values: np.ndarray, convert: Callable, start: int, out: np.ndarray) -> None:
+    out[:] = convert(values[start : start + len(out)])
 
 
-def _infinity_error(label: str) -> ValueError:
-    return ValueError(f"Input X contains infinity, in {label}. Replace it with a finite number, or with NaN.")
+def _write_chunks(column: pa.ChunkedArray, coder: Coder, start: int, out: np.ndarray) -> None:
+    row = 0
+    for chunk in (column if len(out) == len(column) else column.slice(start, len(out))).chunks:
+        coder.write(chunk, out[row : row + len(chunk)])
+        row += len(chunk)
+
+
+def _write_constant(value: float, start: int, out: np.ndarray) -> None:
+    out[:] = value
+
+
+def _fits_float32(numbers: Array | pa.ChunkedArray) -> bool:
+    numbers = decoded(numbers) if isinstance(numbers, pa.ChunkedArray) else numbers
+    is_float, bits = number_format(numbers)
+    return bits <= 32 if is_float else bits <= 16 or largest_size(numbers) <= FLOAT32_WHOLE
 
 
 def _kind_error(label: str, fitted: str, given: str) -> ValueError:
