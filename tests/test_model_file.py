@@ -250,7 +250,7 @@ def test_every_index_in_the_trees_is_checked(estimator):
             assert is_refused(node, layout.TEST, test & ~layout.FEATURE_MASK | len(is_categorical))
             assert is_refused(node, layout.TEST, test ^ 2)  # between a numeric and a categorical column
             assert is_refused(node, layout.TEST, test | 7 << layout.KIND_SHIFT)
-            has_record = test >> layout.KIND_SHIFT >= layout.WIDE
+            has_record = test >> layout.KIND_SHIFT > layout.LEVEL_MASK
         else:
             assert is_refused(node, layout.LINK, 1)
             assert is_refused(node, layout.TEST, 0x7FF00000)  # no class, and no finite value

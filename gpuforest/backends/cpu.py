@@ -11,8 +11,9 @@ import numpy as np
 from gpuforest.backends.interface import Backend, Work, too_many_draws
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.cpu.binning import checksum, rank_block
+from gpuforest_kernels.cpu.binning import checksum, copy_to_columns, rank_block
 from gpuforest_kernels.cpu.bootstrap import count_block_draws, mark_in_bag
+from gpuforest_kernels.cpu.gathering import RUN
 from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, Grown, grow_trees, new_thread
 from gpuforest_kernels.cpu.predicting import walk_trees
 from gpuforest_kernels.layout import NODE_WORDS
@@ -21,8 +22,11 @@ from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
 
-# Less work than this, in cells or in (row, tree) pairs, is done sooner than a thread starts.
-_THREAD_WORK = 1 << 14
+# Less work than this, in walks of a row down a tree, is done sooner than a thread starts.
+_THREAD_WALKS = 1 << 13
+_CELLS_PER_WALK = 16
+# A larger table is not worth holding twice.
+_MOST_COLUMN_CELLS = 1 << 29
 _CALL_ROWS = 1 << 17
 _NOTHING = np.zeros((0, 0), np.int64)
 _NO_BAG = np.zeros((0, 0), np.uint8)
@@ -42,18 +46,18 @@ def _trees_of(forest: Forest) -> Trees:
 class _Grower:
     """One thread's memory, used for tree after tree."""
 
-    def __init__(self, work: Work, most_trees: int) -> None:
+    def __init__(self, work: Work, columns: np.ndarray, most_trees: int) -> None:
         self._work, self._most_trees, n_entries = work, most_trees, work.most_entries
-        self._job = work.job
+        self._job, self._columns = work.job, columns
         if work.job.weighs_classes:
             self._job = work.job._replace(weights=(np.empty(work.job.n_classes, np.int64),))
-        self._bags = Bags(np.empty(2 * n_entries + 1, np.int64), n_entries, np.zeros(1, np.int64))
+        self._bags = Bags(np.zeros(2 * n_entries + RUN, np.int64), n_entries, np.zeros(1, np.int64))
         self._make_room(4 * n_entries)
 
     def _make_room(self, n_records: int) -> None:
         work, n_trees = self._work, self._most_trees
         shape = work.job.bins.n_features, work.bagging.n_rows
-        self._thread = new_thread(work.extent, *shape, work.most_entries, n_records)
+        self._thread = new_thread(work.extent, *shape, self._columns, work.most_entries, n_records)
         self._grown = Grown(
             np.empty((2 * work.most_entries * n_trees, NODE_WORDS), np.uint32),
             np.empty(n_records * n_trees, np.int64),
@@ -96,10 +100,10 @@ class CpuBackend(Backend):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _over_rows(self, function: Callable[[slice], None], n_rows: int, work_per_row: int) -> None:
-        n_parts = min(self.n_threads, n_rows * work_per_row // _THREAD_WORK, n_rows)
+    def _over_rows(self, function: Callable[[slice], None], n_rows: int, walks_per_row: float) -> None:
+        n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS, n_rows)
         if n_parts <= 1:
-            function(slice(None))
+            function(slice(0, n_rows))
         else:
             self.each(
                 function, [slice(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
@@ -119,16 +123,33 @@ class CpuBackend(Backend):
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
         block = np.require(self.to_host(block), requirements="AE")
-        self._over_rows(lambda rows: rank_block(bins, _read_only(block[rows]), ranks[rows]), *block.shape)
+        self._over_rows(
+            lambda rows: rank_block(bins, _read_only(block[rows]), ranks[rows]),
+            len(block),
+            block.shape[1] / _CELLS_PER_WALK,
+        )
+
+    def _columns_of(self, work: Work) -> np.ndarray:
+        ranks, shape = work.job.ranks, (work.job.bins.n_features, work.bagging.n_rows)
+        if ranks.size > _MOST_COLUMN_CELLS:
+            return np.empty((0, 0), np.uint16)
+        columns = np.empty(shape, np.uint16)
+        self._over_rows(
+            lambda rows: copy_to_columns(ranks, columns, rows.start, rows.stop),
+            shape[1],
+            shape[0] / _CELLS_PER_WALK,
+        )
+        return columns
 
     def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
         # Small trees are grown several to a call, as long as each thread still gets a few calls.
         size = max(min(_CALL_ROWS // work.most_entries, len(trees) // (4 * self.n_threads)), 1)
         runs, local = [trees[at : at + size] for at in range(0, len(trees), size)], threading.local()
+        columns = self._columns_of(work)
 
         def grow_run(run: range) -> tuple[Forest, FastStats]:
             if not hasattr(local, "grower"):
-                local.grower = _Grower(work, size)
+                local.grower = _Grower(work, columns, size)
             return local.grower.grow(run)
 
         yield from self._in_order(grow_run, runs, min(self.n_threads, len(runs)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..shared.binning import checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
-from ..shared.primitives import pointers
+from ..shared.primitives import pointers, shifted
 from .toolchain import entry_point, keep_alive
 
 # A column's edges stay in cache for a tile of rows, and so do the rows.
@@ -33,6 +33,16 @@ def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
                     rank = rank_from(rules, feature, sought[index], n_below[index])
                     ranks[np.uint64(start + index), np.uint64(feature)] = rank
     keep_alive(scratch)
+
+
+@entry_point
+def copy_to_columns(ranks: np.ndarray, columns: np.ndarray, start: int, stop: int) -> None:
+    """`columns[feature, row] = ranks[row, feature]`, for the rows from `start` up to `stop`."""
+    for tile in range(start, stop, _SEARCHES):
+        for feature in range(len(columns)):
+            source, out = shifted(pointers(ranks), feature), shifted(pointers(columns), feature * len(ranks))
+            for row in range(tile, min(tile + _SEARCHES, stop)):
+                out[row] = source[row * ranks.shape[1]]
 
 
 @entry_point

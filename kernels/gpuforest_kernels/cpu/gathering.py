@@ -8,7 +8,7 @@ from ..shared.arithmetic import greater, lesser
 from ..shared.compiling import rule
 from ..shared.cuts import Span, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
-from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row
+from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row, row_of
 from ..shared.node import Frame, Tally, fixed_moment
 from ..shared.primitives import Pointer, shifted
 from ..shared.rng import count_places, feature_at
@@ -25,6 +25,10 @@ _PREFETCH_ROWS = 24
 _SPARE_FEATURES = 3
 # Adding to one cell again and again waits on each store. Rows take turns among this many copies instead.
 COPIES = 4
+# Short loops over rows take this many at a time.
+RUN = 4
+# Places of the feature order are worked out this many at a time, in vectors.
+ORDER_RUN = 16
 
 
 @rule
@@ -115,12 +119,16 @@ def forget_constants(thread: Thread, depth: int) -> None:
 @rule
 def _gather(thread: Thread, job: Job, rows: Rows, first: int, stop: int) -> None:
     """Copies the ranks of the wave's features from `first` up to `stop`."""
-    features = thread.features
-    if rows.n <= _CACHED_ROWS:
+    features, by_column = thread.features, rows.n >= thread.column_rows
+    if by_column or rows.n <= _CACHED_ROWS:
+        table = thread.columns if by_column else job.ranks
+        row_step, feature_step = (1, thread.n_table_rows) if by_column else (job.row_stride, 1)
         for index in range(first, stop):
-            feature, out = features[index], ranks_of(thread, rows, index)
-            for row in range(rows.n):
-                out[row] = ranks_in_row(job, rows.entries[row])[feature]
+            source, out = shifted(table, features[index] * feature_step), ranks_of(thread, rows, index)
+            # Whole runs need fewer branches. The excess reads other entries, and lands on a later line.
+            for run in range((rows.n + RUN - 1) // RUN):
+                for offset in range(RUN):
+                    out[run * RUN + offset] = source[row_of(rows.entries[run * RUN + offset]) * row_step]
         return
     for row in range(rows.n):
         source, out = ranks_in_row(job, rows.entries[row]), shifted(thread.ranks, row)
@@ -146,12 +154,15 @@ def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tup
     room = WAVE if WAVE * rows.n <= thread.rank_capacity else thread.rank_capacity // rows.n
     n_kept, n_wanted = 0, min(draw.n_wanted - draw.n_turns, room)
     # Spares that go unused are dropped, so only the node's last wave can have any.
-    expects_constants = rows.n > _CACHED_ROWS and thread.n_constants[0] > 0
+    expects_constants = _CACHED_ROWS < rows.n < thread.column_rows and thread.n_constants[0] > 0
     n_to_draw = min(n_wanted + _SPARE_FEATURES * expects_constants, room)
     while n_kept < n_wanted and wants_more(job, draw):
         n_drawn, place, n_turns = n_kept, draw.place, draw.n_turns
         while n_drawn < n_to_draw and place < count_places(n_features):
-            feature = feature_at(key, n_features, place)
+            if place % ORDER_RUN == 0:
+                for offset in range(ORDER_RUN):
+                    thread.order[offset] = feature_at(key, n_features, place + offset)
+            feature = thread.order[place % ORDER_RUN]
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
             place += 1
@@ -182,8 +193,8 @@ def _ranks_for(thread: Thread, job: Job, rows: Rows, n_in_wave: int, feature: in
         found += (index + 1) * (in_wave(thread, index)[FEATURE] == feature)
     if found:
         return ranks_of(thread, rows, found - 1), span_of(in_wave(thread, found - 1)).has_missing
-    for row in range(rows.n):
-        thread.ranks[row] = ranks_in_row(job, rows.entries[row])[feature]
+    thread.features[0] = feature
+    _gather(thread, job, rows, int64(0), int64(1))
     return thread.ranks, _measure(thread.ranks, rows.n).has_missing
 
 

@@ -17,9 +17,13 @@ from ..shared.workspace import WAVE, Extent, Far, Near
 from . import gathering, scoring
 from .bootstrap import fill_bag
 from .toolchain import RANK_VECTOR, copy_items, entry_point
+from .wide import WIDTH
 
 # A root gathers this many features in a wave. Smaller nodes fit more in the same memory.
 _ROOT_WAVE = 10
+# Below this share of the rows, a cache line of a column holds too few that the node needs.
+_COLUMN_SHARE = 24
+_FEWEST_COLUMN_ROWS = 256
 TOO_MANY_DRAWS = -2
 
 
@@ -32,9 +36,14 @@ class Thread(NamedTuple):
     stack: Pointer
     records: Pointer
     record_room: Pointer  # words used, and words there are
+    # The ranks again, column-major. That is quicker for nodes of `column_rows` or more.
+    columns: Pointer
+    n_table_rows: int
+    column_rows: int
     block_draws: Pointer
     row_draws: Pointer
     # For the node's rows:
+    order: Pointer
     features: Pointer
     amounts: Pointer
     slots: Pointer
@@ -81,7 +90,9 @@ class Thread(NamedTuple):
     pool = scoring.pool
 
 
-def new_thread(extent: Extent, n_features: int, n_table_rows: int, n_rows: int, n_records: int) -> Thread:
+def new_thread(
+    extent: Extent, n_features: int, n_table_rows: int, columns: np.ndarray, n_rows: int, n_records: int
+) -> Thread:
     """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
     rank_capacity = max(_ROOT_WAVE * n_rows, WAVE * min(n_rows, 4096))
     n_buckets = extent.most_buckets()
@@ -93,16 +104,20 @@ def new_thread(extent: Extent, n_features: int, n_table_rows: int, n_rows: int, 
         record_room=np.array([0, n_records]),
         block_draws=np.empty(count_blocks(n_table_rows), np.int64),
         row_draws=np.empty(BAG_BLOCK, np.int32),
+        columns=columns,
+        n_table_rows=n_table_rows,
+        column_rows=max(n_table_rows // _COLUMN_SHARE, _FEWEST_COLUMN_ROWS) if columns.size else n_rows + 1,
+        order=np.empty(gathering.ORDER_RUN, np.int64),
         features=np.empty(WAVE, np.int64),
         amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1), np.int64),
-        slots=np.zeros(n_rows, np.uint16),
+        slots=np.zeros(n_rows + WIDTH, np.uint16),
         ranks=np.zeros(rank_capacity + RANK_VECTOR, np.uint16),
         rank_capacity=rank_capacity,
         row_groups=np.zeros(extent.width * EXACT_ROWS),
         row_keys=np.zeros(EXACT_ROWS),
         cells=np.zeros(n_buckets * extent.width, np.int64),
         seen=np.zeros(n_buckets + 64, np.uint8),
-        places=np.empty(scoring.RUN_ROWS, np.uint32),
+        places=np.empty(scoring.STRETCH_ROWS, np.uint32),
         occupied=np.empty(n_buckets, np.int32),
         is_constant=np.concatenate([[1], np.zeros(n_features)]).astype(np.uint8),
         constants=np.empty(2 * n_features, np.int32),

@@ -24,7 +24,7 @@ from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, add_leaf, find_leaf, has_bit, passes_threshold, tree_at
 from .toolchain import entry_point, keep_alive, prefetch
-from .wide import WIDTH, append, as_codes, as_thresholds, count, gather, load, ones, places
+from .wide import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
 
 _GROUP_ROWS = 256
 _FEWEST_ROWS = 4
@@ -111,10 +111,10 @@ def _descend(
             going = present & (links > 0) & (kinds <= LEVEL_BITS)
             left = (kinds == THRESHOLD) & passes_threshold(tests, as_thresholds(payloads, seen), seen)
             left = left | _are_listed(records, kinds, payloads, as_codes(seen), going)
-            append(shifted(walks.rows, n_going), rows, going)
-            append(shifted(walks.nodes, n_going), links + 1 - ones(left), going)
-            append(shifted(ends.rows, n_ended), rows, present ^ going)
-            append(shifted(ends.nodes, n_ended), at, present ^ going)
+            store(shifted(walks.rows, n_going), packed(rows, going))
+            store(shifted(walks.nodes, n_going), packed(links + 1 - ones(left), going))
+            store(shifted(ends.rows, n_ended), packed(rows, present ^ going))
+            store(shifted(ends.nodes, n_ended), packed(at, present ^ going))
             n_going, n_ended = n_going + count(going), n_ended + count(present ^ going)
         n = n_going
 

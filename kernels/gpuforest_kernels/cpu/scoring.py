@@ -26,12 +26,13 @@ from ..shared.job import Job, Rows, is_categorical
 from ..shared.node import WORST, Limits, Node, split_score
 from ..shared.primitives import Pointer, lowest_bit, shifted
 from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
-from .gathering import COPIES, Thread, amounts_of, ranks_of
+from . import wide
+from .gathering import COPIES, RUN, Thread, amounts_of, ranks_of
 from .toolchain import counting, highest, load, repeated, store, take_flags
 
 # One feature's cuts, with missing values on either side, and a vector to spare.
 _FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
-RUN_ROWS = 512
+STRETCH_ROWS = 512
 LISTED_CUTS = 2 * _FEATURE_CUTS
 
 
@@ -120,20 +121,21 @@ def _add_row(thread: Thread, node: Node, rows: Rows, row: int, cell: int) -> Non
 
 @rule
 def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> None:
-    """Works out cells a run of rows at a time, in a loop that the compiler turns into vector code."""
+    """Works out the rows' cells in vectors, a stretch of rows at a time."""
     cells, places, n_buckets = thread.cells, thread.places, count_buckets(span, shift)
     n_cells = n_buckets * node.width
-    copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES else 0
-    for start in range(0, rows.n, RUN_ROWS):
-        n = min(RUN_ROWS, rows.n - start)
-        for index in range(n):
-            bucket = bucket_of(ranks[start + index], span.low, shift)
-            places[index] = (
-                bucket * node.width
-                + _slot_of(thread, node, start + index)
-                + (index & COPIES - 1) * copy_stride
-            )
-        for index in range(n):
+    copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
+    copy_starts = (wide.places() & COPIES - 1) * copy_stride
+    for start in range(0, rows.n, STRETCH_ROWS):
+        n = min(STRETCH_ROWS, rows.n - start)
+        for index in range(0, n, wide.WIDTH):
+            buckets = bucket_of(wide.load(shifted(ranks, start + index)), span.low, shift)
+            slots = wide.load(shifted(thread.slots, start + index))
+            wide.store(shifted(places, index), buckets * node.width + slots + copy_starts)
+        for run in range(n // RUN):
+            for offset in range(RUN):
+                _add_row(thread, node, rows, start + run * RUN + offset, int64(places[run * RUN + offset]))
+        for index in range(n // RUN * RUN, n):
             _add_row(thread, node, rows, start + index, int64(places[index]))
     for copy in range(1, COPIES if copy_stride else 0):
         for cell in range(n_cells):
@@ -148,7 +150,7 @@ def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span:
 @rule
 def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> int:
     """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
-    if rows.n < 64 + count_buckets(span, shift) * node.width:
+    if rows.n < 16 + count_buckets(span, shift) * node.width:
         _add_few_rows(thread, node, rows, ranks, span, shift)
     else:
         _add_many_rows(thread, node, rows, ranks, span, shift)

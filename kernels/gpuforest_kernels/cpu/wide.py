@@ -1,4 +1,4 @@
-"""Vectors of WIDTH int32, floats or flags, with Python's operators, for walking trees.
+"""Vectors of WIDTH int32, floats or flags, with Python's operators.
 
 LLVM lowers them to AVX-512, AVX2 or NEON, and spells out the gathers that a processor lacks.
 """
@@ -20,14 +20,25 @@ _LLVM_INTEGERS = ir.VectorType(_INT32, WIDTH)
 
 @intrinsic
 def load(_: Any, pointer: Any) -> Any:
-    result = Vector(pointer.dtype, WIDTH)
+    """The next WIDTH items. uint16 become int32."""
+    stored = Vector(pointer.dtype, WIDTH)
+    result = _INTEGERS if pointer.dtype == types.uint16 else stored
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(
-            builder.bitcast(arguments[0], context.get_value_type(result).as_pointer()), align=4
+        values = builder.load(
+            builder.bitcast(arguments[0], context.get_value_type(stored).as_pointer()), align=2
         )
+        return values if result == stored else builder.zext(values, _LLVM_INTEGERS)
 
     return result(pointer), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, values: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        builder.store(arguments[1], builder.bitcast(arguments[0], _LLVM_INTEGERS.as_pointer()), align=4)
+
+    return types.void(pointer, _INTEGERS), generate
 
 
 @intrinsic
@@ -52,15 +63,14 @@ def gather(_: Any, pointer: Any, indexes: Any, wanted: Any) -> Any:
 
 
 @intrinsic
-def append(_: Any, pointer: Any, values: Any, wanted: Any) -> Any:
-    """Writes the wanted values side by side, then anything up to WIDTH."""
+def packed(_: Any, values: Any, wanted: Any) -> Any:
+    """The wanted values side by side, then anything."""
 
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         name = f"llvm.experimental.vector.compress.v{WIDTH}i32"
-        packed = call_llvm(builder, name, _LLVM_INTEGERS, *arguments[1:], _LLVM_INTEGERS(ir.Undefined))
-        builder.store(packed, builder.bitcast(arguments[0], _LLVM_INTEGERS.as_pointer()), align=4)
+        return call_llvm(builder, name, _LLVM_INTEGERS, *arguments, _LLVM_INTEGERS(ir.Undefined))
 
-    return types.void(pointer, _INTEGERS, _FLAGS), generate
+    return _INTEGERS(_INTEGERS, _FLAGS), generate
 
 
 @intrinsic

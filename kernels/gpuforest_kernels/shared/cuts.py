@@ -7,7 +7,7 @@ is occupied. If values are missing, each cut is tried with them on the right and
 
 from typing import NamedTuple
 
-from numpy import int32, uint32
+from numpy import uint32
 
 from .compiling import rule
 from .node import WORST
@@ -66,7 +66,7 @@ def count_buckets(span: Span, shift: int) -> int:
 
 @rule
 def bucket_of(rank: int, low: int, shift: int) -> int:
-    return max(narrow_shift(int32(rank) + int32((1 << shift) - low), shift), int32(0))
+    return narrow_shift(rank + ((1 << shift) - low), shift)
 
 
 @rule

@@ -10,6 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .vectors import Vector, converted
+
 Pointer = Any
 
 
@@ -100,8 +102,14 @@ def bit_length(_: Any, value: Any) -> Any:
 
 @intrinsic
 def narrow_shift(_: Any, value: Any, bits: Any) -> Any:
-    """`value >> bits` in 32 bits: twice as many fit a CPU's vector, and a GPU has no others."""
-    return types.int32(types.int32, types.int32), lambda _, builder, __, given: builder.ashr(*given)
+    """`max(value >> bits, 0)` in 32 bits, for a number or a vector. Numba would work in 64."""
+    kind = value if isinstance(value, Vector) else types.int32
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        result = builder.ashr(arguments[0], converted(context, builder, types.int32, arguments[1], kind))
+        return builder.select(builder.icmp_signed(">", result, result.type(None)), result, result.type(None))
+
+    return kind(kind, types.int32), generate
 
 
 @intrinsic
