@@ -81,7 +81,7 @@ class Training:
         backend, xp, table = self._backend, self._backend.xp, self._table
         n_levels = table.n_levels
         blocks = blocks_of(table, backend.block_cells)
-        bins = find_bins(xp, blocks, table.n_rows, n_levels, backend.sort_cells, backend.each)
+        bins = find_bins(backend, blocks, table.n_rows, n_levels)
         ranks = _new_ranks(xp, table.n_rows, len(n_levels))
         for start, block in blocks_of(table, backend.block_cells):
             backend.rank(bins, block, ranks[start : start + len(block)])

@@ -15,7 +15,9 @@ def edges_of(X, block_rows=1 << 30, group_cells=1 << 30):
     """The highest value of each rank of each column, and whether the column is exact."""
     blocks = ((start, X[start : start + block_rows]) for start in range(0, len(X), block_rows))
     n_levels = np.zeros(X.shape[1], np.int32)
-    bins = find_bins(np, blocks, len(X), n_levels, group_cells, lambda job, items: list(map(job, items)))
+    backend = CpuBackend(1)
+    backend.sort_cells = group_cells
+    bins = find_bins(backend, blocks, len(X), n_levels)
     return np.split(bins.uppers, bins.upper_starts[1:-1]), bins.is_exact.astype(bool).tolist()
 
 

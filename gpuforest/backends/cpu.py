@@ -1,9 +1,10 @@
 """The CPU backend: NumPy arrays, and compiled loops on threads."""
 
-import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from gpuforest.backends.interface import Backend, Work, too_many_draws
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.cpu.binning import checksum, copy_to_columns, rank_block
+from gpuforest_kernels.cpu.binning import checksum, copy_to_columns, drop_repeats, rank_block
 from gpuforest_kernels.cpu.bootstrap import count_block_draws, mark_in_bag
 from gpuforest_kernels.cpu.gathering import RUN
 from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, Grown, grow_trees, new_thread
@@ -22,14 +23,25 @@ from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
 
-# Less work than this, in walks of a row down a tree, is done sooner than a thread starts.
-_THREAD_WALKS = 1 << 13
+# Less work than this, in walks of a row down a tree, is done sooner than a thread wakes.
+_THREAD_WALKS = 1 << 12
 _CELLS_PER_WALK = 16
 # A larger table is not worth holding twice.
 _MOST_COLUMN_CELLS = 1 << 29
+_FEWEST_THINNED = 1 << 12
 _CALL_ROWS = 1 << 17
 _NOTHING = np.zeros((0, 0), np.int64)
 _NO_BAG = np.zeros((0, 0), np.uint8)
+
+
+@cache
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    """Starting threads would take as long as a small prediction, so they are kept."""
+    return ThreadPoolExecutor(n_threads, "gpuforest")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -90,15 +102,11 @@ class CpuBackend(Backend):
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
 
-    def _in_order(self, function: Callable, items: Iterable, n_threads: int) -> Iterator:
-        if n_threads <= 1:
-            yield from map(function, items)
-            return
-        pool = ThreadPoolExecutor(n_threads, "gpuforest")
-        try:
-            yield from pool.map(function, items)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _in_order(self, function: Callable, items: Sequence) -> Iterator:
+        """Closing the iterator cancels what has not begun."""
+        if self.n_threads == 1 or len(items) <= 1:
+            return map(function, items)
+        return _pool(self.n_threads).map(function, items)
 
     def _over_rows(self, function: Callable[[slice], None], n_rows: int, walks_per_row: float) -> None:
         n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS, n_rows)
@@ -110,7 +118,7 @@ class CpuBackend(Backend):
             )
 
     def each(self, function: Callable, items: list) -> list:
-        return list(self._in_order(function, items, min(self.n_threads, len(items))))
+        return list(self._in_order(function, items))
 
     def stage(self, name: str) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -118,13 +126,22 @@ class CpuBackend(Backend):
     def bring(self, array: Array | None) -> Array:
         return None if array is None else np.require(self.to_host(array), requirements="CWAE")
 
+    def near(self, block: Array) -> Array:
+        return _read_only(np.require(self.to_host(block), requirements="AE"))
+
+    def lines(self, block: Array, columns: np.ndarray) -> Array:
+        if len(block) < _FEWEST_THINNED:
+            return super().lines(block, columns)
+        lines = np.full((len(columns), len(block)), np.nan, block.dtype)
+        return lines[:, : drop_repeats(block, columns, lines)]
+
     def checksum(self, array: Array) -> bytes:
         return np.int64(checksum(array.reshape(-1).view(np.uint16))).tobytes()
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
-        block = np.require(self.to_host(block), requirements="AE")
+        block = self.near(block)
         self._over_rows(
-            lambda rows: rank_block(bins, _read_only(block[rows]), ranks[rows]),
+            lambda rows: rank_block(bins, block[rows], ranks[rows]),
             len(block),
             block.shape[1] / _CELLS_PER_WALK,
         )
@@ -144,15 +161,20 @@ class CpuBackend(Backend):
     def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
         # Small trees are grown several to a call, as long as each thread still gets a few calls.
         size = max(min(_CALL_ROWS // work.most_entries, len(trees) // (4 * self.n_threads)), 1)
-        runs, local = [trees[at : at + size] for at in range(0, len(trees), size)], threading.local()
+        runs = [trees[at : at + size] for at in range(0, len(trees), size)]
+        idle: list[_Grower] = []
         columns = self._columns_of(work)
 
         def grow_run(run: range) -> tuple[Forest, FastStats]:
-            if not hasattr(local, "grower"):
-                local.grower = _Grower(work, columns, size)
-            return local.grower.grow(run)
+            try:
+                grower = idle.pop()
+            except IndexError:
+                grower = _Grower(work, columns, size)
+            result = grower.grow(run)
+            idle.append(grower)
+            return result
 
-        yield from self._in_order(grow_run, runs, min(self.n_threads, len(runs)))
+        yield from self._in_order(grow_run, runs)
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         draws = np.empty((len(trees), count_blocks(bagging.n_rows)), np.int64)

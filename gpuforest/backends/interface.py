@@ -67,6 +67,14 @@ class Backend(ABC):
     def bring(self, array: Array | None) -> Array:
         """A contiguous, writable array on this device: the same one if it is that already. None stays None."""
 
+    def near(self, block: Array) -> Array:
+        """The block on this device, with any strides."""
+        return self.bring(block)
+
+    def lines(self, block: Array, columns: np.ndarray) -> Array:
+        """A line for each of these columns, with all its values. Repeats may be dropped, and NaN added."""
+        return block.T[self.xp.asarray(columns)]
+
     @abstractmethod
     def each(self, function: Callable, items: list) -> list:
         """`map`, in parallel where that helps."""

@@ -4,11 +4,11 @@ A column of up to 65,535 distinct values gives each its own rank. Any other is c
 chosen by a hash of the row's number. Neither depends on how the rows are divided into blocks.
 """
 
-from collections.abc import Callable, Iterable
-from types import ModuleType
+from collections.abc import Iterable
 
 import numpy as np
 
+from gpuforest.backends.interface import Backend
 from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_RANK
 from gpuforest_kernels.shared.job import Bins
@@ -36,11 +36,11 @@ def _first_of_each(ordered: Array) -> Array:
 class ColumnSummary:
     """The distinct values and the sample of some numeric columns. Lines of its matrices are columns."""
 
-    def __init__(self, xp: ModuleType, columns: np.ndarray) -> None:
-        self._xp = xp
+    def __init__(self, backend: Backend, columns: np.ndarray) -> None:
+        self._backend, self._xp = backend, backend.xp
         self.columns = columns
         self._few = np.arange(len(columns))  # lines that may still have few enough distinct values
-        self._distinct = xp.empty((len(columns), 0), np.float32)  # of those: sorted, then NaN
+        self._distinct = self._xp.empty((len(columns), 0), np.float32)  # of those: sorted, then NaN
         self._samples: list[Array] = []
 
     @property
@@ -51,7 +51,7 @@ class ColumnSummary:
         if not self.needs_every_row:
             return
         xp = self._xp
-        values = xp.concatenate([self._distinct, block.T[xp.asarray(self.columns[self._few])]], axis=1)
+        values = xp.concatenate([self._distinct, self._backend.lines(block, self.columns[self._few])], axis=1)
         values.sort(axis=1)
         is_first = _first_of_each(values)
         counts = is_first.sum(axis=1)
@@ -101,24 +101,19 @@ class ColumnSummary:
 
 
 def find_bins(
-    xp: ModuleType,
-    blocks: Iterable[tuple[int, Array]],
-    n_rows: int,
-    n_levels: np.ndarray,
-    group_cells: int,
-    each: Callable[[Callable, list], list],
+    backend: Backend, blocks: Iterable[tuple[int, Array]], n_rows: int, n_levels: np.ndarray
 ) -> Bins:
-    """`blocks` yields each block after its first row's number. `each` is a `map` that may use threads."""
-    numeric = np.flatnonzero(n_levels == 0)
-    group_size = max(group_cells // min(n_rows, SAMPLE_ROWS), 1)
+    """`blocks` yields each block after its first row's number."""
+    xp, each, numeric = backend.xp, backend.each, np.flatnonzero(n_levels == 0)
+    group_size = max(backend.sort_cells // min(n_rows, SAMPLE_ROWS), 1)
     summaries = [
-        ColumnSummary(xp, numeric[at : at + group_size]) for at in range(0, len(numeric), group_size)
+        ColumnSummary(backend, numeric[at : at + group_size]) for at in range(0, len(numeric), group_size)
     ]
     for start, block in blocks:
         if any(summary.needs_every_row for summary in summaries):
-            each(lambda summary, rows=xp.asarray(block): summary.add_rows(rows), summaries)
+            each(lambda summary, rows=backend.near(block): summary.add_rows(rows), summaries)
         if n_rows > MAX_RANK:
-            sample = xp.asarray(block[sampled_rows(start, start + len(block), n_rows)])
+            sample = backend.near(block[sampled_rows(start, start + len(block), n_rows)])
             each(lambda summary, rows=sample: summary.add_sample(rows), summaries)
 
     finished = each(ColumnSummary.finish, summaries)

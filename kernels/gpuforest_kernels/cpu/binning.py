@@ -2,22 +2,44 @@
 
 import numpy as np
 
-from ..shared.binning import checksum_term, closer, edges_of, rank_from
+from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
-from ..shared.primitives import pointers, shifted
+from ..shared.primitives import float64_bits, pointers, shifted
 from .toolchain import entry_point, keep_alive
 
 # A column's edges stay in cache for a tile of rows, and so do the rows.
 _TILE_ROWS = 8192
 # This many searches advance together, so none waits for its own loads.
 _SEARCHES = 256
+_RECENT_BITS = 12
+
+
+@entry_point
+def drop_repeats(values: np.ndarray, columns: np.ndarray, lines: np.ndarray) -> int:
+    """Copies each column to its line, less most repeated values, and returns the longest line's length.
+
+    `lines` must come in as NaN. This is much quicker than the sort that it saves.
+    """
+    longest, recent = 0, np.empty(1 << _RECENT_BITS, values.dtype)
+    for line, column in enumerate(columns):
+        n_kept, recent[:] = np.uint64(0), np.nan
+        for row in range(len(values)):
+            value = values[np.uint64(row), np.uint64(column)]
+            place = np.uint64(float64_bits(value)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(
+                64 - _RECENT_BITS
+            )
+            lines[np.uint64(line), n_kept] = value
+            n_kept += np.uint64((recent[place] != value) & (value == value))
+            recent[place] = value
+        longest = max(longest, np.int64(n_kept))
+    return longest
 
 
 @entry_point
 def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
     """`values` may have any strides."""
-    scratch = np.empty(_SEARCHES, np.float64), np.empty(_SEARCHES, np.int64)
-    (sought, n_below), rules = pointers(scratch), pointers(bins)
+    scratch = np.empty(_SEARCHES), np.empty(_SEARCHES), np.empty(_SEARCHES, np.int64)
+    (sought, probed, n_below), rules = pointers(scratch), pointers(bins)
     for tile in range(0, len(values), _TILE_ROWS):
         for feature in range(bins.n_features):
             for start in range(tile, min(tile + _TILE_ROWS, len(values)), _SEARCHES):
@@ -26,9 +48,13 @@ def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
                     sought[index], n_below[index] = values[np.uint64(start + index), np.uint64(feature)], 0
                 uppers, length = edges_of(rules, feature)
                 while length > 1:
+                    half = about_half(length)
+                    # In one loop, the compiler would branch on each comparison.
                     for index in range(n):
-                        n_below[index] = closer(uppers, n_below[index], length >> 1, sought[index])
-                    length -= length >> 1
+                        probed[index] = uppers[n_below[index] + half - 1]
+                    for index in range(n):
+                        n_below[index] = closer(n_below[index], half, probed[index], sought[index])
+                    length -= half
                 for index in range(n):
                     rank = rank_from(rules, feature, sought[index], n_below[index])
                     ranks[np.uint64(start + index), np.uint64(feature)] = rank

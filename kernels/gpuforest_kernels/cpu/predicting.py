@@ -157,7 +157,7 @@ def walk_trees(
                         n += in_bag[tree, start + row] == 0
                 group, reached = shifted(pointers(values), start * n_columns), walks
                 if fits and n >= _FEWEST_ROWS:
-                    if n_columns <= _CACHED_COLUMNS:
+                    if n_columns <= _CACHED_COLUMNS and min(n_rows, tile_rows) * n_columns > 2 * _TILE_CELLS:
                         _warm(group, n * n_columns)
                     _descend(nodes, records, group, n_columns, walks, n, ends, fetched)
                     reached = ends

@@ -2,7 +2,7 @@
 
 from numpy import int64, uint64
 
-from ..shared.binning import checksum_term, closer, edges_of, rank_from
+from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
 from ..shared.job import Bins
 from ..shared.primitives import Pointer
 from .looping import long_strided
@@ -16,7 +16,8 @@ def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_str
         row, feature = divmod(cell, bins.n_features)
         (uppers, length), n_below = edges_of(bins, feature), 0
         while length > 1:
-            n_below, length = closer(uppers, n_below, length >> 1, values[cell]), length - (length >> 1)
+            half = about_half(length)
+            n_below, length = closer(n_below, half, uppers[n_below + half - 1], values[cell]), length - half
         ranks[row * row_stride + feature] = rank_from(bins, feature, values[cell], n_below)
 
 

@@ -16,9 +16,15 @@ def edges_of(bins: Bins, feature: int) -> tuple[Pointer, int]:
 
 
 @rule
-def closer(uppers: Pointer, n_below: int, half: int, value: float) -> int:
-    """One step of a binary search for the number of edges below `value`."""
-    return n_below + (half & -int64(uppers[n_below + half - 1] < float64(value)))
+def about_half(length: int) -> int:
+    """Exact halves of 65,535 would put all the first probes in one cache set."""
+    return (length >> 1) - (length >> 6)
+
+
+@rule
+def closer(n_below: int, half: int, probed: float, value: float) -> int:
+    """One step of a binary search for the number of edges below `value`, given edge `n_below + half - 1`."""
+    return n_below + half * (probed < float64(value))
 
 
 @rule
