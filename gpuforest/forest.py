@@ -10,6 +10,13 @@ from gpuforest.problem import Array
 from gpuforest_kernels.layout import NODE_WORDS
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles once for writable arrays and again for others, so all are passed as the latter."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @dataclass(frozen=True, eq=False)
 class Forest:
     """Trees laid end to end, on the host. The arrays may be read-only maps of a file."""
@@ -30,7 +37,8 @@ class Forest:
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        return self.nodes, self.records, self.node_starts, self.record_starts
+        """Nodes, records and their starts, read-only, so fitted and mapped forests share compiled code."""
+        return tuple(map(read_only, (self.nodes, self.records, self.node_starts, self.record_starts)))
 
     def tree(self, index: int) -> "Forest":
         """A forest of one tree, which shares this one's memory."""

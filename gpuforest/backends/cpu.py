@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.interface import Backend, Work, too_many_draws
-from gpuforest.forest import Forest
+from gpuforest.forest import Forest, read_only
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cpu.binning import checksum, copy_to_columns, drop_repeats, rank_block
 from gpuforest_kernels.cpu.bootstrap import count_block_draws, mark_in_bag
@@ -42,17 +42,6 @@ def _pool(n_threads: int) -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles once for writable arrays and again for others, so all are passed as the latter."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _trees_of(forest: Forest) -> Trees:
-    return Trees._make([*map(_read_only, forest.arrays), forest.n_trees])
 
 
 class _Grower:
@@ -124,10 +113,10 @@ class CpuBackend(Backend):
         return nullcontext()
 
     def bring(self, array: Array | None) -> Array:
-        return None if array is None else np.require(self.to_host(array), requirements="CWAE")
+        return None if array is None else np.require(self.to_host(array), requirements=["C", "W", "A"])
 
     def near(self, block: Array) -> Array:
-        return _read_only(np.require(self.to_host(block), requirements="AE"))
+        return read_only(np.require(self.to_host(block), requirements="A"))
 
     def lines(self, block: Array, columns: np.ndarray) -> Array:
         if len(block) < _FEWEST_THINNED:
@@ -189,10 +178,10 @@ class CpuBackend(Backend):
     def _walk(
         self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None, totals: Array, leaves: Array
     ) -> None:
-        block, trees = self.to_host(block), _trees_of(forest)
+        block, trees = self.to_host(block), Trees._make([*forest.arrays, forest.n_trees])
 
         def walk(rows: slice) -> None:
-            values = _read_only(np.require(block[rows], requirements="CAE"))
+            values = read_only(np.require(block[rows], requirements=["C", "A"]))
             left_out = _NO_BAG if in_bag is None else np.ascontiguousarray(in_bag[:, rows])
             walk_trees(trees, voting, values, left_out, totals[rows], leaves[rows])
 

@@ -65,7 +65,7 @@ class Backend(ABC):
 
     @abstractmethod
     def bring(self, array: Array | None) -> Array:
-        """A contiguous, writable array on this device: the same one if it is that already. None stays None."""
+        """A contiguous, writable array on this device, copied only if need be. None stays None."""
 
     def near(self, block: Array) -> Array:
         """The block on this device, with any strides."""

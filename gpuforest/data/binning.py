@@ -5,6 +5,7 @@ chosen by a hash of the row's number. Neither depends on how the rows are divide
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -111,10 +112,10 @@ def find_bins(
     ]
     for start, block in blocks:
         if any(summary.needs_every_row for summary in summaries):
-            each(lambda summary, rows=backend.near(block): summary.add_rows(rows), summaries)
+            each(partial(ColumnSummary.add_rows, block=backend.near(block)), summaries)
         if n_rows > MAX_RANK:
             sample = backend.near(block[sampled_rows(start, start + len(block), n_rows)])
-            each(lambda summary, rows=sample: summary.add_sample(rows), summaries)
+            each(partial(ColumnSummary.add_sample, sample=sample), summaries)
 
     finished = each(ColumnSummary.finish, summaries)
     counts, is_exact = xp.zeros(len(n_levels) + 1, np.int64), np.zeros(len(n_levels), np.uint8)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from gpuforest.forest import Forest
-from gpuforest.structure.compiling import compiled, words_of
+from gpuforest_kernels.cpu.toolchain import entry_point
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -36,7 +36,7 @@ class Measures(NamedTuple):
     mean: np.ndarray  # of the target; 0 in a classifier
 
 
-@compiled
+@entry_point
 def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
     """Give each split the sum of its children's `totals`, in place."""
     for node in range(len(nodes) - 1, -1, -1):
@@ -46,7 +46,7 @@ def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
                 totals[node, column] = totals[left, column] + totals[left + 1, column]
 
 
-@compiled
+@entry_point
 def parents_and_depths(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     parents, depths = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.int64)
     for node in range(len(nodes)):
@@ -57,7 +57,7 @@ def parents_and_depths(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return parents, depths
 
 
-@compiled
+@entry_point
 def _read_leaf(
     leaf: np.ndarray, records: np.ndarray, classes: np.ndarray, weights: np.ndarray, at: int
 ) -> int:
@@ -72,7 +72,7 @@ def _read_leaf(
     return at + length
 
 
-@compiled
+@entry_point
 def _weigh_leaves(nodes: np.ndarray, records: np.ndarray, table: np.ndarray) -> None:
     classes, weights = np.empty(table.shape[1], np.int64), np.empty(table.shape[1])
     for node in range(len(nodes)):
@@ -81,7 +81,7 @@ def _weigh_leaves(nodes: np.ndarray, records: np.ndarray, table: np.ndarray) -> 
                 table[node, classes[entry]] = weights[entry]
 
 
-@compiled
+@entry_point
 def _weight_and_impurity(weights: np.ndarray, start: int, stop: int, entropy: bool) -> tuple[float, float]:
     total = impurity = 0.0
     for entry in range(start, stop):
@@ -94,7 +94,7 @@ def _weight_and_impurity(weights: np.ndarray, start: int, stop: int, entropy: bo
     return total, impurity
 
 
-@compiled
+@entry_point
 def _measure_classes(
     nodes: np.ndarray, records: np.ndarray, parents: np.ndarray, entropy: bool, out: Measures
 ) -> None:
@@ -138,7 +138,7 @@ def _measure_classes(
         out.gain[parent] = max(weight * impurity - remaining, 0.0)
 
 
-@compiled
+@entry_point
 def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, out: Measures) -> None:
     floats = records.view(np.float64)
     for node in range(len(nodes) - 1, -1, -1):
@@ -165,7 +165,7 @@ def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, o
 
 def measure(tree: Forest, criterion: str) -> Measures:
     """The statistics of every node of a forest of one tree. Entropy is in bits."""
-    nodes, records = words_of(tree)
+    nodes, records = tree.arrays[:2]
     out = Measures(*np.zeros((len(Measures._fields), len(nodes))))
     if tree.n_classes:
         _measure_classes(nodes, records, parents_and_depths(nodes)[0], criterion == "entropy", out)
@@ -176,7 +176,7 @@ def measure(tree: Forest, criterion: str) -> Measures:
 
 def class_shares(tree: Forest) -> np.ndarray:
     """The share of each node's weight that each class has, shaped (nodes, classes)."""
-    nodes, records = words_of(tree)
+    nodes, records = tree.arrays[:2]
     table = np.zeros((len(nodes), tree.n_classes))
     _weigh_leaves(nodes, records, table)
     add_up(nodes, table)
@@ -196,7 +196,7 @@ def feature_importances(forest: Forest, n_columns: int, criterion: str) -> np.nd
     return importances / importances.sum() if importances.any() else importances
 
 
-@compiled
+@entry_point
 def _write_paths(
     leaves: np.ndarray, parents: np.ndarray, first: int, ends: np.ndarray, out: np.ndarray
 ) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuforest.forest import Forest
-from gpuforest.structure.compiling import compiled, words_of
+from gpuforest_kernels.cpu.toolchain import entry_point
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -36,7 +36,7 @@ _VALUE_RECORD_WORDS = 3
 _LARGEST_EXPONENT = 1200
 
 
-@compiled
+@entry_point
 def _links_are_sound(nodes: np.ndarray) -> bool:
     """Whether a depth-first walk meets every node once, and the pairs in the order of their numbers."""
     waiting = np.zeros(len(nodes), np.int64)
@@ -52,7 +52,7 @@ def _links_are_sound(nodes: np.ndarray) -> bool:
     return next_pair == len(nodes)
 
 
-@compiled
+@entry_point
 def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categorical: np.ndarray) -> int:
     """The end of a split's record, which must start at `at`, or _UNSOUND."""
     kind, column = test >> KIND_SHIFT, test & FEATURE_MASK
@@ -78,7 +78,7 @@ def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categ
     return end
 
 
-@compiled
+@entry_point
 def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes: int, top: float) -> int:
     """The end of a leaf's record, which must start at `at`, or _UNSOUND."""
     if test < LEAF_RECORD:
@@ -102,7 +102,7 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
     return end if is_sound and abs(record[RECORD_VALUE]) <= top else _UNSOUND
 
 
-@compiled
+@entry_point
 def _words_are_sound(
     nodes: np.ndarray, records: np.ndarray, is_categorical: np.ndarray, n_classes: int, top: float
 ) -> bool:

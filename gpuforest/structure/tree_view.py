@@ -7,7 +7,6 @@ import numpy as np
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
 from gpuforest.forest import Forest
-from gpuforest.structure.compiling import words_of
 from gpuforest.structure.nodes import Measures, add_up, class_shares, measure, parents_and_depths
 from gpuforest_kernels import layout
 
@@ -22,7 +21,7 @@ class TreeView:
 
     def __init__(self, tree: Forest, schema: Schema, criterion: str, root_weight: float) -> None:
         self._tree, self._schema, self._criterion, self._root_weight = tree, schema, criterion, root_weight
-        self._nodes, self._records = words_of(tree)
+        self._nodes, self._records = tree.arrays[:2]
         self.node_count = len(tree.nodes)
         self.n_leaves = (self.node_count + 1) // 2
         self.n_features = schema.n_columns

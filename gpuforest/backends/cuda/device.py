@@ -27,7 +27,7 @@ class Gpu:
         facts = cupy.cuda.runtime.getDeviceProperties(number)
         if (facts["major"], facts["minor"]) < _OLDEST_CAPABILITY:
             raise RuntimeError(
-                f"cuda:{number} has compute capability {facts['major']}.{facts['minor']}; gpuforest needs 7.5."
+                f"cuda:{number} has compute capability {facts['major']}.{facts['minor']}; 7.5 is needed."
             )
         self.number = number
         self.total_bytes: int = facts["totalGlobalMem"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
+from ..shared.casts import int64, uint64
 from ..shared.job import Bins
 from ..shared.primitives import float64_bits, pointers, shifted
 from .toolchain import entry_point, keep_alive
@@ -22,16 +23,14 @@ def drop_repeats(values: np.ndarray, columns: np.ndarray, lines: np.ndarray) -> 
     """
     longest, recent = 0, np.empty(1 << _RECENT_BITS, values.dtype)
     for line, column in enumerate(columns):
-        n_kept, recent[:] = np.uint64(0), np.nan
+        n_kept, recent[:] = uint64(0), np.nan
         for row in range(len(values)):
-            value = values[np.uint64(row), np.uint64(column)]
-            place = np.uint64(float64_bits(value)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(
-                64 - _RECENT_BITS
-            )
-            lines[np.uint64(line), n_kept] = value
-            n_kept += np.uint64((recent[place] != value) & (value == value))
+            value = values[uint64(row), uint64(column)]
+            place = uint64(float64_bits(value)) * uint64(0x9E3779B97F4A7C15) >> uint64(64 - _RECENT_BITS)
+            lines[uint64(line), n_kept] = value
+            n_kept += uint64((recent[place] != value) & (value == value))
             recent[place] = value
-        longest = max(longest, np.int64(n_kept))
+        longest = max(longest, int64(n_kept))
     return longest
 
 
@@ -45,7 +44,7 @@ def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
             for start in range(tile, min(tile + _TILE_ROWS, len(values)), _SEARCHES):
                 n = min(_SEARCHES, len(values) - start)
                 for index in range(n):
-                    sought[index], n_below[index] = values[np.uint64(start + index), np.uint64(feature)], 0
+                    sought[index], n_below[index] = values[uint64(start + index), uint64(feature)], 0
                 uppers, length = edges_of(rules, feature)
                 while length > 1:
                     half = about_half(length)
@@ -57,7 +56,7 @@ def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
                     length -= half
                 for index in range(n):
                     rank = rank_from(rules, feature, sought[index], n_below[index])
-                    ranks[np.uint64(start + index), np.uint64(feature)] = rank
+                    ranks[uint64(start + index), uint64(feature)] = rank
     keep_alive(scratch)
 
 
@@ -73,7 +72,7 @@ def copy_to_columns(ranks: np.ndarray, columns: np.ndarray, start: int, stop: in
 
 @entry_point
 def checksum(items: np.ndarray) -> int:
-    total = np.uint64(0)
+    total = uint64(0)
     for place in range(len(items)):
-        total += checksum_term(place, np.int64(items[place]))
-    return np.int64(total)
+        total += checksum_term(place, int64(items[place]))
+    return int64(total)

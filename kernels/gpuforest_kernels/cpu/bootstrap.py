@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, pointers
@@ -51,7 +52,7 @@ def fill_bag(
         for draw in range(block_draws[block]):
             row_draws[drawn_row(bagging, tree, block, draw)] += 1
         for place in range(n_rows):
-            draws = np.int64(row_draws[place])
+            draws = int64(row_draws[place])
             entries[n_entries] = make_entry(job, first_row + place, draws)
             n_entries, most = n_entries + (draws > 0), most | draws
     if most > most_draws(job):

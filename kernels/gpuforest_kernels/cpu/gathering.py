@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from numpy import int64
-
 from ..shared.arithmetic import greater, lesser
+from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.cuts import Span, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
@@ -187,7 +186,7 @@ def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tup
 
 @rule
 def _ranks_for(thread: Thread, job: Job, rows: Rows, n_in_wave: int, feature: int) -> tuple[Pointer, int]:
-    """The feature's ranks, gathered again if a later wave has taken their place; and whether any is missing."""
+    """The feature's ranks, gathered again if a later wave took their place; and whether any is missing."""
     found = 0
     for index in range(n_in_wave):
         found += (index + 1) * (in_wave(thread, index)[FEATURE] == feature)

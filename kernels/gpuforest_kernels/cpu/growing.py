@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layout import NODE_WORDS, PAYLOAD
-from ..shared.compiling import rule, with_methods
+from ..shared.casts import int64
+from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import EXACT_ROWS
 from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Task, grow_subtree
 from ..shared.job import Job, Rows
@@ -28,6 +29,15 @@ TOO_MANY_DRAWS = -2
 
 
 @with_methods
+@borrowing(
+    gathering.tally,
+    gathering.add_moments,
+    gathering.next_wave,
+    gathering.partition,
+    scoring.best_cut,
+    scoring.best_numeric,
+    scoring.pool,
+)
 class Thread(NamedTuple):
     """A team of one (see `shared.workspace`)."""
 
@@ -80,14 +90,6 @@ class Thread(NamedTuple):
         gathering.forget_constants(self, depth)
         if rows.n <= EXACT_ROWS:
             scoring.spread_rows(self, node, rows)
-
-    tally = gathering.tally
-    add_moments = gathering.add_moments
-    next_wave = gathering.next_wave
-    partition = gathering.partition
-    best_cut = scoring.best_cut
-    best_numeric = scoring.best_numeric
-    pool = scoring.pool
 
 
 def new_thread(
@@ -161,7 +163,7 @@ def grow_trees(
         team.record_room[0] = 0
         root = Task(0, n_entries, 0, derive(tree_key(bagging.seed, tree), ROOT), 0)
         nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
-        n_nodes = grow_subtree(team, rules, bag, np.int64(0), root, nodes)
+        n_nodes = grow_subtree(team, rules, bag, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:
             return OUT_OF_RECORDS
         if team.record_room[0]:

@@ -1,13 +1,12 @@
 """Sends rows down trees.
 
-A group of rows advances a level at a time, in vectors, so that their cache misses overlap and no branch depends
-on which way they go. What is rare, or too few to fill a vector, goes row by row.
+A group of rows advances a level at a time, in vectors, so that their cache misses overlap and no branch
+depends on which way they go. What is rare, or too few to fill a vector, goes row by row.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int32, int64, uint32
 
 from ..layout import (
     FEATURE_MASK,
@@ -20,6 +19,7 @@ from ..layout import (
     TEST,
     THRESHOLD,
 )
+from ..shared.casts import int32, int64, uint32
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, add_leaf, find_leaf, has_bit, passes_threshold, tree_at

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from numpy import float64, int64
-
 from ..shared.arithmetic import VECTOR, Real, choose
+from ..shared.casts import float64, int64
 from ..shared.compiling import rule, with_methods
 from ..shared.cuts import (
     ABOVE_ALL_RANKS,
@@ -55,7 +54,7 @@ def best_cut(thread: Thread, job: Job, node: Node, cuts: Table, limits: Limits) 
         scores = choose(counting() < cuts.n - start, scores, WORST)
         # Later cuts of an exact node may have lower names, so ties need the comparison.
         names = load(shifted(line(cuts, node.width + NAME_LINE), start))
-        wins = (best_scores < scores) | ((best_scores == scores) & (names < best_names) & (WORST < scores))
+        wins = (best_scores < scores) | ((best_scores == scores) & (names < best_names) & (scores > WORST))
         best_scores, best_names = choose(wins, scores, best_scores), choose(wins, names, best_names)
     score = highest(best_scores)
     return Best(score, int64(-highest(0.0 - choose(best_scores == score, best_names, NO_CUT))))

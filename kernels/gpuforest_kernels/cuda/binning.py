@@ -1,8 +1,7 @@
 """Turns a block of values into ranks."""
 
-from numpy import int64, uint64
-
 from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
+from ..shared.casts import int64, uint64
 from ..shared.job import Bins
 from ..shared.primitives import Pointer
 from .looping import long_strided

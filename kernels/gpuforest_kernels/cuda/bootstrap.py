@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from numpy import int32, int64
-
+from ..shared.casts import int32, int64
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
@@ -89,8 +88,8 @@ def fill_bags(
     bag_sizes: Pointer,
     too_many: Pointer,
 ) -> None:
-    """A thread block owns one block of one tree's rows, and appends their entries to the tree's bag. If classes
-    are to be weighed, it adds their draws to `job.weights`."""
+    """A thread block owns one block of one tree's rows, and appends their entries to the tree's bag. If
+    classes are to be weighed, it adds their draws to `job.weights`."""
     counts, n_blocks, lane = viewed(shared_memory(), int32), count_blocks(bagging.n_rows), lane_number()
     for item in _block_items(n_trees * n_blocks):
         tree, block = item // n_blocks, item % n_blocks

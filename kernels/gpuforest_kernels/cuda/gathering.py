@@ -5,9 +5,10 @@ The rows are a whole small node, or one chunk of a large one.
 
 from typing import Any
 
-from numpy import array, int32, int64, uint8, uint16, uint32
+import numpy as np
 
 from ..shared.arithmetic import greater, lesser
+from ..shared.casts import int32, int64, uint8, uint16, uint32
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left
@@ -59,7 +60,7 @@ Warp = Any
 # Long loops take this many steps at a time.
 UNROLL = 4
 
-_RECIPROCALS = array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(LANES + 1)], int32)
+_RECIPROCALS = np.array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(LANES + 1)], np.int32)
 
 
 @rule

@@ -4,9 +4,8 @@ Kernels over rows give each warp a chunk of one node. Kernels over nodes give ea
 memory lasts from launch to launch. The host runs them in the order in which they stand here.
 """
 
-from numpy import int64
-
 from ..layout import LEAF
+from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, bucket_shift, count_buckets, no_split
 from ..shared.fast import next_search, search_turn
@@ -28,7 +27,7 @@ from ..shared.job import Job, Rows, has_many_classes, is_categorical
 from ..shared.node import frame_of, may_split
 from ..shared.primitives import Pointer, shifted
 from ..shared.storing import INFINITY, Sides, leaf_words, store_node
-from ..shared.workspace import FEATURE, TURN, in_wave, span_of
+from ..shared.workspace import FEATURE, TURN, Team, in_wave, span_of
 from . import gathering, scoring
 from .gathering import sortable_bits
 from .large_state import (
@@ -52,7 +51,6 @@ from .large_state import (
     STATE_FIELDS,
     TREE_WEIGHT,
     WEIGHT,
-    NodeWarp,
     Step,
     histogram,
     read_best,
@@ -133,7 +131,7 @@ def tally_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 
 
 @rule
-def _flush(warp: NodeWarp, cells: Pointer, totals: Pointer, n: int) -> None:
+def _flush(warp: Team, cells: Pointer, totals: Pointer, n: int) -> None:
     sync_warp()
     for index in warp.lanes(n):
         if cells[index]:
@@ -153,7 +151,7 @@ def fix_moments(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 
 
 @rule
-def _start_wave(warp: NodeWarp, job: Job, tops: Tops, step: Step, draw: Draw) -> None:
+def _start_wave(warp: Team, job: Job, tops: Tops, step: Step, draw: Draw) -> None:
     n_in_wave = 0
     if wants_more(job, draw):
         draw, n_in_wave = gathering.draw_features(
@@ -251,8 +249,8 @@ def fill_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 
 @Kernel
 def scan_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
-    """A warp owns a node. It scores numeric features, and pools categorical ones and bounds them by ψ. Then it
-    draws another wave, if the node wants one."""
+    """A warp owns a node. It scores numeric features, and pools categorical ones and bounds them by ψ. Then
+    it draws another wave, if the node wants one."""
     for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         if warp.state[DRAWING]:
@@ -268,8 +266,8 @@ def scan_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
 
 @Kernel
 def search_round(job: Job, tops: Tops, step: Step) -> None:
-    """One round of FAST. A warp owns a node, and searches its waiting feature of highest ψ. It counts the node
-    as busy if another's ψ still beats the best score."""
+    """One round of FAST. A warp owns a node, and searches its waiting feature of highest ψ. It counts the
+    node as busy if another's ψ still beats the best score."""
     for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
         state = warp.state

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-from numpy import int64
-
-from ..shared.compiling import rule, with_methods
+from ..shared.casts import int64
+from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import Best, no_split
 from ..shared.growing import Bags, Draw, Route, entries_at, first_draw, read_task
 from ..shared.job import Job, Rows
 from ..shared.node import Node, Tally, describe
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
-from ..shared.workspace import TURN, Far, Near, Table, in_wave, span_of
+from ..shared.workspace import TURN, Far, Near, Table, Team, in_wave, span_of
 from . import scoring
 from .gathering import from_sortable_bits
 from .subtrees import Warp
@@ -52,6 +51,7 @@ class Step(NamedTuple):
 
 
 @with_methods
+@borrowing(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut)
 class NodeWarp(NamedTuple):
     """A team whose node's histograms were filled by other warps."""
 
@@ -82,20 +82,14 @@ class NodeWarp(NamedTuple):
             self, node, histogram(self, index), span_of(in_wave(self, index)), levels, 0
         )
 
-    lanes = Warp.lanes
-    leads = Warp.leads
-    sync = Warp.sync
-    reserve = Warp.reserve
-    best_cut = Warp.best_cut
-
 
 @rule
-def histogram(warp: NodeWarp, index: int) -> Pointer:
+def histogram(warp: Team, index: int) -> Pointer:
     return shifted(warp.cells, index * warp.histogram_cells)
 
 
 @rule
-def warp_of_node(job: Job, tops: Tops, step: Step, index: int, first_row: int) -> NodeWarp:
+def warp_of_node(job: Job, tops: Tops, step: Step, index: int, first_row: int) -> Team:
     top = top_at(tops, tops.large[step.first + index])
     memory, start = placed(step.layout, shifted(step.memory, index * step.node_bytes)), read_task(top).start
     return NodeWarp(
@@ -116,7 +110,7 @@ def warp_of_node(job: Job, tops: Tops, step: Step, index: int, first_row: int) -
 
 
 @rule
-def warp_of_chunk(job: Job, bags: Bags, tops: Tops, step: Step, chunk: int) -> tuple[NodeWarp, Rows]:
+def warp_of_chunk(job: Job, bags: Bags, tops: Tops, step: Step, chunk: int) -> tuple[Team, Rows]:
     first_row = step.chunks[chunk] & 0xFFFFFFFF
     warp = warp_of_node(job, tops, step, step.chunks[chunk] >> 32, first_row)
     task = read_task(warp.top)
@@ -125,14 +119,14 @@ def warp_of_chunk(job: Job, bags: Bags, tops: Tops, step: Step, chunk: int) -> t
 
 
 @rule
-def read_tally(warp: NodeWarp, n_labels: int) -> Tally:
+def read_tally(warp: Team, n_labels: int) -> Tally:
     state = warp.state
     low, high = from_sortable_bits(state[LOW_BITS]), from_sortable_bits(state[HIGH_BITS])
     return Tally(n_labels, state[WEIGHT], state[DRAWS], low, high)
 
 
 @rule
-def read_node(warp: NodeWarp, job: Job) -> Node:
+def read_node(warp: Team, job: Job) -> Node:
     tally = read_tally(warp, warp.state[N_LABELS])
     return describe(
         job, warp.near.totals, tally, read_task(warp.top).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
@@ -140,29 +134,29 @@ def read_node(warp: NodeWarp, job: Job) -> Node:
 
 
 @rule
-def read_draw(warp: NodeWarp, job: Job) -> Draw:
+def read_draw(warp: Team, job: Job) -> Draw:
     return Draw(warp.state[DRAW_PLACE], warp.state[N_TURNS], first_draw(job, read_task(warp.top).n).n_wanted)
 
 
 @rule
-def read_best(warp: NodeWarp) -> Best:
+def read_best(warp: Team) -> Best:
     return Best(float64_from_bits(warp.state[BEST_SCORE]), warp.state[BEST_CUT])
 
 
 @rule
-def write_best(warp: NodeWarp, best: Best) -> None:
+def write_best(warp: Team, best: Best) -> None:
     sync_warp()
     if warp.leads():
         warp.state[BEST_SCORE], warp.state[BEST_CUT] = float64_bits(best.score), best.cut
 
 
 @rule
-def read_route(warp: NodeWarp) -> Route:
+def read_route(warp: Team) -> Route:
     fields = shifted(warp.state, ROUTE)
     return Route(fields[0], fields[1], fields[2], fields[3])
 
 
 @rule
-def write_route(warp: NodeWarp, route: Route) -> None:
+def write_route(warp: Team, route: Route) -> None:
     fields = shifted(warp.state, ROUTE)
     fields[0], fields[1], fields[2], fields[3] = route

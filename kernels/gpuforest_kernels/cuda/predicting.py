@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from numpy import int64
-
 from ..layout import NODE_WORDS
+from ..shared.casts import int64
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.routing import Trees, Voting, add_leaf, find_leaf, tree_at

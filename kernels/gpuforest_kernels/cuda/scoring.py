@@ -5,8 +5,7 @@ A histogram is `cells[bucket, slot]`. Functions that take `best` keep one for ea
 
 from typing import Any
 
-from numpy import int32, int64, uint8, uint16, uint32, uint64
-
+from ..shared.casts import int32, int64, uint8, uint16, uint32, uint64
 from ..shared.compiling import rule
 from ..shared.criteria import weight_of
 from ..shared.cuts import (
@@ -158,7 +157,7 @@ def fill_buckets(
 
 @rule
 def list_seen(warp: Warp) -> int:
-    """Lists the value buckets that `warp.seen` marks in `warp.occupied`, and clears it. A lane takes eight."""
+    """Moves the marks of `warp.seen` to a list of buckets in `warp.occupied`. A lane takes eight."""
     own = shifted(viewed(warp.seen, int64), warp.lane)
     # The product gathers the lowest bit of each byte in the top byte.
     marks, own[0] = uint32(uint64(own[0]) * uint64(0x0102040810204080) >> uint64(56)), 0

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from numpy import int64
-
 from ..layout import NODE_WORDS
-from ..shared.compiling import rule, with_methods
+from ..shared.casts import int64
+from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import (
     ABOVE_ALL_RANKS,
     EXACT_ROWS,
@@ -23,7 +22,7 @@ from ..shared.job import Job, Rows, has_many_classes
 from ..shared.node import Frame, Node, Tally
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
 from ..shared.storing import Sides
-from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, in_wave, span_of
+from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, Team, in_wave, span_of
 from . import gathering, scoring
 from .looping import strided
 from .toolchain import (
@@ -74,6 +73,7 @@ class Scratch(NamedTuple):
 
 
 @with_methods
+@borrowing(scoring.best_cut)
 class Warp(NamedTuple):
     """A team of 32 lanes (see `shared.workspace`)."""
 
@@ -179,8 +179,6 @@ class Warp(NamedTuple):
         ranks = gathering.ranks_for(self, job, rows, n_in_wave, route.feature, rows.n)
         return gathering.scatter(self, job, rows, ranks, route, out, shifted(out, rows.n - 1))
 
-    best_cut = scoring.best_cut
-
 
 @rule
 def _close_base(memory: Pointer, size: int) -> Pointer:
@@ -209,12 +207,12 @@ def own_warp(scratch: Scratch, tops: Tops) -> Warp:
 
 
 @rule
-def reset_counters(warp: Warp) -> None:
+def reset_counters(warp: Team) -> None:
     scoring.clear(warp, warp.far.counters, N_COUNTERS)
 
 
 @rule
-def report_counters(warp: Warp, tops: Tops) -> None:
+def report_counters(warp: Team, tops: Tops) -> None:
     sync_warp()
     if warp.lane < N_COUNTERS and warp.far.counters[warp.lane]:
         atomic_add(tops.counts, COUNTERS + warp.lane, warp.far.counters[warp.lane])

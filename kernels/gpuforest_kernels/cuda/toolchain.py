@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 
+from ..shared.casts import int64, uint32
 from ..shared.compiling import cache_on_disk, rule, share_methods_with
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 
@@ -215,7 +216,7 @@ def add_to_cell(cells: Pointer, index: int, amount: int) -> None:
         atomic_add(cells, index, amount)
         return
     halves, low = viewed(shifted(cells, index), np.int32), amount & 0xFFFFFFFF
-    before = np.int64(atomic_add(halves, 0, low)) & 0xFFFFFFFF
+    before = int64(atomic_add(halves, 0, low)) & 0xFFFFFFFF
     high = (amount >> 32) + ((before + low) >> 32)
     if high:
         atomic_add(halves, 1, high)
@@ -223,12 +224,12 @@ def add_to_cell(cells: Pointer, index: int, amount: int) -> None:
 
 @rule
 def thread_number() -> int:
-    return np.int64(cuda.grid(1))
+    return int64(cuda.grid(1))
 
 
 @rule
 def count_threads() -> int:
-    return np.int64(cuda.gridsize(1))
+    return int64(cuda.gridsize(1))
 
 
 @rule
@@ -243,22 +244,22 @@ def count_warps() -> int:
 
 @rule
 def warp_in_block() -> int:
-    return np.int64(cuda.threadIdx.x >> 5)
+    return int64(cuda.threadIdx.x >> 5)
 
 
 @rule
 def count_block_warps() -> int:
-    return np.int64(cuda.blockDim.x >> 5)
+    return int64(cuda.blockDim.x >> 5)
 
 
 @rule
 def block_number() -> int:
-    return np.int64(cuda.blockIdx.x)
+    return int64(cuda.blockIdx.x)
 
 
 @rule
 def count_blocks_in_grid() -> int:
-    return np.int64(cuda.gridDim.x)
+    return int64(cuda.gridDim.x)
 
 
 @rule
@@ -273,12 +274,12 @@ def sync_block() -> None:
 
 @rule
 def ballot(condition: bool) -> int:
-    return np.int64(np.uint32(cuda.ballot_sync(_ALL_LANES, condition)))
+    return int64(uint32(cuda.ballot_sync(_ALL_LANES, condition)))
 
 
 @rule
 def count_votes(votes: int) -> int:
-    return np.int64(np.uint32(cuda.popc(np.uint32(votes))))
+    return int64(uint32(cuda.popc(uint32(votes))))
 
 
 @rule

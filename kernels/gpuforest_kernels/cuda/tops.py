@@ -129,7 +129,7 @@ def measure_records(nodes: Pointer, n_nodes: int, records: Pointer, lengths: Poi
 def order_records(
     nodes: Pointer, node_starts: Pointer, n_trees: int, records: Pointer, offsets: Pointer, ordered: Pointer
 ) -> None:
-    """A thread owns a node. It copies the node's record to its offset in `ordered`, and points the node there."""
+    """A thread owns a node. It copies its record to its offset in `ordered`, and points it there."""
     tree = 0
     for node in long_strided(thread_number(), node_starts[n_trees], count_threads()):
         while node >= node_starts[tree + 1]:

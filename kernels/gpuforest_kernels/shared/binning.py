@@ -1,7 +1,6 @@
 """Turns values into ranks."""
 
-from numpy import float64, int64, uint64
-
+from .casts import float64, int64, uint64
 from .compiling import rule
 from .job import Bins, is_categorical
 from .primitives import Pointer, shifted

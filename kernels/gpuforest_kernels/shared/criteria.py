@@ -15,14 +15,14 @@ are the per-row statistics in `Job.moments`, centred and scaled for the node. A 
     sorts_exactly(n_labels)           whether the best subset of levels is a cut of their sorted means
     leaf_value(group, frame)          what a regressor's leaf predicts
 
-The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` is empty, or has an item for
-each label slot of every node, used or not. The compiler knows that length, and unrolls the loops.
+The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` is empty, or has an
+item for each label slot of every node, used or not. The compiler knows that length, and unrolls the loops.
 """
 
 from typing import Any, NamedTuple
 
 from .arithmetic import Real, choose, log2, product
-from .compiling import rule, with_methods
+from .compiling import borrowing, rule, with_methods
 
 Criterion = Any
 Group = Any
@@ -84,6 +84,7 @@ class Gini(NamedTuple):
 
 
 @with_methods
+@borrowing(Gini.n_moments, Gini.real_loss, Gini.sorts_exactly, Gini.leaf_value)
 class Entropy(NamedTuple):
     fixed_labels: tuple[int, ...]
 
@@ -95,11 +96,6 @@ class Entropy(NamedTuple):
 
     def loss(self, score: float, weight: float, squares: float) -> float:
         return -score
-
-    n_moments = Gini.n_moments
-    real_loss = Gini.real_loss
-    sorts_exactly = Gini.sorts_exactly
-    leaf_value = Gini.leaf_value
 
 
 @with_methods
@@ -126,4 +122,4 @@ class SquaredError(NamedTuple):
         return frame.centre + group.at(1) / group.at(0) / frame.scale
 
 
-CRITERIA = {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}
+CRITERIA: dict[str, Criterion] = {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}

@@ -1,14 +1,13 @@
 """Which cuts of a numeric feature a node considers, and which of two equal ones wins.
 
 A node of up to EXACT_ROWS distinct rows tries a cut after every rank that it holds. A larger one divides its
-own range of ranks into at most 256 buckets, as narrow as a power of two allows, and tries a cut after each that
-is occupied. If values are missing, each cut is tried with them on the right and on the left.
+own range of ranks into at most 256 buckets, as narrow as a power of two allows, and tries a cut after each
+that is occupied. If values are missing, each cut is tried with them on the right and on the left.
 """
 
 from typing import NamedTuple
 
-from numpy import uint32
-
+from .casts import uint32
 from .compiling import rule
 from .node import WORST
 from .primitives import bit_length, narrow_shift

@@ -3,9 +3,8 @@
 ψ is the score of giving each level a group of its own. No split of the feature in two can score more.
 """
 
-from numpy import int64
-
 from .arithmetic import product
+from .casts import int64
 from .compiling import rule
 from .criteria import group_score
 from .cuts import Best, better, make_cut

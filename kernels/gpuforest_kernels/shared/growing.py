@@ -13,9 +13,8 @@ The decisions are here. The loops over rows are methods of the team:
 
 from typing import NamedTuple
 
-from numpy import int64
-
 from ..layout import KIND_SHIFT, LEAF, NODE_WORDS, THRESHOLD
+from .casts import int64
 from .compiling import rule
 from .cuts import TURN_SHIFT, Best, better, no_split, rank_goes_left
 from .fast import admit_levels, levels_in_turn, next_search, penalty, search_turn

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from numpy import int64
-
+from .casts import int64
 from .compiling import rule
 from .criteria import Criterion
 from .primitives import Pointer, optional, shifted

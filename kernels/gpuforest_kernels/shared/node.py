@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from numpy import float64, int64
-
 from .arithmetic import Real, choose, exponent_above, power_of_two, product
+from .casts import float64, int64
 from .compiling import rule, with_methods
 from .criteria import Group, group_score, pair_score, weight_of
 from .job import Job, count_label_slots, has_many_classes

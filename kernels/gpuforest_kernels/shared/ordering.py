@@ -1,8 +1,7 @@
 """Orders the levels of a categorical feature, for the subset search."""
 
-from numpy import int64
-
 from .arithmetic import product
+from .casts import int64
 from .compiling import rule
 from .criteria import group_score, weight_of
 from .job import Job

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from numpy import float64, int64, uint64
-
+from .casts import float64, int64, uint64
 from .compiling import rule
 from .primitives import Pointer, bit_length, shifted
 
@@ -48,7 +47,7 @@ class Bagging(NamedTuple):
 
 @rule
 def _pick(bagging: Bagging, key: int, n_choices: int, first_row: int, step_bits: int) -> int:
-    """One of `n_choices` runs of `2**step_bits` rows from `first_row`, with odds in step with their weight."""
+    """One of `n_choices` runs of `2**step_bits` rows from `first_row`, with odds by their weight."""
     n_rows = min(n_choices << step_bits, bagging.n_rows - first_row)
     if not bagging.weighted:
         return below(key, n_rows) >> step_bits

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from numpy import float64, int64, uint32
-
 from ..layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -22,6 +20,7 @@ from ..layout import (
     WEIGHT_MASK,
     WIDE,
 )
+from .casts import float64, int64, uint32
 from .compiling import rule
 from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
 

@@ -5,8 +5,6 @@ Each function returns (TEST, PAYLOAD). A PAYLOAD of -1 says that the team has no
 
 from typing import NamedTuple
 
-from numpy import float32, float64, int64
-
 from ..layout import (
     CLASS_SHIFT,
     KIND_SHIFT,
@@ -25,6 +23,7 @@ from ..layout import (
     WIDE,
 )
 from .arithmetic import product
+from .casts import float32, float64, int64
 from .compiling import rule
 from .criteria import weight_of
 from .cuts import ABOVE_ALL_RANKS, CUT_MISSING_LEFT

@@ -3,8 +3,7 @@
 Each search returns its score, and marks one side's levels with 1 in the table's SIDE_LINE.
 """
 
-from numpy import float64
-
+from .casts import float64
 from .compiling import rule
 from .criteria import pair_score
 from .job import Job

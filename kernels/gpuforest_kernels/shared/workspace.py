@@ -15,9 +15,9 @@ and the loops over rows that `shared.growing` names.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int64
 
 from .arithmetic import VECTOR
+from .casts import int64
 from .compiling import rule
 from .cuts import MAX_BUCKETS, Span
 from .node import Column
