@@ -15,7 +15,7 @@ from gpuforest.data.binning import find_bins
 from gpuforest.forest import Forest, join
 from gpuforest.prediction import average, blocks_of, voting_of
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
-from gpuforest_kernels.layout import MAX_ROWS
+from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS
 from gpuforest_kernels.shared.criteria import CRITERIA
 from gpuforest_kernels.shared.job import WEIGHT_BITS, Job
 from gpuforest_kernels.shared.rng import BAG_BLOCK, Bagging
@@ -62,6 +62,11 @@ class Training:
     def __init__(self, table: Table, targets: Targets, growth: Growth, backend: Backend) -> None:
         if growth.n_draws is not None and growth.n_draws > MAX_ROWS:
             raise ValueError(f"max_samples asks for {growth.n_draws:,} draws; the limit is {MAX_ROWS:,}.")
+        if (int(table.n_levels.max()) + 2) * targets.n_classes > MAX_LEVELS_TIMES_CLASSES:
+            raise ValueError(
+                f"Column {table.n_levels.argmax()} has {table.n_levels.max():,} levels and there are "
+                f"{targets.n_classes:,} classes. Their product must be under {MAX_LEVELS_TIMES_CLASSES:,}."
+            )
         self.seconds: dict[str, float] = {}
         self._table, self._backend, self._n_classes = table, backend, targets.n_classes
         with self._stage("bin"):

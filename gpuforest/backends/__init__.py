@@ -11,7 +11,7 @@ from joblib import cpu_count
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.interface import Backend
 
-_INSTALL_HINT = "install gpuforest with the extra cuda12 or cuda13, to match the driver"
+_INSTALL_HINT = "It needs gpuforest's extra cuda12 or cuda13, whichever matches the driver."
 
 
 @cache
@@ -34,18 +34,19 @@ def _cuda_backend(gpu: int | None) -> Backend:
         )
     try:
         from gpuforest.backends.cuda import backend_for
-    except ImportError as error:
-        raise RuntimeError(f"CUDA cannot be used ({error}): {_INSTALL_HINT}.") from error
-    return backend_for(gpu)
+
+        return backend_for(gpu)
+    except Exception as error:  # each CUDA library has errors of its own
+        raise RuntimeError(f"CUDA cannot be used ({error}). {_INSTALL_HINT}") from error
 
 
 @cache
-def _cuda_is_usable() -> bool:
+def _cuda_is_usable(gpu: int | None) -> bool:
     if not count_gpus():
         return False
     try:
-        _cuda_backend(None)
-    except Exception as error:  # each CUDA library has errors of its own
+        _cuda_backend(gpu)
+    except RuntimeError as error:
         warnings.warn(f"gpuforest found a GPU, but is using the CPU. {error}", RuntimeWarning, stacklevel=2)
         return False
     return True
@@ -58,7 +59,7 @@ def select_backend(device: str, n_jobs: int | None, data_gpu: int | None = None)
     """Without a number, a GPU is the one that holds the data, or else CuPy's current one."""
     if not isinstance(device, str) or not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
-    if device == "cpu" or (device == "auto" and not _cuda_is_usable()):
+    if device == "cpu" or (device == "auto" and not _cuda_is_usable(data_gpu)):
         n_jobs = -1 if n_jobs is None else n_jobs
         return CpuBackend(n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1))
     return _cuda_backend(data_gpu if named[1] is None else int(named[1]))

@@ -25,6 +25,7 @@ from gpuforest_kernels.layout import (
     TEST,
     WEIGHT_MASK,
 )
+from gpuforest_kernels.shared.casts import int64
 
 
 class Measures(NamedTuple):
@@ -40,7 +41,7 @@ class Measures(NamedTuple):
 def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
     """Give each split the sum of its children's `totals`, in place."""
     for node in range(len(nodes) - 1, -1, -1):
-        left = np.int64(nodes[node, LINK])
+        left = int64(nodes[node, LINK])
         if left < LEAF:
             for column in range(totals.shape[1]):
                 totals[node, column] = totals[left, column] + totals[left + 1, column]
@@ -50,7 +51,7 @@ def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
 def parents_and_depths(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     parents, depths = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.int64)
     for node in range(len(nodes)):
-        left = np.int64(nodes[node, LINK])
+        left = int64(nodes[node, LINK])
         if left < LEAF:
             parents[left] = parents[left + 1] = node
             depths[left] = depths[left + 1] = depths[node] + 1
@@ -77,7 +78,7 @@ def _weigh_leaves(nodes: np.ndarray, records: np.ndarray, table: np.ndarray) -> 
     classes, weights = np.empty(table.shape[1], np.int64), np.empty(table.shape[1])
     for node in range(len(nodes)):
         if nodes[node, LINK] >= LEAF:
-            for entry in range(_read_leaf(nodes[node], records, classes, weights, np.int64(0))):
+            for entry in range(_read_leaf(nodes[node], records, classes, weights, int64(0))):
                 table[node, classes[entry]] = weights[entry]
 
 
@@ -142,14 +143,14 @@ def _measure_classes(
 def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, out: Measures) -> None:
     floats = records.view(np.float64)
     for node in range(len(nodes) - 1, -1, -1):
-        link, test, payload = np.int64(nodes[node, LINK]), nodes[node, TEST], np.int64(nodes[node, PAYLOAD])
+        link, test, payload = int64(nodes[node, LINK]), nodes[node, TEST], int64(nodes[node, PAYLOAD])
         if link >= LEAF and test >= LEAF_RECORD:
             out.weight[node] = floats[payload + RECORD_WEIGHT]
             out.impurity[node] = floats[payload + RECORD_IMPURITY]
             out.mean[node] = floats[payload + RECORD_VALUE]
         elif link >= LEAF:
             out.weight[node] = link - LEAF
-            out.mean[node] = np.int64(np.int64(test) << 32 | payload).view(np.float64)
+            out.mean[node] = int64(int64(test) << 32 | payload).view(np.float64)
         else:
             left, right = link, link + 1
             weight = out.weight[left] + out.weight[right]
@@ -213,7 +214,7 @@ def decision_path(forest: Forest, leaves: np.ndarray) -> Any:
     """A CSR matrix of the nodes above and including `leaves`, which is shaped (rows, trees)."""
     n_rows, n_trees = leaves.shape
     by_tree = np.ascontiguousarray(leaves.T)
-    families = [parents_and_depths(words_of(forest.tree(tree))[0]) for tree in range(n_trees)]
+    families = [parents_and_depths(forest.tree(tree).arrays[0]) for tree in range(n_trees)]
     lengths = np.stack([depths[by_tree[tree]] + 1 for tree, (_, depths) in enumerate(families)], axis=1)
     ends = lengths.cumsum().reshape(n_rows, n_trees)
     columns = np.empty(lengths.sum(), np.int64)

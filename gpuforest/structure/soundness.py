@@ -27,6 +27,7 @@ from gpuforest_kernels.layout import (
     WEIGHT_MASK,
     WIDE,
 )
+from gpuforest_kernels.shared.casts import int64
 from gpuforest_kernels.shared.routing import MAX_TREES
 
 _KINDS = (THRESHOLD, WIDE, LEVEL_MASK, LEVEL_BITS, LEVEL_LIST)
@@ -84,7 +85,7 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
     if test < LEAF_RECORD:
         if n_classes:
             return at if test < n_classes and payload == 0 else _UNSOUND
-        return at if abs(np.int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
+        return at if abs(int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
     end = at + test - LEAF_RECORD
     if payload != at or end > len(records):
         return _UNSOUND
@@ -106,9 +107,9 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
 def _words_are_sound(
     nodes: np.ndarray, records: np.ndarray, is_categorical: np.ndarray, n_classes: int, top: float
 ) -> bool:
-    at = np.int64(0)
+    at = int64(0)
     for node in range(len(nodes)):
-        link, test, payload = nodes[node, LINK], np.int64(nodes[node, TEST]), np.int64(nodes[node, PAYLOAD])
+        link, test, payload = nodes[node, LINK], int64(nodes[node, TEST]), int64(nodes[node, PAYLOAD])
         if link < LEAF:
             at = _after_split(test, payload, records, at, is_categorical)
         else:
@@ -140,7 +141,7 @@ def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
         top = float(min(np.ldexp(1.0, forest.top_exponent), np.finfo(np.float64).max))
     is_categorical = np.array(is_categorical, bool)
     for index in range(forest.n_trees):
-        nodes, records = words_of(forest.tree(index))
+        nodes, records = forest.tree(index).arrays[:2]
         if not _links_are_sound(nodes):
             return f"the nodes of tree {index} do not form a tree"
         if not _words_are_sound(nodes, records, is_categorical, forest.n_classes, top):

@@ -42,5 +42,7 @@ RECORD_WEIGHT, RECORD_IMPURITY, RECORD_VALUE = range(3)
 MAX_ROWS = (1 << 31) - 1
 MAX_COLUMNS = 1 << 24
 MAX_CLASSES = 1 << 16
+# Kernels find their way in a histogram with 32-bit offsets.
+MAX_LEVELS_TIMES_CLASSES = 1 << 27
 # Ranks and level codes are uint16, and 0 stands for a missing value.
 MAX_RANK = (1 << 16) - 1

@@ -32,6 +32,9 @@ class CudaBackend(Backend):
         # Sorting a block takes several times its size.
         self.block_cells = self.sort_cells = min(self._device.total_bytes // 256, 1 << 26)
         self._forests: WeakKeyDictionary[Forest, Trees] = WeakKeyDictionary()
+        # Missing compilers and old drivers show only when a kernel runs.
+        with self.stage("start"):
+            self.checksum(cupy.zeros(1, np.uint16))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -90,7 +93,9 @@ class CudaBackend(Backend):
 
     def _trees_of(self, forest: Forest) -> Trees:
         if forest not in self._forests:
-            self._forests[forest] = Trees._make([*map(cupy.asarray, forest.arrays), forest.n_trees])
+            trees = Trees._make([*map(upload, forest.arrays), forest.n_trees])
+            cupy.cuda.get_current_stream().synchronize()  # other threads may use it on other streams
+            self._forests[forest] = trees
         return self._forests[forest]
 
     def _block(self, forest: Forest, values: Array) -> tuple[int, predicting.Block]:
