@@ -150,7 +150,7 @@ def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, o
             out.mean[node] = floats[payload + RECORD_VALUE]
         elif link >= LEAF:
             out.weight[node] = link - LEAF
-            out.mean[node] = int64(int64(test) << 32 | payload).view(np.float64)
+            out.mean[node] = np.int64(int64(test) << 32 | payload).view(np.float64)
         else:
             left, right = link, link + 1
             weight = out.weight[left] + out.weight[right]

@@ -85,7 +85,7 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
     if test < LEAF_RECORD:
         if n_classes:
             return at if test < n_classes and payload == 0 else _UNSOUND
-        return at if abs(int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
+        return at if abs(np.int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
     end = at + test - LEAF_RECORD
     if payload != at or end > len(records):
         return _UNSOUND

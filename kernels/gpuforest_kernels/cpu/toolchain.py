@@ -8,7 +8,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..shared.arithmetic import REALS, VECTOR
-from ..shared.compiling import Function, cache_on_disk
+from ..shared.caching import cache_on_disk
+from ..shared.compiling import Function
 from ..shared.primitives import call_llvm
 from ..shared.vectors import spread
 

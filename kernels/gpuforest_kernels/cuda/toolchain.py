@@ -11,8 +11,9 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 
+from ..shared.caching import cache_on_disk
 from ..shared.casts import int64, uint32
-from ..shared.compiling import cache_on_disk, rule, share_methods_with
+from ..shared.compiling import rule, share_methods_with
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 
 # Numba-CUDA 0.30 registers this alias, which NumPy 2.5 removed.

@@ -1,12 +1,7 @@
 """How plain functions and named tuples become code for both devices."""
 
-import hashlib
-import logging
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from inspect import isfunction, signature
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -17,8 +12,6 @@ from numba.core.typing import templates
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
-
-logger = logging.getLogger("gpuforest")
 
 
 class _InlinedLibrary(JITCodeLibrary):
@@ -105,31 +98,3 @@ def share_methods_with(extension: ModuleType, typing: ModuleType) -> None:
     _compilers.append((extension, typing))
     for method in _methods.values():
         _declare_method(method, (extension, typing))
-
-
-@cache
-def sources_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-@cache
-def _say_compiling() -> None:
-    logger.warning("gpuforest is compiling for this kind of job. Later runs use the cached code.")
-
-
-def cache_on_disk(dispatcher: Any) -> Any:
-    """Keeps a dispatcher's machine code between runs, until any kernel source changes.
-
-    Numba by itself looks only at the file that defines the function, not at the rules that it calls.
-    """
-    # This fails if no folder can be written, and then each process compiles.
-    with suppress(RuntimeError):
-        dispatcher.enable_caching()
-        index = dispatcher._cache._cache_file
-        index._source_stamp = (index._source_stamp, sources_digest())
-    load = dispatcher._cache.load_overload
-    dispatcher._cache.load_overload = lambda *arguments: load(*arguments) or _say_compiling()
-    return dispatcher
