@@ -31,6 +31,8 @@ _MOST_COLUMN_CELLS = 1 << 29
 _FEWEST_THINNED = 1 << 12
 _CALL_ROWS = 1 << 17
 _NOTHING = np.zeros((0, 0), np.int64)
+_FEWEST_SORTED_ROWS, _FEWEST_SORTED_TREES = 2048, 24
+_NO_VOTING = Voting(0, True, False, 1.0)
 _NO_BAG = np.zeros((0, 0), np.uint8)
 
 
@@ -175,24 +177,35 @@ class CpuBackend(Backend):
         mark_in_bag(bagging, block_draws, first_block, marks)
         return marks
 
-    def _walk(
-        self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None, totals: Array, leaves: Array
-    ) -> None:
+    def _walk(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None, out: Array) -> Array:
+        """Fills `out` with totals, or with leaves if `voting` has none."""
         block, trees = self.to_host(block), Trees._make([*forest.arrays, forest.n_trees])
 
         def walk(rows: slice) -> None:
-            values = read_only(np.require(block[rows], requirements=["C", "A"]))
+            values, part = np.require(block[rows], requirements=["C", "A"]), out[rows]
             left_out = _NO_BAG if in_bag is None else np.ascontiguousarray(in_bag[:, rows])
-            walk_trees(trees, voting, values, left_out, totals[rows], leaves[rows])
+            order = None
+            if len(values) >= _FEWEST_SORTED_ROWS and forest.n_trees >= _FEWEST_SORTED_TREES:
+                # Rows that end near each other in one tree take like paths in all, and so share cached nodes.
+                leaves = np.empty((len(values), 1), np.int64)
+                walk_trees(
+                    trees._replace(n_trees=1), _NO_VOTING, read_only(values), _NO_BAG, _NOTHING, leaves
+                )
+                order = leaves[:, 0].argsort()
+                values, left_out = (
+                    values.take(order, 0),
+                    left_out if in_bag is None else left_out.take(order, 1),
+                )
+            outputs = (part, _NOTHING) if voting.n_totals else (_NOTHING, part)
+            walk_trees(trees, voting, read_only(values), left_out, *outputs)
+            if order is not None:
+                part[order] = part.copy()
 
         self._over_rows(walk, len(block), forest.n_trees)
+        return out
 
     def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
-        totals = np.zeros((len(block), voting.n_totals), np.int64)
-        self._walk(forest, voting, block, in_bag, totals, _NOTHING)
-        return totals
+        return self._walk(forest, voting, block, in_bag, np.zeros((len(block), voting.n_totals), np.int64))
 
     def leaves(self, forest: Forest, block: Array) -> Array:
-        leaves = np.empty((len(block), forest.n_trees), np.int64)
-        self._walk(forest, Voting(0, True, False, 1.0), block, None, _NOTHING, leaves)
-        return leaves
+        return self._walk(forest, _NO_VOTING, block, None, np.empty((len(block), forest.n_trees), np.int64))

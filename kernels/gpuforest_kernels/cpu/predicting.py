@@ -19,7 +19,7 @@ from ..layout import (
     TEST,
     THRESHOLD,
 )
-from ..shared.casts import int32, int64, uint32
+from ..shared.casts import int64, uint32
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, add_leaf, find_leaf, has_bit, passes_threshold, tree_at
@@ -47,6 +47,7 @@ class Fetched(NamedTuple):
     links: Pointer
     tests: Pointer
     payloads: Pointer
+    cells: Pointer
     values: Pointer
 
 
@@ -81,10 +82,17 @@ def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: Walks, n: int
     """Plain loads. Gather instructions are slower on most processors, and overlap fewer misses."""
     for index in range(n):
         words = shifted(nodes, walks.nodes[index] * NODE_WORDS)
-        link, test, payload = words[LINK], words[TEST], words[PAYLOAD]
-        feature = test & FEATURE_MASK & ~(int64(int32(link)) >> 63)  # 0 at a leaf
-        fetched.values[index] = values[walks.rows[index] * n_columns + feature]
-        fetched.links[index], fetched.tests[index], fetched.payloads[index] = link, test, payload
+        fetched.links[index], fetched.tests[index], fetched.payloads[index] = (
+            words[LINK],
+            words[TEST],
+            words[PAYLOAD],
+        )
+    for start in range(0, n, WIDTH):
+        links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
+        features = tests & FEATURE_MASK & (0 - ones(links > 0))  # 0 at a leaf
+        store(shifted(fetched.cells, start), load(shifted(walks.rows, start)) * n_columns + features)
+    for index in range(n):
+        fetched.values[index] = values[fetched.cells[index]]
 
 
 @rule
@@ -132,20 +140,20 @@ def walk_trees(
 
     Each of the three may be empty.
     """
-    scratch, forest = np.zeros((7, _GROUP_ROWS + WIDTH), np.int32), pointers(trees)
+    scratch, forest = np.zeros((8, _GROUP_ROWS + WIDTH), np.int32), pointers(trees)
     seen = np.zeros(_GROUP_ROWS, values.dtype)
-    fetched = pointers(Fetched(scratch[4], scratch[5], scratch[6], seen))
+    fetched = pointers(Fetched(scratch[4], scratch[5], scratch[6], scratch[7], seen))
     walks, ends = pointers(Walks(scratch[0], scratch[1])), pointers(Walks(scratch[2], scratch[3]))
     n_rows, n_columns = values.shape
-    tile_rows = max(_TILE_CELLS // n_columns, len(trees.nodes) // trees.n_trees, _GROUP_ROWS)
+    tile_rows = max(_TILE_CELLS // n_columns, forest.node_starts[1] // 4, _GROUP_ROWS)
     for tile in range(0, n_rows, tile_rows):
         for tree in range(trees.n_trees):
             nodes, records = tree_at(forest, tree)
             n_records = forest.record_starts[tree + 1] - forest.record_starts[tree]
             n_nodes = forest.node_starts[tree + 1] - forest.node_starts[tree]
-            if n_nodes <= min(_CACHED_NODES, 16 * n_rows):
+            if n_nodes <= min(_CACHED_NODES, 16 * n_rows) and n_rows <= tile_rows:
                 _warm(nodes, n_nodes * NODE_WORDS)
-            fits = n_records < _LARGEST_OFFSET
+            fits = max(n_records, n_columns * _GROUP_ROWS) < _LARGEST_OFFSET
             for start in range(tile, min(tile + tile_rows, n_rows), _GROUP_ROWS):
                 n = min(_GROUP_ROWS, tile + tile_rows - start, n_rows - start)
                 for row in range(n):
