@@ -32,7 +32,7 @@ def average(voting: Voting, totals: Array, n_voters: Array | int) -> Array:
     """Fixed-point totals as float64. Each step is a separate array operation, so a GPU fuses none."""
     with np.errstate(invalid="ignore"):
         if voting.classifies:
-            return totals / totals.sum(axis=1, keepdims=True)
+            return totals / (n_voters * float(ONE))
         total = totals[:, -1:]
         for limb in range(voting.n_totals - 2, -1, -1):
             total = total / ONE + totals[:, limb : limb + 1]

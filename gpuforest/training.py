@@ -15,7 +15,7 @@ from gpuforest.data.binning import find_bins
 from gpuforest.forest import Forest, join
 from gpuforest.prediction import average, blocks_of, voting_of
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
-from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS
+from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_RANK, MAX_ROWS
 from gpuforest_kernels.shared.criteria import CRITERIA
 from gpuforest_kernels.shared.job import WEIGHT_BITS, Job
 from gpuforest_kernels.shared.rng import BAG_BLOCK, Bagging
@@ -85,10 +85,11 @@ class Training:
     def _plan(self, growth: Growth) -> Work:
         backend, xp, table = self._backend, self._backend.xp, self._table
         n_levels = table.n_levels
-        blocks = blocks_of(table, backend.block_cells)
-        bins = find_bins(backend, blocks, table.n_rows, n_levels)
+        # Each block goes through all of a column's edges, which is wasteful if it has far fewer rows.
+        cells = min(max(MAX_RANK * len(n_levels), backend.block_cells), backend.most_block_cells)
+        bins = find_bins(backend, blocks_of(table, cells), table.n_rows, n_levels)
         ranks = _new_ranks(xp, table.n_rows, len(n_levels))
-        for start, block in blocks_of(table, backend.block_cells):
+        for start, block in blocks_of(table, cells):
             backend.rank(bins, block, ranks[start : start + len(block)])
 
         n_classes, unused = max(self._n_classes, 1), xp.zeros(1, np.int64)

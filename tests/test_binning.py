@@ -50,7 +50,7 @@ def test_a_forest_does_not_depend_on_the_size_of_blocks(monkeypatch):
     X = awkward_table(100_000, np.float64)
     model = RandomForestClassifier(2, max_samples=2000, random_state=0, device="cpu")
     expected = model.fit(X, X[:, 0] > X[:, 3]).fingerprint(), model.predict_proba(X), model.apply(X)
-    monkeypatch.setattr(CpuBackend, "block_cells", 50_001)
+    monkeypatch.setattr(CpuBackend, "most_block_cells", 50_001)
     monkeypatch.setattr(CpuBackend, "sort_cells", 1)
     found = model.fit(X, X[:, 0] > X[:, 3]).fingerprint(), model.predict_proba(X), model.apply(X)
     np.testing.assert_equal(found, expected)

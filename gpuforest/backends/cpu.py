@@ -28,22 +28,34 @@ _THREAD_WALKS = 1 << 12
 _CELLS_PER_WALK = 16
 # A larger table is not worth holding twice.
 _MOST_COLUMN_CELLS = 1 << 29
+# A block of fewer rows is sorted as it is, repeats and all.
 _FEWEST_THINNED = 1 << 12
+# Rows, over all its trees, that make the cost of a call negligible.
 _CALL_ROWS = 1 << 17
-_NOTHING = np.zeros((0, 0), np.int64)
+# A smaller prediction does not repay sorting its rows.
 _FEWEST_SORTED_ROWS, _FEWEST_SORTED_TREES = 2048, 24
+# For the arguments of `walk_trees` that are not wanted.
+_NOTHING = np.zeros((0, 0), np.int64)
 _NO_VOTING = Voting(0, True, False, 1.0)
 _NO_BAG = np.zeros((0, 0), np.uint8)
 
 
 @cache
-def _pool(n_threads: int) -> ThreadPoolExecutor:
-    """Starting threads would take as long as a small prediction, so they are kept."""
-    return ThreadPoolExecutor(n_threads, "gpuforest")
+def _pool(n_threads: int, purpose: str) -> ThreadPoolExecutor:
+    """Starting threads would take as long as a small prediction, so they are kept.
+
+    Growing has a pool to itself, so that a prediction never waits behind a queue of trees.
+    """
+    return ThreadPoolExecutor(n_threads, f"gpuforest {purpose}")
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _even_parts(n_items: int, n_parts: int) -> list[slice]:
+    n_parts = max(min(n_parts, n_items), 1)
+    return [slice(n_items * part // n_parts, n_items * (part + 1) // n_parts) for part in range(n_parts)]
 
 
 class _Grower:
@@ -87,26 +99,22 @@ class _Grower:
 class CpuBackend(Backend):
     name, gpu, xp = "cpu", None, np
     block_cells = 1 << 22
+    most_block_cells = 1 << 28
     most_fixed_labels = 2
     sort_cells = 1 << 18
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
 
-    def _in_order(self, function: Callable, items: Sequence) -> Iterator:
+    def _in_order(self, function: Callable, items: Sequence, purpose: str = "rows") -> Iterator:
         """Closing the iterator cancels what has not begun."""
         if self.n_threads == 1 or len(items) <= 1:
             return map(function, items)
-        return _pool(self.n_threads).map(function, items)
+        return _pool(self.n_threads, purpose).map(function, items)
 
     def _over_rows(self, function: Callable[[slice], None], n_rows: int, walks_per_row: float) -> None:
-        n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS, n_rows)
-        if n_parts <= 1:
-            function(slice(0, n_rows))
-        else:
-            self.each(
-                function, [slice(n_rows * i // n_parts, n_rows * (i + 1) // n_parts) for i in range(n_parts)]
-            )
+        n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS)
+        self.each(function, _even_parts(n_rows, n_parts))
 
     def each(self, function: Callable, items: list) -> list:
         return list(self._in_order(function, items))
@@ -151,8 +159,9 @@ class CpuBackend(Backend):
 
     def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
         # Small trees are grown several to a call, as long as each thread still gets a few calls.
-        size = max(min(_CALL_ROWS // work.most_entries, len(trees) // (4 * self.n_threads)), 1)
-        runs = [trees[at : at + size] for at in range(0, len(trees), size)]
+        calls_each = max(len(trees) * work.most_entries // _CALL_ROWS // self.n_threads, 3)
+        runs = [trees[part] for part in _even_parts(len(trees), calls_each * self.n_threads)]
+        size = max(map(len, runs))
         idle: list[_Grower] = []
         columns = self._columns_of(work)
 
@@ -165,7 +174,7 @@ class CpuBackend(Backend):
             idle.append(grower)
             return result
 
-        yield from self._in_order(grow_run, runs)
+        yield from self._in_order(grow_run, runs, "trees")
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         draws = np.empty((len(trees), count_blocks(bagging.n_rows)), np.int64)

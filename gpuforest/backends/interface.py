@@ -44,6 +44,7 @@ class Backend(ABC):
     gpu: int | None
     xp: ModuleType
     block_cells: int  # values read at a time
+    most_block_cells: int  # the same, for binning a wide table
     sort_cells: int  # values sorted at a time
     most_fixed_labels: int  # up to this many classes, kernels are compiled for their number
 

@@ -30,7 +30,9 @@ class CudaBackend(Backend):
         self.name, self.gpu = f"cuda:{number}", number
         self._device = Gpu(number)
         # Sorting a block takes several times its size.
-        self.block_cells = self.sort_cells = min(self._device.total_bytes // 256, 1 << 26)
+        self.block_cells = self.most_block_cells = self.sort_cells = min(
+            self._device.total_bytes // 256, 1 << 26
+        )
         self._forests: WeakKeyDictionary[Forest, Trees] = WeakKeyDictionary()
         # Missing compilers and old drivers show only when a kernel runs.
         with self.stage("start"):

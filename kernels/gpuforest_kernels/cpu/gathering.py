@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..layout import KIND_SHIFT, LEVEL_MASK
 from ..shared.arithmetic import greater, lesser
 from ..shared.casts import int64
 from ..shared.compiling import rule
@@ -13,6 +14,7 @@ from ..shared.primitives import Pointer, shifted
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import INFINITY, Sides
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, WAVE, in_wave, span_of
+from . import wide
 from .toolchain import copy_items, prefetch, wrapped_range
 
 Thread = Any
@@ -24,10 +26,9 @@ _PREFETCH_ROWS = 24
 _SPARE_FEATURES = 3
 # Adding to one cell again and again waits on each store. Rows take turns among this many copies instead.
 COPIES = 4
+_FEW_ROWS = 64
 # Short loops over rows take this many at a time.
 RUN = 4
-# Places of the feature order are worked out this many at a time, in vectors.
-ORDER_RUN = 16
 
 
 @rule
@@ -78,12 +79,16 @@ def tally(thread: Thread, job: Job, rows: Rows) -> Tally:
 def _number_labels(thread: Thread, rows: Rows, first_label: int, last_label: int) -> int:
     """Gives slots only to the classes that are present, so deep nodes pay for few."""
     near, weights, n_labels = thread.near, amounts_of(thread, rows, 0), 0
+    # Copy c of a class's sum is at `c * stride + class`. Few rows do not repay adding up the copies.
+    stride = last_label + 1 if rows.n > _FEW_ROWS else 0
     for index in range(rows.n):
-        thread.cells[int64(thread.slots[index]) * COPIES + index % COPIES] += weights[index]
+        thread.cells[thread.slots[index] + index % COPIES * stride] += weights[index]
+    for copy in range(1, COPIES if stride else 0):
+        for label in range(first_label, last_label + 1):
+            thread.cells[label] += thread.cells[copy * stride + label]
+            thread.cells[copy * stride + label] = 0
     for label in range(first_label, last_label + 1):
-        copies, weight = shifted(thread.cells, label * COPIES), 0
-        for copy in range(COPIES):
-            weight, copies[copy] = weight + copies[copy], 0
+        weight, thread.cells[label] = thread.cells[label], 0
         near.slots[label], near.classes[n_labels], near.totals[n_labels] = n_labels, label, weight
         n_labels += weight > 0
     if n_labels <= last_label:
@@ -158,10 +163,9 @@ def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tup
     while n_kept < n_wanted and wants_more(job, draw):
         n_drawn, place, n_turns = n_kept, draw.place, draw.n_turns
         while n_drawn < n_to_draw and place < count_places(n_features):
-            if place % ORDER_RUN == 0:
-                for offset in range(ORDER_RUN):
-                    thread.order[offset] = feature_at(key, n_features, place + offset)
-            feature = thread.order[place % ORDER_RUN]
+            if place % wide.WIDTH == 0:
+                wide.store(thread.order, feature_at(key, n_features, wide.places() + place))
+            feature = thread.order[place % wide.WIDTH]
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
             place += 1
@@ -198,18 +202,34 @@ def _ranks_for(thread: Thread, job: Job, rows: Rows, n_in_wave: int, feature: in
 
 
 @rule
+def _scatter(
+    thread: Thread, job: Job, rows: Rows, ranks: Pointer, route: Route, out: Pointer
+) -> tuple[int, int]:
+    n_left = left_weight = 0
+    back = shifted(out, rows.n - 1)
+    # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
+    for row in range(rows.n):
+        entry, left = rows.entries[row], int64(follows_left(job, route, thread.records, int64(ranks[row])))
+        out[n_left] = back[n_left - row] = entry
+        n_left, left_weight = n_left + left, left_weight + thread.amounts[row] * left
+    return n_left, left_weight
+
+
+@rule
 def partition(thread: Thread, job: Job, rows: Rows, n_in_wave: int, route: Route, out: Pointer) -> Sides:
     ranks, has_missing = _ranks_for(thread, job, rows, n_in_wave, route.feature)
-    highest_left = lowest_right = n_left = left_weight = 0
+    highest_left = lowest_right = 0
     if is_numeric(route):
         first, last = wrapped_range(ranks, rows.n, (route.cut & 0xFFFF) + 1)
         highest_left, lowest_right = ranks_beside(route.cut, first, last)
         uppers = shifted(job.bins.uppers, job.bins.upper_starts[route.feature] - 1)
         prefetch(shifted(uppers, highest_left))
         prefetch(shifted(uppers, lowest_right))
-    # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
-    for row in range(rows.n):
-        entry, left = rows.entries[row], int64(follows_left(job, route, thread.records, int64(ranks[row])))
-        out[n_left] = out[rows.n - 1 - row + n_left] = entry
-        n_left, left_weight = n_left + left, left_weight + (thread.amounts[row] & -left)
+        # A copy of the loop for each common kind of split, so that none asks for the kind at every row.
+        n_left, left_weight = _scatter(thread, job, rows, ranks, Route(route.feature, route.cut, 0, 0), out)
+    elif route.test >> KIND_SHIFT == LEVEL_MASK:
+        by_mask = Route(route.feature, 0, LEVEL_MASK << KIND_SHIFT, route.payload)
+        n_left, left_weight = _scatter(thread, job, rows, ranks, by_mask, out)
+    else:
+        n_left, left_weight = _scatter(thread, job, rows, ranks, route, out)
     return Sides(n_left, left_weight, highest_left, lowest_right, has_missing)

@@ -109,7 +109,7 @@ def new_thread(
         columns=columns,
         n_table_rows=n_table_rows,
         column_rows=max(n_table_rows // _COLUMN_SHARE, _FEWEST_COLUMN_ROWS) if columns.size else n_rows + 1,
-        order=np.empty(gathering.ORDER_RUN, np.int64),
+        order=np.empty(WIDTH, np.int32),
         features=np.empty(WAVE, np.int64),
         amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1), np.int64),
         slots=np.zeros(n_rows + WIDTH, np.uint16),

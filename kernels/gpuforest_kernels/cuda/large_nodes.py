@@ -239,12 +239,12 @@ def fill_histograms(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
             if n_cells <= step.shared_cells:
                 cells = _own_cells(step, warp.cells)
                 scoring.clear(warp, cells, n_cells)
-                scoring.fill_buckets(warp, job, node, rows, ranks, span.low, shift, cells, None)
+                filling = scoring.filling_of(warp, rows, ranks, cells, span.low, shift)
+                scoring.fill_buckets(warp, job, node, filling, rows.n, None)
                 _flush(warp, cells, histogram(warp, place), n_cells)
             else:
-                scoring.fill_buckets(
-                    warp, job, node, rows, ranks, span.low, shift, histogram(warp, place), None
-                )
+                filling = scoring.filling_of(warp, rows, ranks, histogram(warp, place), span.low, shift)
+                scoring.fill_buckets(warp, job, node, filling, rows.n, None)
 
 
 @Kernel

@@ -3,7 +3,7 @@
 A histogram is `cells[bucket, slot]`. Functions that take `best` keep one for each lane.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..shared.casts import int32, int64, uint8, uint16, uint32, uint64
 from ..shared.compiling import rule
@@ -82,76 +82,61 @@ def clear(warp: Warp, cells: Pointer, n: int) -> None:
 
 
 @rule
-def add_row(
-    warp: Warp, job: Job, node: Node, entry: int, tree: int, amounts: Pointer, cells: Pointer, bucket: int
-) -> None:
-    first = bucket * node.width
-    add_to_cell(cells, narrow(first + slot_of(warp, job, entry)), entry_weight(job, tree, entry))
-    for moment in range(job.criterion.n_moments()):
-        add_to_cell(cells, narrow(first + node.n_labels + moment), amounts[moment])
-    if len(job.counts_draws):
-        add_to_cell(cells, narrow(first + node.width - 1), draws_of(job, entry))
-
-
-@rule
 def _read_entry(job: Job, entries: Pointer, index: int) -> int:
     """Without weights, a histogram needs only the entry's high half."""
     return entries[index] if len(job.weights) else int64(viewed(entries, uint32)[2 * index + 1]) << 32
 
 
+class Filling(NamedTuple):
+    """A histogram, and the rows that go into it."""
+
+    cells: Pointer
+    low: int
+    shift: int
+    tree: int
+    entries: Pointer
+    ranks: Pointer
+    amounts: Pointer
+
+
 @rule
-def _mark(seen: Pointer, bucket: int) -> None:
+def filling_of(warp: Warp, rows: Rows, ranks: Pointer, cells: Pointer, low: int, shift: int) -> Filling:
+    return Filling(cells, low, shift, rows.tree, rows.entries, ranks, warp.amounts)
+
+
+@rule
+def _skipping(job: Job, filling: Filling, n_rows: int) -> Filling:
+    cells, low, shift, tree, entries, ranks, amounts = filling
+    amounts = shifted(amounts, n_rows * job.criterion.n_moments())
+    return Filling(cells, low, shift, tree, shifted(entries, n_rows), shifted(ranks, n_rows), amounts)
+
+
+@rule
+def add_row(warp: Warp, job: Job, node: Node, filling: Filling, row: int, seen: Pointer) -> None:
+    """Also sets `seen[bucket]`, unless that is None."""
+    cells, n_moments, entry = filling.cells, job.criterion.n_moments(), _read_entry(job, filling.entries, row)
+    bucket = bucket_of(filling.ranks[row], filling.low, filling.shift)
+    first = bucket * node.width
+    add_to_cell(cells, narrow(first + slot_of(warp, job, entry)), entry_weight(job, filling.tree, entry))
+    for moment in range(n_moments):
+        add_to_cell(cells, narrow(first + node.n_labels + moment), filling.amounts[row * n_moments + moment])
+    if len(job.counts_draws):
+        add_to_cell(cells, narrow(first + node.width - 1), draws_of(job, entry))
     if seen is not None:
         seen[narrow(bucket)] = 1
 
 
 @rule
-def fill_buckets(
-    warp: Warp,
-    job: Job,
-    node: Node,
-    rows: Rows,
-    ranks: Pointer,
-    low: int,
-    shift: int,
-    cells: Pointer,
-    seen: Pointer,
-) -> None:
-    """Also sets `seen[bucket]`, unless that is None."""
-    n_moments, n_left = job.criterion.n_moments(), int32(rows.n - warp.lane)
-    entries, ranks = shifted(rows.entries, warp.lane), shifted(ranks, warp.lane)
-    amounts = shifted(warp.amounts, warp.lane * n_moments)
+def fill_buckets(warp: Warp, job: Job, node: Node, filling: Filling, n_rows: int, seen: Pointer) -> None:
+    filling, n_left = _skipping(job, filling, warp.lane), int32(n_rows - warp.lane)
     # Constant offsets from moving pointers need no arithmetic.
     while n_left > (UNROLL - 1) * LANES:
         for offset in range(0, UNROLL * LANES, LANES):
-            bucket = bucket_of(ranks[offset], low, shift)
-            add_row(
-                warp,
-                job,
-                node,
-                _read_entry(job, entries, offset),
-                rows.tree,
-                shifted(amounts, offset * n_moments),
-                cells,
-                bucket,
-            )
-            _mark(seen, bucket)
-        entries, ranks = shifted(entries, UNROLL * LANES), shifted(ranks, UNROLL * LANES)
-        amounts, n_left = shifted(amounts, UNROLL * LANES * n_moments), int32(n_left - UNROLL * LANES)
+            add_row(warp, job, node, filling, offset, seen)
+        filling, n_left = _skipping(job, filling, UNROLL * LANES), int32(n_left - UNROLL * LANES)
     for offset in range(0, (UNROLL - 1) * LANES, LANES):
         if offset < n_left:
-            bucket = bucket_of(ranks[offset], low, shift)
-            add_row(
-                warp,
-                job,
-                node,
-                _read_entry(job, entries, offset),
-                rows.tree,
-                shifted(amounts, offset * n_moments),
-                cells,
-                bucket,
-            )
-            _mark(seen, bucket)
+            add_row(warp, job, node, filling, offset, seen)
     sync_warp()
 
 

@@ -12,7 +12,6 @@ from ..shared.cuts import (
     VALUE_BUCKETS,
     Best,
     Span,
-    bucket_of,
     bucket_shift,
     count_buckets,
     no_split,
@@ -138,9 +137,8 @@ class Warp(NamedTuple):
             span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
             shift, turn = bucket_shift(span), int64(in_wave(self, index)[TURN])
             scoring.clear(self, self.cells, node.width * count_buckets(span, shift))
-            scoring.fill_buckets(
-                self, job, node, rows, ranks, span.low, shift, self.cells, shifted(self.seen, -1)
-            )
+            filling = scoring.filling_of(self, rows, ranks, self.cells, span.low, shift)
+            scoring.fill_buckets(self, job, node, filling, rows.n, shifted(self.seen, -1))
             best = scoring.best_in_buckets(
                 self, job, node, self.cells, span, turn, scoring.list_seen(self), best
             )
@@ -152,24 +150,14 @@ class Warp(NamedTuple):
         low, first_code, n_levels = span.low, 0, 0
         while low < ABOVE_ALL_RANKS:
             window, next_low = Span(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_RANKS
-            n_buckets = count_buckets(window, 0)
-            scoring.clear(self, self.cells, node.width * n_buckets)
+            filling = scoring.filling_of(self, rows, ranks, self.cells, low, 0)
+            scoring.clear(self, self.cells, node.width * count_buckets(window, 0))
             for row in self.lanes(rows.n):
                 code = int64(ranks[row])
                 if code > window.high:
                     next_low = min(next_low, code)
                 elif code >= first_code:
-                    amounts = shifted(self.amounts, row * job.criterion.n_moments())
-                    scoring.add_row(
-                        self,
-                        job,
-                        node,
-                        rows.entries[row],
-                        rows.tree,
-                        amounts,
-                        self.cells,
-                        bucket_of(code, low, 0),
-                    )
+                    scoring.add_row(self, job, node, filling, row, None)
             sync_warp()
             n_levels = scoring.append_levels(self, node, self.cells, window, levels, n_levels)
             low = first_code = warp_min(next_low)

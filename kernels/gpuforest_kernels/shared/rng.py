@@ -100,8 +100,8 @@ def feature_at(node_key: int, n_features: int, place: int) -> int:
     factors, offsets = key, derive(key, 0)
     for shift in (0, 13, 26, 39):
         place = (place * ((factors >> shift) & mask | 1) + (offsets >> shift)) & mask
-        place ^= place >> half
+        place = place ^ (place >> half)
     # The shuffle above is close to uniform. A uniform turn makes every feature equally likely, exactly.
-    turned = place + below(derive(key, 1), n_features)
-    feature = turned - n_features if turned >= n_features else turned
-    return feature if place < n_features else -1
+    turned = place + (below(derive(key, 1), n_features) - n_features)
+    # A shift by 31 gives -1 for a negative number, else 0. Unlike `if`, it works on a vector of places too.
+    return (turned + (turned >> 31 & n_features)) | (n_features - 1 - place) >> 31
