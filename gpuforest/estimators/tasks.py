@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.class_weight import compute_class_weight
 
 from gpuforest import prediction
 from gpuforest.data.arrays import to_host
@@ -59,7 +58,14 @@ class Classifier(ClassifierMixin, TreeEstimator):
             return None
         if isinstance(self.class_weight, str):
             return self._balancing_factors(numbers, weights)
-        return compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
+        # scikit-learn's compute_class_weight, before 1.10, fails on dates and misreads strings of digits.
+        matches = [self.class_weight.get(label) for label in classes]
+        unweighted = [str(label) for label, weight in zip(classes, matches, strict=True) if weight is None]
+        if unweighted and len(classes) - len(unweighted) < len(self.class_weight):
+            raise ValueError(
+                f"class_weight has keys that are no class, and none for {', '.join(unweighted[:5])}."
+            )
+        return np.array([1.0 if weight is None else weight for weight in matches], np.float64)
 
     def _balancing_factors(self, numbers: Array, weights: Array | None) -> np.ndarray | None:
         # On the host, since a GPU would add the weights in no fixed order.
