@@ -4,6 +4,8 @@ A command is a module here with `add_arguments(parser)` and `run(arguments)`, li
 import NumPy, Arrow and the estimators inside their functions, so that help and usage errors come at once.
 """
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -24,6 +26,8 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python's last garbage collection, over all that Numba and scikit-learn made, takes half a second.
+    atexit.register(gc.freeze)
     parser = CommandParser(prog="gpuforest", description="Random forests on CUDA GPUs and CPUs.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
