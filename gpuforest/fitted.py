@@ -1,6 +1,6 @@
 """What a fit leaves behind: all that an estimator needs to predict, to grow further and to be saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,3 +23,5 @@ class Fitted:
     fast_stats: FastStats
     stage_seconds: dict[str, float]
     oob_score: float | None = None
+    # What else was learned, by name: one-dimensional arrays of numbers, which model files keep.
+    extras: dict[str, np.ndarray] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """Fitted trees as flat arrays. `gpuforest_kernels.layout` describes their words."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.problem import Array
+from gpuforest.problem import Array, Leaves
 from gpuforest_kernels.layout import NODE_WORDS
 
 
@@ -15,6 +16,21 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+# The name of an attachment: see `Forest.attached`.
+SPLITS = "splits"
+
+
+class PerTree(NamedTuple):
+    """Something that each tree has a stretch of."""
+
+    values: np.ndarray  # one-dimensional
+    starts: np.ndarray  # int64, one more than there are trees
+
+    def of(self, first: int, stop: int) -> "PerTree":
+        starts = self.starts[first : stop + 1]
+        return PerTree(self.values[starts[0] : starts[-1]], starts - starts[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +46,15 @@ class Forest:
     # fixed-point scale on which a regressor's leaves are added up.
     top_exponent: int = 0
     bottom_exponent: int = 0
+    leaves: Leaves = field(default_factory=Leaves)
+    # What prediction does not read, by name. Where a split's statistics do not follow from its leaves, SPLITS
+    # has them: float64 laid out as a leaf's record, for the parent of nodes 1 and 2, then of 3 and 4, ...
+    attached: Mapping[str, PerTree] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        """Of a row's prediction."""
+        return self.n_classes or (1 if self.leaves.link else self.leaves.n_values)
 
     @property
     def n_trees(self) -> int:
@@ -42,18 +67,19 @@ class Forest:
 
     def tree(self, index: int) -> "Forest":
         """A forest of one tree, which shares this one's memory."""
-        node_starts, record_starts = (
-            self.node_starts[index : index + 2],
-            self.record_starts[index : index + 2],
-        )
-        return Forest(
-            self.nodes[node_starts[0] : node_starts[1]],
-            self.records[record_starts[0] : record_starts[1]],
-            node_starts - node_starts[0],
-            record_starts - record_starts[0],
-            self.n_classes,
-            self.top_exponent,
-            self.bottom_exponent,
+        return self.trees(index, index + 1)
+
+    def trees(self, first: int, stop: int) -> "Forest":
+        nodes, node_starts = PerTree(self.nodes, self.node_starts).of(first, stop)
+        records, record_starts = PerTree(self.records, self.record_starts).of(first, stop)
+        attached = {name: item.of(first, stop) for name, item in self.attached.items()}
+        return replace(
+            self,
+            nodes=nodes,
+            records=records,
+            node_starts=node_starts,
+            record_starts=record_starts,
+            attached=attached,
         )
 
     def fingerprint(self) -> str:
@@ -89,6 +115,11 @@ class _Growing:
         return self._array[: self.starts[-1]]
 
 
+def on_host(part: Forest) -> Forest:
+    """For trees as a backend yields them."""
+    return part if isinstance(part.nodes, np.ndarray) else join([part])
+
+
 def join(parts: Iterable[Forest], n_trees: int = 0) -> Forest:
     """The trees of several forests that were grown on the same data, in the order given.
 
@@ -98,7 +129,10 @@ def join(parts: Iterable[Forest], n_trees: int = 0) -> Forest:
     if isinstance(parts, list | tuple):
         n_trees = sum(part.n_trees for part in parts)
     nodes, records = _Growing(np.empty((0, NODE_WORDS), np.uint32)), _Growing(np.empty(0, np.int64))
+    attached: dict[str, _Growing] = {}
     for part in parts:
+        for name, item in part.attached.items():
+            attached.setdefault(name, _Growing(item.values)).append(*item, n_trees)
         nodes.append(part.nodes, part.node_starts, n_trees)
         records.append(part.records, part.record_starts, n_trees)
     return replace(
@@ -107,4 +141,5 @@ def join(parts: Iterable[Forest], n_trees: int = 0) -> Forest:
         records=records.filled,
         node_starts=np.array(nodes.starts),
         record_starts=np.array(records.starts),
+        attached={name: PerTree(item.filled, np.array(item.starts)) for name, item in attached.items()},
     )

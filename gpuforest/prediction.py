@@ -7,10 +7,7 @@ import numpy as np
 from gpuforest.backends.interface import Backend
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, Table
-from gpuforest_kernels.shared.routing import LIMB_BITS, ONE, Voting
-
-# A regressor's sums keep this many limbs below its largest target: 76 decimal digits.
-_MAX_LIMBS = 6
+from gpuforest.voting import average, voting_of
 
 
 def blocks_of(table: Table, cells: int, multiple: int = 1) -> Iterator[tuple[int, Array]]:
@@ -18,25 +15,6 @@ def blocks_of(table: Table, cells: int, multiple: int = 1) -> Iterator[tuple[int
     step = max(cells // len(table.n_levels) // multiple, 1) * multiple
     for start in range(0, table.n_rows, step):
         yield start, table.block(start, min(start + step, table.n_rows))
-
-
-def voting_of(forest: Forest, hard: bool) -> Voting:
-    if forest.n_classes:
-        return Voting(forest.n_classes, True, bool(hard), 1.0)
-    top = max(forest.top_exponent, LIMB_BITS - 1023)
-    n_limbs = -((forest.bottom_exponent - top) // LIMB_BITS)
-    return Voting(min(max(n_limbs, 1), _MAX_LIMBS), False, False, 2.0 ** (LIMB_BITS - top))
-
-
-def average(voting: Voting, totals: Array, n_voters: Array | int) -> Array:
-    """Fixed-point totals as float64. Each step is a separate array operation, so a GPU fuses none."""
-    with np.errstate(invalid="ignore"):
-        if voting.classifies:
-            return totals / (n_voters * float(ONE))
-        total = totals[:, -1:]
-        for limb in range(voting.n_totals - 2, -1, -1):
-            total = total / ONE + totals[:, limb : limb + 1]
-        return total / n_voters / voting.unit
 
 
 def _by_block(
@@ -60,7 +38,7 @@ def predict(forest: Forest, table: Table, backend: Backend, hard: bool = False) 
     def compute(block: Array) -> Array:
         return average(voting, backend.vote(forest, voting, block, None), forest.n_trees)
 
-    return _by_block(table, backend, max(forest.n_classes, 1), np.float64, compute)
+    return _by_block(table, backend, forest.width, np.float64, compute)
 
 
 def apply(forest: Forest, table: Table, backend: Backend) -> Array:

@@ -1,5 +1,6 @@
 """What the engine is asked to learn, and how: plain values that know no estimator and no device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ Array = Any
 
 DEFAULT_MAX_EXACT_LEVELS = 12
 DEFAULT_LEVEL_PENALTY = 0.35
+DEFAULT_SIGNIFICANCE = 0.05
 # A subset of levels is a 64-bit mask.
 MAX_EXACT_LEVELS = 64
 
@@ -37,20 +39,46 @@ class Table(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Targets:
-    """One target a row, on the host or on the GPU."""
+class Leaves(NamedTuple):
+    """What the numbers in a regressor's leaf stand for."""
 
-    values: Array  # int32 class numbers, or finite float64 values if `n_classes` is 0
+    n_values: int = 1
+    # None: they are the prediction. Else they are an intercept and a coefficient for each regressor, and
+    # this function of their sum is the prediction: "identity", "logistic" or "exp".
+    link: str | None = None
+    regressors: tuple[int, ...] = ()  # columns
+    fills: tuple[float, ...] = ()  # what stands for a missing value of each
+
+
+class Targets(NamedTuple):
+    """What is known of each row besides its features, on the host or on the GPU."""
+
+    values: Array  # int32 class numbers; or if `n_classes` is 0 finite float64, (rows,) or (rows, outputs)
     n_classes: int
     weights: Array | None = None  # float64, finite, not negative, not all zero
+    inputs: Array | None = None  # float64 (rows, n): what the criterion reads, if that is more than `values`
+    groups: Array | None = None  # int32, from 0 and without gaps: rows that are drawn together
+    exposure: Array | None = None  # float64: a leaf's value is a rate for each unit of it
+    criterion: Any = None  # the kernels' criterion, for one that reads `inputs`
+    leaves: Leaves = Leaves()
+
+    @property
+    def arrays(self) -> list[Array]:
+        """Those that shape the trees."""
+        return [array for array in (self.values, self.weights, self.inputs, self.groups) if array is not None]
+
+    def with_arrays(self, change: Callable[[Array], Array]) -> "Targets":
+        """With a function, such as a slice or a copy to a device, applied to each array."""
+        names = "values", "weights", "inputs", "groups", "exposure"
+        arrays = {name: getattr(self, name) for name in names}
+        return self._replace(**{name: change(array) for name, array in arrays.items() if array is not None})
 
 
 @dataclass(frozen=True)
 class Growth:
     """Everything besides the data that shapes a tree."""
 
-    criterion: str  # "gini", "entropy" or "squared_error"
+    criterion: str
     seed: int  # 0 to 2**64 - 1
     max_features: int
     n_draws: int | None  # size of each bootstrap sample; None takes every row once
@@ -63,6 +91,7 @@ class Growth:
     max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS
     level_penalty: float = DEFAULT_LEVEL_PENALTY
     fast: bool = True
+    significance: float = DEFAULT_SIGNIFICANCE  # for "chi2"
 
 
 class FastStats(NamedTuple):

@@ -181,9 +181,15 @@ class CpuBackend(Backend):
         self.each(lambda tree: count_block_draws(bagging, tree, draws[tree - trees.start]), list(trees))
         return draws
 
-    def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
+    def in_bag(
+        self, bagging: Bagging, trees: range, block_draws: Array, first_block: int, n_rows: int
+    ) -> Array:
         marks = np.zeros((len(block_draws), n_rows), np.uint8)
-        mark_in_bag(bagging, block_draws, first_block, marks)
+        self._over_rows(
+            lambda part: mark_in_bag(bagging, trees[part].start, block_draws[part], first_block, marks[part]),
+            len(trees),
+            n_rows / _CELLS_PER_WALK,
+        )
         return marks
 
     def _walk(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None, out: Array) -> Array:

@@ -96,7 +96,9 @@ class Backend(ABC):
         """How many of each tree's draws fall in each block of rows."""
 
     @abstractmethod
-    def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
+    def in_bag(
+        self, bagging: Bagging, trees: range, block_draws: Array, first_block: int, n_rows: int
+    ) -> Array:
         """uint8 (trees, rows): 1 where the tree drew the row."""
 
     @abstractmethod

@@ -58,8 +58,8 @@ def encode_weights(sample_weight: Any, n_rows: int) -> Array | None:
         return None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, sample_weight)
-    vector = _as_vector(sample_weight)
-    if (shape := _shape(vector)) != (n_rows,):
+    vector = as_vector(sample_weight)
+    if (shape := shape_of(vector)) != (n_rows,):
         raise ValueError(f"sample_weight.shape == {shape}, expected {(n_rows,)}: one weight for each row.")
     weights = _finite_floats(vector, "sample_weight")
     with on_device_of(weights):
@@ -90,7 +90,7 @@ def classes_from_parts(json_part: dict, array: pa.Array) -> np.ndarray:
     return np.array(array.to_pylist(), dtype=json_part["dtype"])
 
 
-def _as_vector(data: Any) -> Any:
+def as_vector(data: Any) -> Any:
     """Arrow and Polars vectors and pandas's own types stay as they are; all else becomes an array."""
     if isinstance(data, NamedColumn):
         return data.values
@@ -101,11 +101,11 @@ def _as_vector(data: Any) -> Any:
     if is_from("pandas.api.extensions", "ExtensionArray", data):
         import pandas
 
-        return _as_vector(pandas.Series(data))
+        return as_vector(pandas.Series(data))
     return as_array(data)
 
 
-def _shape(vector: Any) -> tuple[int, ...]:
+def shape_of(vector: Any) -> tuple[int, ...]:
     return vector.shape if hasattr(vector, "shape") else (len(vector),)
 
 
@@ -114,9 +114,9 @@ def _target_vector(y: Any, n_rows: int) -> Any:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if hasattr(y, "tocsr"):
         raise TypeError("Sparse data was passed for y, but dense data is required.")
-    is_frame = hasattr(y, "columns") and len(_shape(y)) == 2
-    vector = y if is_frame else _as_vector(y)
-    shape = _shape(vector)
+    is_frame = hasattr(y, "columns") and len(shape_of(y)) == 2
+    vector = y if is_frame else as_vector(y)
+    shape = shape_of(vector)
     if shape[1:] == (1,):
         from sklearn.exceptions import DataConversionWarning
 
@@ -127,7 +127,7 @@ def _target_vector(y: Any, n_rows: int) -> Any:
             stacklevel=4,
         )
         is_arrow = isinstance(y, pa.Table | pa.RecordBatch)
-        vector = _as_vector(y.column(0) if is_arrow else y[y.columns[0]] if is_frame else vector[:, 0])
+        vector = as_vector(y.column(0) if is_arrow else y[y.columns[0]] if is_frame else vector[:, 0])
     elif len(shape) != 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {shape} instead.")
     if shape[0] != n_rows:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -12,10 +13,13 @@ from sklearn.exceptions import NotFittedError
 from gpuforest import model_file, prediction, structure
 from gpuforest.backends import select_backend
 from gpuforest.data.arrays import to_host
-from gpuforest.estimators.fitting import Outcome, fit_trees
+from gpuforest.data.schema import Schema
+from gpuforest.estimators.finishing import finish_forest
+from gpuforest.estimators.fitting import Fit, Vectors
 from gpuforest.estimators.parameters import RULES, Allowed, check
 from gpuforest.fitted import Fitted
-from gpuforest.problem import Array, Targets
+from gpuforest.placement import by_partition
+from gpuforest.problem import Array, Table, Targets
 
 # Worked out on first use, and left out of pickles.
 _DERIVED = ("estimators_", "feature_importances_", "tree_")
@@ -26,23 +30,14 @@ class TreeEstimator(BaseEstimator):
 
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES
     _fitted: Fitted | None = None
-    device: str
+    device: Any
     n_jobs: int | None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow trees on the table `X` and the targets `y`. If that fails, the estimator stays as it was."""
-        parameters = self._checked_parameters()
-        name = getattr(y, "name", None)
-        outcome = fit_trees(
-            parameters,
-            X,
-            encode_targets=lambda n_rows: self._encode_targets(y, sample_weight, n_rows),
-            target_name=name if isinstance(name, str) and name else None,
-            earlier=self._fitted if parameters.get("warm_start") else None,
-        )
-        self._finish_fit(outcome)
-        return self
+        return self._fit(X, {"y": y, "sample_weight": sample_weight, "groups": groups})
 
+    @by_partition
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row reaches in each tree, shaped (rows, trees)."""
         return prediction.apply(*self._prepare(X))
@@ -66,11 +61,26 @@ class TreeEstimator(BaseEstimator):
         kept = {name: parameters[name] for name in kind().get_params() if name in parameters}
         model_file.write(path, model_file.SavedModel(kind.__name__, kept, fitted))
 
-    def _encode_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray | None, Targets]:
+    def _fit(self, X: Any, vectors: Vectors) -> Self:
+        earlier = self._fitted if getattr(self, "warm_start", False) else None
+        with closing(self._begin_fit(X, vectors, earlier)) as fit:
+            self._finish_fit(fit, finish_forest(fit, fit.grow(earlier)))
+        return self
+
+    def _begin_fit(self, X: Any, vectors: Vectors, earlier: Fitted | None = None) -> Fit:
+        """Read and bin the table. Given an `earlier` fit, take its seed, and refuse whatever has changed."""
+        return Fit(self._checked_parameters(), X, vectors, self._encode_targets, earlier)
+
+    def _encode_targets(
+        self, vectors: Vectors, schema: Schema, table: Table
+    ) -> tuple[np.ndarray | None, Targets]:
         raise NotImplementedError
 
-    def _finish_fit(self, outcome: Outcome) -> None:
-        self._adopt(outcome.fitted)
+    def _finish_fit(self, fit: Fit, fitted: Fitted) -> None:
+        self._adopt(fitted)
+
+    def _votes_hard(self) -> bool:
+        return False
 
     def _adopt(self, fitted: Fitted, **more: Any) -> None:
         """Replace everything that was learned, in one step."""
@@ -85,7 +95,7 @@ class TreeEstimator(BaseEstimator):
             "stage_seconds_": fitted.stage_seconds,
             "target_name_": fitted.target_name,
             "n_features_in_": schema.n_columns,
-            "n_outputs_": 1,
+            "n_outputs_": 1 if fitted.forest.n_classes else fitted.forest.width,
             "max_features_": fitted.growth.max_features,
             "is_categorical_": schema.is_categorical if schema.is_categorical.any() else None,
             **more,

@@ -2,23 +2,27 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpuforest.backends import select_backend
 from gpuforest.data.arrays import to_host
-from gpuforest.data.schema import Schema, learn_schema
-from gpuforest.estimators.parameters import Parameters, choose_seed, count_draws, plan_growth
+from gpuforest.data.schema import Schema
+from gpuforest.estimators.finishing import finish_trees
+from gpuforest.estimators.groups import encode_groups
+from gpuforest.estimators.parameters import Parameters, choose_seed, count_bytes, count_draws, plan_growth
 from gpuforest.fitted import Fitted
 from gpuforest.forest import Forest, join
-from gpuforest.problem import FastStats, Growth, Targets
-from gpuforest.training import Training
+from gpuforest.placement import learn_table, start_training
+from gpuforest.problem import FastStats, Growth, Table, Targets
 
-# Turns a number of rows into the classes (None for regression) and the targets.
-TargetEncoder = Callable[[int], tuple[np.ndarray | None, Targets]]
+# What `fit` takes for each row, by the name of its argument: y, sample_weight, and perhaps others.
+Vectors = Mapping[str, Any]
+# Gives the classes (None for regression) and the targets.
+TargetEncoder = Callable[[Vectors, Schema, Table], tuple[np.ndarray | None, Targets]]
 
 _PARAMETERS_BEHIND = {
     "seed": "random_state",
@@ -28,84 +32,139 @@ _PARAMETERS_BEHIND = {
 _COLUMNS_NAMED_IN_A_WARNING = 5
 
 
-class Outcome(NamedTuple):
-    """A fit's result, with what out-of-bag scoring needs."""
+class ChangedFit(ValueError):
+    """A fit cannot continue an earlier one."""
 
-    fitted: Fitted
-    training: Training
-    targets: Targets
+    def __init__(self, changes: str) -> None:
+        super().__init__(changes)
+        self.changes = changes
 
-
-def fit_trees(
-    parameters: Parameters,
-    X: Any,
-    encode_targets: TargetEncoder,
-    target_name: str | None,
-    earlier: Fitted | None,
-) -> Outcome:
-    """Grow `n_estimators` trees, or one, counting those of the `earlier` fit of a warm start."""
-    trees = range(earlier.forest.n_trees if earlier else 0, parameters.get("n_estimators", 1))
-    if trees.stop < trees.start:
-        raise ValueError(
-            f"n_estimators={trees.stop} is below the {trees.start} trees that a warm start keeps. "
-            "Raise it, or set warm_start=False."
+    def __str__(self) -> str:
+        return (
+            f"A warm start must continue the same fit, but there is a change in {self.changes}. "
+            "Undo it, or set warm_start=False to start afresh."
         )
 
-    started = time.perf_counter()
-    schema, table = learn_schema(X, parameters["categorical_features"])
-    classes, targets = encode_targets(table.n_rows)
-    encoding_seconds = time.perf_counter() - started
-    _warn_of_pooled_levels(schema)
 
-    def total_weight() -> float:
-        # On the host, so that the sum is rounded in the same way wherever the weights came from.
-        return float(table.n_rows if targets.weights is None else to_host(targets.weights).sum())
+class Fit:
+    """A table that is read, checked and binned. Close it when its trees are grown."""
 
-    backend = select_backend(parameters["device"], parameters["n_jobs"], table.gpu)
-    bootstrap = parameters.get("bootstrap")
-    n_draws = count_draws(parameters["max_samples"], table.n_rows, total_weight) if bootstrap else None
-    seed = choose_seed(parameters["random_state"], earlier.growth.seed if earlier else None)
-    growth = plan_growth(parameters, (table.n_rows, schema.n_columns), n_draws, seed)
-    if earlier:
-        _refuse(_changes(earlier, schema, classes, table.n_rows, growth))
-    training = Training(table, targets, growth, backend)
-    digest = training.digest()
-    if earlier and digest != earlier.digest:
-        _refuse(["the data (X, y, sample_weight or class_weight)"])
+    def __init__(
+        self,
+        parameters: Parameters,
+        X: Any,
+        vectors: Vectors,
+        encode_targets: TargetEncoder,
+        earlier: Fitted | None,
+    ) -> None:
+        self.parameters, self.n_trees = parameters, parameters.get("n_estimators", 1)
+        if earlier and self.n_trees < earlier.forest.n_trees:
+            raise ValueError(
+                f"n_estimators={self.n_trees} is below the {earlier.forest.n_trees} trees that a warm start "
+                "keeps. Raise it, or set warm_start=False."
+            )
+        started = time.perf_counter()
+        self.schema, self.table, vectors = learn_table(X, vectors, parameters["categorical_features"])
+        name = getattr(vectors["y"], "name", None)
+        self._target_name = name if isinstance(name, str) and name else None
+        self.classes, self.targets = encode_targets(vectors, self.schema, self.table)
+        if vectors.get("groups") is not None:
+            self.targets = encode_groups(vectors["groups"], self.targets, parameters)
+        self._encoding_seconds = time.perf_counter() - started
+        _warn_of_pooled_levels(self.schema)
 
-    forest, fast_stats = _grow(training, trees, earlier, show_progress=bool(parameters.get("verbose")))
-    fitted = Fitted(
-        forest=forest,
-        schema=schema,
-        classes=classes,
-        target_name=target_name,
-        growth=growth,
-        n_rows=table.n_rows,
-        root_weight=float(n_draws or total_weight()),
-        digest=digest,
-        device=backend.name,
-        fast_stats=fast_stats,
-        stage_seconds={"encode": encoding_seconds, **training.seconds},
-    )
-    return Outcome(fitted, training, targets)
+        seed = choose_seed(parameters["random_state"], earlier.growth.seed if earlier else None)
+        n_draws, self._root_weight = self._plan_sample()
+        self.growth = plan_growth(parameters, (self.table.n_rows, self.schema.n_columns), n_draws, seed)
+        if earlier and (
+            changes := _changes(earlier, self.schema, self.classes, self.table.n_rows, self.growth)
+        ):
+            raise ChangedFit(" and ".join(changes))
+        self.training = start_training(
+            *(self.table, self.targets, self.growth, parameters["device"], parameters["n_jobs"]),
+            count_bytes(parameters["memory_limit"]),
+            parameters["scratch_dir"],
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.digest = self.training.digest()
+            if earlier and self.digest != earlier.digest:
+                raise ChangedFit("the data (X, y, sample_weight or class_weight)")
+            on_failure.pop_all()
 
+    def _plan_sample(self) -> tuple[int | None, float]:
+        """The draws of a tree, if it has a bootstrap, and what its rows weigh together."""
+        n_rows, weights, groups = self.table.n_rows, self.targets.weights, self.targets.groups
 
-def _grow(
-    training: Training, trees: range, earlier: Fitted | None, show_progress: bool
-) -> tuple[Forest, FastStats]:
-    if earlier and not trees:
-        warnings.warn("A warm start without a higher n_estimators grows no new trees.", stacklevel=2)
-        return earlier.forest, earlier.fast_stats
-    if show_progress:
-        from tqdm import tqdm
+        def total_weight() -> float:
+            # On the host, so that the sum is rounded in the same way wherever the weights came from.
+            return float(n_rows if weights is None else to_host(weights).sum())
 
-        with tqdm(initial=trees.start, total=trees.stop, desc="Growing", unit=" trees") as bar:
-            forest, fast_stats = training.grow(trees, bar.update)
-    else:
-        forest, fast_stats = training.grow(trees)
-    if earlier:
-        return join([earlier.forest, forest]), earlier.fast_stats.plus(fast_stats)
-    return forest, fast_stats
+        if not self.parameters.get("bootstrap"):
+            return None, total_weight()
+        if groups is None:
+            n_draws = count_draws(self.parameters["max_samples"], n_rows, total_weight)
+            return n_draws, float(n_draws)
+        n_groups = int(groups.max()) + 1
+        n_draws = count_draws(self.parameters["max_samples"], n_groups, lambda: n_groups)
+        if n_draws > n_groups:
+            raise ValueError(
+                f"max_samples asks for {n_draws:,} draws, but there are only {n_groups:,} groups."
+            )
+        return n_draws, total_weight() * n_draws / n_groups
+
+    def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
+        """These trees in order, a few at a time. Their nodes and records may be on a GPU."""
+        first_tree = trees.start
+        with closing(self.training.parts(trees)) as parts:
+            for part, stats in parts:
+                yield finish_trees(self, part, first_tree), stats
+                first_tree += part.n_trees
+
+    def grow(self, earlier: Fitted | None) -> Fitted:
+        """All the trees, counting those of the `earlier` fit of a warm start."""
+        trees = range(earlier.forest.n_trees if earlier else 0, self.n_trees)
+        total = earlier.fast_stats if earlier else FastStats()
+        if not trees:
+            warnings.warn("A warm start without a higher n_estimators grows no new trees.", stacklevel=2)
+
+        def forests(stack: ExitStack) -> Iterator[Forest]:
+            nonlocal total
+            bar = None
+            if self.parameters.get("verbose"):
+                from tqdm import tqdm
+
+                bar = tqdm(initial=trees.start, total=trees.stop, desc="Growing", unit=" trees")
+                stack.enter_context(bar)
+            if earlier:
+                yield earlier.forest
+            for part, stats in stack.enter_context(closing(self.parts(trees))) if trees else ():
+                total = total.plus(stats)
+                if bar is not None:
+                    bar.update(part.n_trees)
+                yield part
+
+        with ExitStack() as stack:
+            forest = join(forests(stack), self.n_trees)
+        return self.fitted(forest, total)
+
+    def fitted(self, forest: Forest, fast_stats: FastStats) -> Fitted:
+        return Fitted(
+            forest=forest,
+            schema=self.schema,
+            classes=self.classes,
+            target_name=self._target_name,
+            growth=self.growth,
+            n_rows=self.table.n_rows,
+            root_weight=self._root_weight,
+            digest=self.digest,
+            device=self.training.device,
+            fast_stats=fast_stats,
+            stage_seconds={"encode": self._encoding_seconds, **self.training.seconds},
+        )
+
+    def close(self) -> None:
+        self.training.close()
 
 
 def _changes(
@@ -123,14 +182,6 @@ def _changes(
         for field in fields(Growth)
         if field.name != "fast" and getattr(growth, field.name) != getattr(earlier.growth, field.name)
     ]
-
-
-def _refuse(changes: list[str]) -> None:
-    if changes:
-        raise ValueError(
-            f"A warm start must continue the same fit, but there is a change in {' and '.join(changes)}. "
-            "Undo it, or set warm_start=False to start afresh."
-        )
 
 
 def _warn_of_pooled_levels(schema: Schema) -> None:

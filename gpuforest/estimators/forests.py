@@ -11,11 +11,20 @@ import numpy as np
 
 from gpuforest.data.arrays import to_host
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.fitting import Outcome
+from gpuforest.estimators.fitting import Fit
 from gpuforest.estimators.parameters import WEIGHT_BY_CLASS, Allowed, check, words
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array, FastStats
+from gpuforest.fitted import Fitted
+from gpuforest.problem import (
+    DEFAULT_LEVEL_PENALTY,
+    DEFAULT_MAX_EXACT_LEVELS,
+    DEFAULT_SIGNIFICANCE,
+    Array,
+    FastStats,
+    Targets,
+)
+from gpuforest.voting import Votes
 
 Scorer = Callable[[np.ndarray, np.ndarray], float]
 
@@ -43,26 +52,32 @@ class RandomForest(TreeEstimator):
         """A CSR matrix with 1 where a row passes through a node, and the column at which each tree starts."""
         return self._decision_path(X), self._require_fit().forest.node_starts.copy()
 
-    def _finish_fit(self, outcome: Outcome) -> None:
+    def _finish_fit(self, fit: Fit, fitted: Fitted) -> None:
         if not self.oob_score:
-            super()._finish_fit(outcome)
+            self._adopt(fitted)
             return
         started = time.perf_counter()
-        attributes, predicted, is_scored = self._predict_out_of_bag(outcome)
+        votes = fit.training.out_of_bag(fitted.forest, self._votes_hard())
+        seconds = fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
+        self._adopt_scored(replace(fitted, stage_seconds=seconds), votes, fit.targets)
+
+    def _adopt_scored(self, fitted: Fitted, votes: Votes, targets: Targets) -> None:
+        """Adopt a fit, with its out-of-bag results. Of `targets`, only the values and exposure are read."""
+        is_scored, targets = votes.n_voters > 0, targets.with_arrays(to_host)
+        attributes, predicted = self._read_votes(votes.average(fitted.forest), targets)
         if not is_scored.all():
             warnings.warn(
                 f"No tree left out {(~is_scored).sum():,} of the {len(is_scored):,} rows, so oob_score_ "
                 "omits them and their out-of-bag predictions are NaN. More trees would cover them.",
-                stacklevel=3,
+                stacklevel=4,
             )
         scorer = self.oob_score if callable(self.oob_score) else self._score_by_default
-        truth = to_host(outcome.targets.values)[is_scored]
+        truth = targets.values[is_scored]
         score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
-        seconds = outcome.fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
-        self._adopt(replace(outcome.fitted, oob_score=score, stage_seconds=seconds), **attributes)
+        self._adopt(replace(fitted, oob_score=score), **attributes)
 
-    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-        """The attributes to set, each row's prediction as a scorer takes it, and which rows have one."""
+    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The attributes to set, and each row's prediction as a scorer takes it."""
         raise NotImplementedError
 
     def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -88,6 +103,8 @@ class RandomForestClassifier(Classifier, RandomForest):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
         max_features: float | str | None = "sqrt",
         bootstrap: bool = True,
         max_samples: float | None = None,
@@ -95,10 +112,13 @@ class RandomForestClassifier(Classifier, RandomForest):
         warm_start: bool = False,
         verbose: int = 0,
         class_weight: Any = None,
+        significance: float = DEFAULT_SIGNIFICANCE,
         n_jobs: int | None = None,
         random_state: Any = None,
         categorical_features: Any = "auto",
-        device: str = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
         fast: bool = True,
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
@@ -111,6 +131,8 @@ class RandomForestClassifier(Classifier, RandomForest):
         self.min_samples_leaf = min_samples_leaf
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
+        self.max_leaf_nodes = max_leaf_nodes
+        self.ccp_alpha = ccp_alpha
         self.max_features = max_features
         self.bootstrap = bootstrap
         self.max_samples = max_samples
@@ -118,10 +140,13 @@ class RandomForestClassifier(Classifier, RandomForest):
         self.warm_start = warm_start
         self.verbose = verbose
         self.class_weight = class_weight
+        self.significance = significance
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.categorical_features = categorical_features
         self.device = device
+        self.memory_limit = memory_limit
+        self.scratch_dir = scratch_dir
         self.fast = fast
         self.max_exact_levels = max_exact_levels
         self.level_penalty = level_penalty
@@ -137,9 +162,8 @@ class RandomForestClassifier(Classifier, RandomForest):
             return None  # the engine balances each tree's sample
         return super()._balancing_factors(numbers, weights)
 
-    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-        shares = outcome.training.out_of_bag(outcome.fitted.forest, self._votes_hard())
-        return {"oob_decision_function_": shares}, shares.argmax(axis=1), ~np.isnan(shares[:, 0])
+    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        return {"oob_decision_function_": averages}, averages.argmax(axis=1)
 
     def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
         return float(np.mean(truth == predicted))
@@ -154,12 +178,14 @@ class RandomForestRegressor(Regressor, RandomForest):
         self,
         n_estimators: int = 100,
         *,
-        criterion: str = "squared_error",
+        criterion: Any = "squared_error",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
         max_features: float | str | None = 1 / 3,
         bootstrap: bool = True,
         max_samples: float | None = None,
@@ -169,10 +195,13 @@ class RandomForestRegressor(Regressor, RandomForest):
         n_jobs: int | None = None,
         random_state: Any = None,
         categorical_features: Any = "auto",
-        device: str = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
         fast: bool = True,
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
+        quantiles: bool = False,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -181,6 +210,8 @@ class RandomForestRegressor(Regressor, RandomForest):
         self.min_samples_leaf = min_samples_leaf
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
+        self.max_leaf_nodes = max_leaf_nodes
+        self.ccp_alpha = ccp_alpha
         self.max_features = max_features
         self.bootstrap = bootstrap
         self.max_samples = max_samples
@@ -191,13 +222,17 @@ class RandomForestRegressor(Regressor, RandomForest):
         self.random_state = random_state
         self.categorical_features = categorical_features
         self.device = device
+        self.memory_limit = memory_limit
+        self.scratch_dir = scratch_dir
         self.fast = fast
         self.max_exact_levels = max_exact_levels
         self.level_penalty = level_penalty
+        self.quantiles = quantiles
 
-    def _predict_out_of_bag(self, outcome: Outcome) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-        values = outcome.training.out_of_bag(outcome.fitted.forest, False)[:, 0]
-        return {"oob_prediction_": values}, values, ~np.isnan(values)
+    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        values = averages[:, 0] if averages.shape[1] == 1 else averages
+        values = values if targets.exposure is None else values * targets.exposure
+        return {"oob_prediction_": values}, values
 
     def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
         from sklearn.metrics import r2_score

@@ -1,6 +1,8 @@
 """Which values the parameters may take, and what they come to for a given table."""
 
 import math
+import os
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuforest.problem import MAX_EXACT_LEVELS, Growth
+from gpuforest.problem import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Growth
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.routing import MAX_TREES
 
@@ -17,6 +19,7 @@ Parameters = Mapping[str, Any]
 
 # Short enough to pass unharmed through JSON readers that hold every number as a float64.
 _DRAWN_SEED_BYTES = 6
+_BYTES = re.compile(r"\s*(\d+\.?\d*)\s*([kmgt])(i?)b?\s*", re.IGNORECASE)
 
 
 class Allowed(NamedTuple):
@@ -70,6 +73,18 @@ RULES: dict[str, list[Allowed]] = {
     "min_samples_leaf": [_integer(1), _float("a float between 0 and 1", lambda v: 0 < v < 1)],
     "min_weight_fraction_leaf": [Allowed("a number from 0 to 0.5", lambda v: _is_size(v) and v <= 0.5)],
     "min_impurity_decrease": [_SIZE],
+    "max_leaf_nodes": [_integer(2), _NONE],
+    "ccp_alpha": [_SIZE, *words("cv", "oob")],
+    "significance": [Allowed("a number above 0 and at most 1", lambda v: _is_size(v) and 0 < v <= 1)],
+    "quantiles": [_FLAG],
+    "memory_limit": [
+        _integer(1),
+        Allowed(
+            "a size such as '4GB' or '512MiB'", lambda v: isinstance(v, str) and bool(_BYTES.fullmatch(v))
+        ),
+        _NONE,
+    ],
+    "scratch_dir": [Allowed("the path of a folder", lambda v: isinstance(v, str | os.PathLike)), _NONE],
     "max_features": [_integer(1), _SHARE, *words("sqrt", "log2"), _NONE],
     "bootstrap": [_FLAG],
     "max_samples": [_integer(1), _float("a float above 0", lambda v: v > 0), _NONE],
@@ -85,7 +100,10 @@ RULES: dict[str, list[Allowed]] = {
     ],
     "n_jobs": [Allowed("an integer other than 0", lambda v: _is_integer(v) and v != 0), _NONE],
     "verbose": [_integer(0), _FLAG],
-    "device": [Allowed("'auto', 'cpu', 'cuda' or 'cuda:N'", lambda v: isinstance(v, str))],
+    "device": [
+        Allowed("'auto', 'cpu', 'cuda', 'cuda:N' or 'cuda:all'", lambda v: isinstance(v, str)),
+        Allowed("a list of GPUs", lambda v: isinstance(v, list | tuple)),
+    ],
     "fast": [_FLAG],
     "max_exact_levels": [_integer(2, MAX_EXACT_LEVELS)],
     "level_penalty": [_SIZE],
@@ -134,6 +152,13 @@ def count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[
     return n_draws
 
 
+def count_bytes(size: int | str | None) -> int | None:
+    if not isinstance(size, str):
+        return None if size is None else int(size)
+    number, prefix, is_binary = _BYTES.findall(size)[0]
+    return int(float(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix.lower()) + 1))
+
+
 def _count_features(max_features: Any, n_columns: int) -> int:
     if max_features is None:
         return n_columns
@@ -167,4 +192,5 @@ def plan_growth(parameters: Parameters, shape: tuple[int, int], n_draws: int | N
         max_exact_levels=int(parameters["max_exact_levels"]),
         level_penalty=float(parameters["level_penalty"]),
         fast=bool(parameters["fast"]),
+        significance=float(parameters.get("significance", DEFAULT_SIGNIFICANCE)),
     )

@@ -9,9 +9,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gpuforest import prediction
 from gpuforest.data.arrays import to_host
 from gpuforest.data.labels import decode_classes, encode_classes, encode_values, encode_weights
+from gpuforest.data.schema import Schema
 from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.fitting import Vectors
 from gpuforest.estimators.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
-from gpuforest.problem import Array, Targets
+from gpuforest.placement import by_partition
+from gpuforest.problem import Array, Table, Targets
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -22,26 +25,26 @@ class Classifier(ClassifierMixin, TreeEstimator):
     class_weight: Any
     classes_: np.ndarray
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The most probable class of each row; of equally probable ones, the first in `classes_`."""
         numbers = self.predict_proba(X).argmax(axis=1)
         return decode_classes(self.classes_, numbers)
 
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_` for each row."""
         return prediction.predict(*self._prepare(X), hard=self._votes_hard())
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
         """The natural logarithm of `predict_proba`: minus infinity where that is 0."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def _votes_hard(self) -> bool:
-        return False
-
-    def _encode_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, Targets]:
-        classes, numbers = encode_classes(y, n_rows)
-        weights = encode_weights(sample_weight, n_rows)
+    def _encode_targets(self, vectors: Vectors, schema: Schema, table: Table) -> tuple[np.ndarray, Targets]:
+        classes, numbers = encode_classes(vectors["y"], table.n_rows)
+        weights = encode_weights(vectors["sample_weight"], table.n_rows)
         factors = self._class_factors(classes, numbers, weights)
         if factors is not None:
             combined = factors[to_host(numbers)] * (1.0 if weights is None else to_host(weights))
@@ -76,9 +79,11 @@ class Classifier(ClassifierMixin, TreeEstimator):
 class Regressor(RegressorMixin, TreeEstimator):
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {"criterion": words("squared_error")}
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The predicted value of each row."""
         return prediction.predict(*self._prepare(X))[:, 0]
 
-    def _encode_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[None, Targets]:
-        return None, Targets(encode_values(y, n_rows), 0, encode_weights(sample_weight, n_rows))
+    def _encode_targets(self, vectors: Vectors, schema: Schema, table: Table) -> tuple[None, Targets]:
+        weights = encode_weights(vectors["sample_weight"], table.n_rows)
+        return None, Targets(encode_values(vectors["y"], table.n_rows), 0, weights)

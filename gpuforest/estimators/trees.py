@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.tasks import Classifier, Regressor
-from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array
+from gpuforest.placement import by_partition
+from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
 from gpuforest.structure import TreeView
 
 
@@ -25,6 +26,7 @@ class DecisionTree(TreeEstimator):
     def get_n_leaves(self) -> int:
         return self.tree_.n_leaves
 
+    @by_partition
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row reaches."""
         return super().apply(X)[:, 0]
@@ -46,12 +48,17 @@ class DecisionTreeClassifier(Classifier, DecisionTree):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
         max_features: float | str | None = None,
         class_weight: Any = None,
+        significance: float = DEFAULT_SIGNIFICANCE,
         n_jobs: int | None = None,
         random_state: Any = None,
         categorical_features: Any = "auto",
-        device: str = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
         fast: bool = True,
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
@@ -62,12 +69,17 @@ class DecisionTreeClassifier(Classifier, DecisionTree):
         self.min_samples_leaf = min_samples_leaf
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
+        self.max_leaf_nodes = max_leaf_nodes
+        self.ccp_alpha = ccp_alpha
         self.max_features = max_features
         self.class_weight = class_weight
+        self.significance = significance
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.categorical_features = categorical_features
         self.device = device
+        self.memory_limit = memory_limit
+        self.scratch_dir = scratch_dir
         self.fast = fast
         self.max_exact_levels = max_exact_levels
         self.level_penalty = level_penalty
@@ -83,17 +95,21 @@ class DecisionTreeRegressor(Regressor, DecisionTree):
     def __init__(
         self,
         *,
-        criterion: str = "squared_error",
+        criterion: Any = "squared_error",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
         max_features: float | str | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         categorical_features: Any = "auto",
-        device: str = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
         fast: bool = True,
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
@@ -104,11 +120,15 @@ class DecisionTreeRegressor(Regressor, DecisionTree):
         self.min_samples_leaf = min_samples_leaf
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
+        self.max_leaf_nodes = max_leaf_nodes
+        self.ccp_alpha = ccp_alpha
         self.max_features = max_features
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.categorical_features = categorical_features
         self.device = device
+        self.memory_limit = memory_limit
+        self.scratch_dir = scratch_dir
         self.fast = fast
         self.max_exact_levels = max_exact_levels
         self.level_penalty = level_penalty

@@ -86,11 +86,15 @@ class CudaBackend(Backend):
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         return count_block_draws(self._device, bagging, trees)
 
-    def in_bag(self, bagging: Bagging, block_draws: Array, first_block: int, n_rows: int) -> Array:
+    def in_bag(
+        self, bagging: Bagging, trees: range, block_draws: Array, first_block: int, n_rows: int
+    ) -> Array:
         n_trees = len(block_draws)
         marks = cupy.zeros((n_trees, n_rows), np.uint8)
         n_blocks = self._device.blocks_for(n_trees * count_blocks(n_rows) * BLOCK_THREADS)
-        bootstrap.mark_in_bag(n_blocks, bagging, block_draws, n_trees, first_block, n_rows, marks)
+        bootstrap.mark_in_bag(
+            n_blocks, bagging, trees.start, block_draws, n_trees, first_block, n_rows, marks
+        )
         return marks
 
     def _trees_of(self, forest: Forest) -> Trees:

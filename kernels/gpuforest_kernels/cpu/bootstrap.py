@@ -6,7 +6,7 @@ from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, pointers
-from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
+from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
 from .toolchain import entry_point
 
 
@@ -48,7 +48,7 @@ def fill_bag(
         first_row = block * BAG_BLOCK
         n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
         for place in range(n_rows):
-            row_draws[place] = 0 if bagging.n_draws else draws_without_bootstrap(bagging, first_row + place)
+            row_draws[place] = 0 if bagging.n_draws else own_draws(bagging, tree, first_row + place)
         for draw in range(block_draws[block]):
             row_draws[drawn_row(bagging, tree, block, draw)] += 1
         for place in range(n_rows):
@@ -62,11 +62,15 @@ def fill_bag(
 
 
 @entry_point
-def mark_in_bag(bagging: Bagging, block_draws: np.ndarray, first_block: int, in_bag: np.ndarray) -> None:
+def mark_in_bag(
+    bagging: Bagging, first_tree: int, block_draws: np.ndarray, first_block: int, in_bag: np.ndarray
+) -> None:
     """Sets `in_bag[tree, row]`, for the rows from the start of `first_block`. It must come in as zeros."""
     rules = pointers(bagging)
     for tree in range(len(in_bag)):
+        for row in range(0 if rules.n_draws else in_bag.shape[1]):
+            in_bag[tree, row] = own_draws(rules, first_tree + tree, first_block * BAG_BLOCK + row) > 0
         for offset in range(count_blocks(in_bag.shape[1])):
             block = first_block + offset
             for draw in range(block_draws[tree, block]):
-                in_bag[tree, offset * BAG_BLOCK + drawn_row(rules, tree, block, draw)] = 1
+                in_bag[tree, offset * BAG_BLOCK + drawn_row(rules, first_tree + tree, block, draw)] = 1

@@ -6,7 +6,7 @@ from ..shared.casts import int32, int64
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
-from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, draws_without_bootstrap
+from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
 from .looping import long_strided, strided
 from .toolchain import (
     BLOCK_THREADS,
@@ -96,7 +96,7 @@ def fill_bags(
         first_row = block * BAG_BLOCK
         n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
         for place in _thread_items(0, n_rows):
-            counts[place] = 0 if bagging.n_draws else draws_without_bootstrap(bagging, first_row + place)
+            counts[place] = 0 if bagging.n_draws else own_draws(bagging, first_tree + tree, first_row + place)
         sync_block()
         for draw in _thread_items(0, block_draws[item]):
             atomic_add(counts, drawn_row(bagging, first_tree + tree, block, draw), 1)
@@ -132,12 +132,21 @@ def balance_classes(job: Job, n_weights: int) -> None:
 
 @Kernel
 def mark_in_bag(
-    bagging: Bagging, block_draws: Pointer, n_trees: int, first_block: int, n_rows: int, in_bag: Pointer
+    bagging: Bagging,
+    first_tree: int,
+    block_draws: Pointer,
+    n_trees: int,
+    first_block: int,
+    n_rows: int,
+    in_bag: Pointer,
 ) -> None:
     """A thread block owns one block of one tree's rows, and sets `in_bag[tree, row]` for those drawn."""
     n_blocks = count_blocks(n_rows)
     for item in _block_items(n_trees * n_blocks):
         tree, offset = item // n_blocks, item % n_blocks
         block = first_block + offset
+        marks = shifted(in_bag, tree * n_rows + offset * BAG_BLOCK)
+        for place in _thread_items(0, 0 if bagging.n_draws else min(BAG_BLOCK, n_rows - offset * BAG_BLOCK)):
+            marks[place] = own_draws(bagging, first_tree + tree, block * BAG_BLOCK + place) > 0
         for draw in _thread_items(0, block_draws[tree * count_blocks(bagging.n_rows) + block]):
-            in_bag[tree * n_rows + offset * BAG_BLOCK + drawn_row(bagging, tree, block, draw)] = 1
+            marks[drawn_row(bagging, first_tree + tree, block, draw)] = 1

@@ -7,7 +7,7 @@ from .compiling import rule
 from .primitives import Pointer, bit_length, shifted
 
 # What a tree's key is hashed with.
-ROOT, BLOCK_CHOICE, ROW_CHOICE = 0, 1, 2
+ROOT, BLOCK_CHOICE, ROW_CHOICE, GROUP_DRAWS, SURE_GROUP = range(5)
 # What a node's key is hashed with.
 LEFT, RIGHT, FEATURE_ORDER = 0, 1, 2
 
@@ -43,6 +43,11 @@ class Bagging(NamedTuple):
     n_draws: int  # 0 for no bootstrap
     weighted: bool
     odds_before: Pointer  # if weighted: the total weight of the rows before each row, then of all
+    # Or instead, with no `n_draws`: each row's group (int32), and the odds, out of 2**53, that a group gets
+    # up to 0, 1, ... draws. Groups are drawn independently, so a row's draws follow from its group alone.
+    groups: Pointer
+    n_groups: int  # 0 for none
+    group_odds: Pointer
 
 
 @rule
@@ -81,8 +86,17 @@ def drawn_row(bagging: Bagging, tree: int, block: int, draw: int) -> int:
 
 
 @rule
-def draws_without_bootstrap(bagging: Bagging, row: int) -> int:
-    return int64(not bagging.weighted or bagging.odds_before[row + 1] > bagging.odds_before[row])
+def own_draws(bagging: Bagging, tree: int, row: int) -> int:
+    """A row's draws when there are no `n_draws` to hand out: its group's, or 1; but 0 if it has no weight."""
+    draws = 1
+    if bagging.n_groups:
+        key, group, draws = tree_key(bagging.seed, tree), int64(bagging.groups[row]), 0
+        point = derive(derive(key, GROUP_DRAWS), group) & ((1 << 53) - 1)
+        while point >= bagging.group_odds[draws]:
+            draws += 1
+        # So that no bag is empty.
+        draws = max(draws, int64(group == below(derive(key, SURE_GROUP), bagging.n_groups)))
+    return draws * int64(not bagging.weighted or bagging.odds_before[row + 1] > bagging.odds_before[row])
 
 
 @rule
