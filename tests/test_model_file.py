@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from object_store import SECRET, bucket  # noqa: F401
 from sklearn.base import clone
 from sklearn.metrics import f1_score
 
@@ -22,6 +23,7 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest.files import atomic_write
+from gpuforest.forest import PerTree
 from gpuforest.model_file import container
 from gpuforest.structure import find_fault
 from gpuforest_kernels import layout
@@ -113,6 +115,44 @@ def test_parameters_that_are_objects_are_saved_as_plain_values(path):
     assert clone(loaded).fit(TABLE, LABELS > 0).fingerprint() == model.fingerprint()
 
 
+def with_additions(model, starts=(0, 2, 5), extra=None):
+    attached = {"a/b": PerTree(np.arange(5, dtype=np.float32), np.array(starts))}
+    extras = {"ü": np.array([2**64 - 1], np.uint64) if extra is None else extra, "none": np.empty(0)}
+    model._adopt(replace(model._fitted, forest=replace(model.forest_, attached=attached), extras=extras))
+    return model
+
+
+def test_attachments_and_extras_come_back(path):
+    model = with_additions(small_forest())
+    model.save(path)
+    loaded = gpuforest.load(path)
+    assert (list(loaded.forest_.attached), list(loaded._fitted.extras)) == (["a/b"], ["ü", "none"])
+    for mine, theirs in zip(
+        *([*each.forest_.attached["a/b"], *each._fitted.extras.values()] for each in (model, loaded)),
+        strict=True,
+    ):
+        np.testing.assert_array_equal(mine, theirs, strict=True)
+
+
+@pytest.mark.parametrize("starts", [(0, 5), (0, 6, 5), (1, 2, 5), (0, 2, 6), (0, -(2**63), 5)])
+def test_offsets_of_attachments_are_checked(starts, path):
+    with_additions(small_forest(), starts).save(path)
+    with pytest.raises(ModelFileError, match="offsets of a/b"):
+        gpuforest.load(path)
+
+
+@pytest.mark.parametrize("extra", [np.zeros((2, 2)), np.array(["a"])])
+def test_what_cannot_be_kept_is_refused(extra, path):
+    with pytest.raises(TypeError, match="ü cannot be saved"):
+        with_additions(small_forest(), extra=extra).save(path)
+
+
+def test_the_scratch_folder_stays_behind(saved, path):
+    saved.set_params(scratch_dir=path.parent / "private", device=("cuda:0", "cuda:1")).save(path)
+    assert b"private" not in path.read_bytes()
+    assert (gpuforest.load(path).scratch_dir, gpuforest.load(path).device) == (None, "auto")
+
+
 def test_a_loaded_forest_grows_further(path):
     RandomForestRegressor(2).fit(TABLE, LABELS).save(path)
     loaded = gpuforest.load(path).set_params(warm_start=True, n_estimators=5)
@@ -170,6 +210,16 @@ def test_permissions_and_links_are_those_of_a_plain_write(saved, path):
     saved.save(link)
     assert link.is_symlink()
     assert (plain.read_bytes(), stat.S_IMODE(plain.stat().st_mode)) == (path.read_bytes(), 0o600)
+
+
+def test_an_object_store(saved, path, bucket):  # noqa: F811
+    saved.save(bucket.url("models/m.arrow"))
+    assert bucket.get("models/m.arrow") == path.read_bytes()
+    assert gpuforest.load(bucket.url("models/m.arrow")).fingerprint() == saved.fingerprint()
+    bucket.put("cut", path.read_bytes()[:-9])
+    with pytest.raises(ModelFileError, match=r"cut.* is damaged") as refusal:
+        gpuforest.load(bucket.url("cut"))
+    assert SECRET not in str(refusal.value)
 
 
 def test_a_wrong_path_is_named(saved, tmp_path):

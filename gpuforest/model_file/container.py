@@ -11,15 +11,14 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from gpuforest.files import atomic_write
+from gpuforest.storage import Location, is_url, locate, redacted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _VERSION_KEY = b"gpuforest.format"
 _CHECKSUM = "crc32"
 _CHECKSUM_BYTES = 4
 _ARROW_MAGIC = b"ARROW1"
-
-FilePath = str | os.PathLike[str]
 
 
 class ModelFileError(ValueError):
@@ -27,7 +26,7 @@ class ModelFileError(ValueError):
 
 
 @contextmanager
-def blaming_the_file(path: FilePath) -> Iterator[None]:
+def blaming_the_file(path: Location) -> Iterator[None]:
     """Report an error in making sense of a file's contents as a ModelFileError."""
     try:
         yield
@@ -45,10 +44,10 @@ def blaming_the_file(path: FilePath) -> Iterator[None]:
         RecursionError,
     ) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
-        raise ModelFileError(f"{os.fspath(path)} is damaged or incomplete: {cause}.") from error
+        raise ModelFileError(f"{redacted(path)} is damaged or incomplete: {cause}.") from error
 
 
-def write_arrays(path: FilePath, arrays: Mapping[str, pa.Array]) -> None:
+def write_arrays(path: Location, arrays: Mapping[str, pa.Array]) -> None:
     columns = {_CHECKSUM: pa.array([0], pa.uint32())}
     for name, array in arrays.items():
         columns[name] = pa.LargeListArray.from_arrays([0, len(array)], array)
@@ -66,7 +65,7 @@ def write_arrays(path: FilePath, arrays: Mapping[str, pa.Array]) -> None:
             file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
 
 
-def read_arrays(path: FilePath, memory_map: bool) -> dict[str, pa.Array]:
+def read_arrays(path: Location, memory_map: bool) -> dict[str, pa.Array]:
     """The arrays, checked and not copied. They keep the file's bytes alive."""
     contents = _contents_of(path, memory_map)
     with blaming_the_file(path):
@@ -78,13 +77,18 @@ def read_arrays(path: FilePath, memory_map: bool) -> dict[str, pa.Array]:
         return {name: column.values for name, column in columns if name != _CHECKSUM}
 
 
-def _contents_of(path: FilePath, memory_map: bool) -> pa.Buffer:
-    with (pa.memory_map if memory_map else pa.OSFile)(os.fspath(path)) as file:
+def _contents_of(path: Location, memory_map: bool) -> pa.Buffer:
+    if is_url(path):
+        filesystem, located = locate(path)
+        file = filesystem.open_input_file(located)
+    else:
+        file = (pa.memory_map if memory_map else pa.OSFile)(os.fspath(path))
+    with file:
         return file.read_buffer()
 
 
-def _only_row(path: FilePath, contents: pa.Buffer) -> pa.RecordBatch:
-    foreign = ModelFileError(f"{os.fspath(path)} is not a gpuforest model file.")
+def _only_row(path: Location, contents: pa.Buffer) -> pa.RecordBatch:
+    foreign = ModelFileError(f"{redacted(path)} is not a gpuforest model file.")
     if not _ARROW_MAGIC.startswith(contents[: len(_ARROW_MAGIC)].to_pybytes()):
         raise foreign
     if contents[-len(_ARROW_MAGIC) :].to_pybytes() != _ARROW_MAGIC:
@@ -95,7 +99,7 @@ def _only_row(path: FilePath, contents: pa.Buffer) -> pa.RecordBatch:
         raise foreign
     if int(version) > FORMAT_VERSION:
         raise ModelFileError(
-            f"{os.fspath(path)} is in model format {int(version)}, and this gpuforest reads formats up to "
+            f"{redacted(path)} is in model format {int(version)}, and this gpuforest reads formats up to "
             f"{FORMAT_VERSION}. Upgrade gpuforest."
         )
     batch = reader.get_batch(0)
@@ -113,7 +117,7 @@ def _compute_checksum(contents: pa.Buffer, batch: pa.RecordBatch) -> tuple[int, 
     return position, zlib.crc32(contents[position + _CHECKSUM_BYTES :], zlib.crc32(contents[:position]))
 
 
-def _compute_checksum_of(path: FilePath) -> tuple[int, int]:
+def _compute_checksum_of(path: Location) -> tuple[int, int]:
     # The map ends on return; Windows cannot rename a file that is mapped.
     contents = _contents_of(path, memory_map=True)
     return _compute_checksum(contents, _only_row(path, contents))

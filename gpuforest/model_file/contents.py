@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_origin
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +12,31 @@ import pyarrow as pa
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
 from gpuforest.fitted import Fitted
-from gpuforest.forest import Forest
-from gpuforest.model_file.container import FilePath, blaming_the_file, read_arrays, write_arrays
-from gpuforest.problem import FastStats, Growth
-from gpuforest.structure import find_fault
-from gpuforest_kernels.layout import MAX_COLUMNS, NODE_WORDS
+from gpuforest.forest import Forest, PerTree
+from gpuforest.model_file.checks import refuse_faults
+from gpuforest.model_file.container import blaming_the_file, read_arrays, write_arrays
+from gpuforest.problem import FastStats, Growth, Leaves
+from gpuforest.storage import Location
+from gpuforest_kernels.layout import NODE_WORDS
 
 _FOREST_ARRAYS = {"nodes": np.uint32, "records": np.int64, "node_starts": np.int64, "record_starts": np.int64}
-_FOREST_NUMBERS = ("n_classes", "top_exponent", "bottom_exponent")
-_PLAIN_FIELDS: dict[str, Any] = {
-    "target_name": str | None,
-    "n_rows": int,
-    "root_weight": float,
-    "digest": str,
-    "device": str,
-    "stage_seconds": dict,
-}
-_SCHEMA_PREFIX = "schema/"
+_SCHEMA, _ATTACHED, _ATTACHED_STARTS, _EXTRAS = "schema/", "attached/", "attached_starts/", "extras/"
+_NUMBER_TYPES = {pa.from_numpy_dtype(kind): kind for kind in map(np.dtype, "bhiqBHIQefd")}
+
+
+def _fields_besides(cls: Any, *handled: str) -> dict[str, Any]:
+    """The types of a dataclass's other fields, which go into the JSON as they are."""
+    return {
+        field.name: dict if get_origin(field.type) is dict else field.type
+        for field in fields(cls)
+        if field.name not in handled
+    }
+
+
+_FOREST_FIELDS = _fields_besides(Forest, *_FOREST_ARRAYS, "leaves", "attached")
+_FITTED_FIELDS = _fields_besides(
+    Fitted, "forest", "schema", "classes", "growth", "fast_stats", "oob_score", "extras"
+)
 
 
 class SavedModel(NamedTuple):
@@ -37,33 +45,36 @@ class SavedModel(NamedTuple):
     fitted: Fitted
 
 
-def write(path: FilePath, model: SavedModel) -> None:
-    fitted = model.fitted
+def write(path: Location, model: SavedModel) -> None:
+    fitted, forest = model.fitted, model.fitted.forest
     schema_json, schema_arrays = fitted.schema.to_parts()
-    arrays = {_SCHEMA_PREFIX + name: array for name, array in schema_arrays.items()}
+    arrays = {_SCHEMA + name: array for name, array in schema_arrays.items()}
     classes_json = None
     if fitted.classes is not None:
         classes_json, arrays["classes"] = classes_to_parts(fitted.classes)
-    for name, kind in _FOREST_ARRAYS.items():
-        arrays[name] = pa.array(np.ascontiguousarray(getattr(fitted.forest, name), kind).reshape(-1))
+    numbers = {name: np.asarray(getattr(forest, name), kind).ravel() for name, kind in _FOREST_ARRAYS.items()}
+    for name, (values, starts) in forest.attached.items():
+        numbers |= {_ATTACHED + name: values, _ATTACHED_STARTS + name: np.asarray(starts, np.int64)}
+    numbers |= {_EXTRAS + name: values for name, values in fitted.extras.items()}
+    arrays |= {name: _to_arrow(name, values) for name, values in numbers.items()}
     score = fitted.oob_score
     metadata = {
         "estimator": model.estimator,
-        "parameters": {name: _storable(name, value, fitted) for name, value in model.parameters.items()},
-        "forest": {name: getattr(fitted.forest, name) for name in _FOREST_NUMBERS},
+        "parameters": storable(model.parameters, fitted),
+        "forest": {name: getattr(forest, name) for name in _FOREST_FIELDS},
+        "leaves": forest.leaves._asdict(),
         "schema": schema_json,
         "classes": classes_json,
         "growth": asdict(fitted.growth),
         "fast_stats": fitted.fast_stats._asdict(),
         # JSON has no NaN or infinity.
         "oob_score": score if score is None or math.isfinite(score) else str(score),
-        **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
+        **{name: getattr(fitted, name) for name in _FITTED_FIELDS},
     }
-    text = json.dumps(metadata, allow_nan=False, separators=(",", ":"), default=_plain)
-    write_arrays(path, {"metadata": pa.array(np.frombuffer(text.encode(), np.uint8)), **arrays})
+    write_arrays(path, {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays})
 
 
-def read(path: FilePath, memory_map: bool) -> SavedModel:
+def read(path: Location, memory_map: bool) -> SavedModel:
     arrays = read_arrays(path, memory_map)
     with blaming_the_file(path):
         metadata = json.loads(_numbers(arrays, "metadata", np.uint8).tobytes())
@@ -76,30 +87,55 @@ def read(path: FilePath, memory_map: bool) -> SavedModel:
         return SavedModel(metadata["estimator"], parameters, fitted)
 
 
-def _plain(value: Any) -> Any:
-    """NumPy values, and collections that are not lists, for JSON."""
-    return value.tolist() if hasattr(value, "tolist") else list(value)
+def storable(parameters: Mapping[str, Any], fitted: Fitted) -> dict[str, Any]:
+    """Parameters as JSON has them."""
+    stored = {name: _stand_in(name, value, fitted) for name, value in parameters.items()}
+    return dict(json.loads(_to_json(stored)))
 
 
-def _storable(name: str, value: Any, fitted: Fitted) -> Any:
+def _stand_in(name: str, value: Any, fitted: Fitted) -> Any:
+    if hasattr(value, "saved_form"):
+        return value.saved_form()
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return fitted.growth.seed
     if name == "oob_score":
         return bool(value)
+    if name == "scratch_dir":
+        return None  # it belongs to the machine
     if name == "class_weight" and isinstance(value, Mapping) and fitted.classes is not None:
         # Labels may be of types that JSON lacks.
         return [value.get(label) for label in fitted.classes]
     return value
 
 
-def _numbers(arrays: Mapping[str, pa.Array], name: str, kind: type) -> np.ndarray:
+def _to_json(value: Any) -> str:
+    return json.dumps(value, allow_nan=False, separators=(",", ":"), default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy values, and collections that are not lists, for JSON."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def _to_arrow(name: str, values: np.ndarray) -> pa.Array:
+    if values.ndim != 1 or values.dtype not in _NUMBER_TYPES.values():
+        raise TypeError(f"{name} cannot be saved: it is not a one-dimensional array of integers or floats.")
+    return pa.array(np.ascontiguousarray(values))
+
+
+def _numbers(arrays: Mapping[str, pa.Array], name: str, kind: type | None = None) -> np.ndarray:
     array = arrays[name]
-    if array.type != pa.from_numpy_dtype(kind) or array.null_count:
-        raise ValueError(f"{name} is not an array of {kind.__name__}")
-    # Arrow's to_numpy would import pandas, which is slow.
-    numbers: np.ndarray = np.frombuffer(array.buffers()[1] or b"", kind, len(array))
+    found = _NUMBER_TYPES.get(array.type)
+    if found is None or array.null_count or (kind and found != kind):
+        raise ValueError(f"{name} is not an array of {kind.__name__ if kind else 'numbers'}")
+    # Arrow's to_numpy would import pandas, which is slow. By `str`, a "long long" becomes the usual int64.
+    numbers: np.ndarray = np.frombuffer(array.buffers()[1] or b"", found.str, len(array))
     numbers.flags.writeable = False
     return np.require(numbers, requirements="A")
+
+
+def _names_after(prefix: str, arrays: Mapping[str, pa.Array]) -> list[str]:
+    return [name.removeprefix(prefix) for name in arrays if name.startswith(prefix)]
 
 
 def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,31 +145,39 @@ def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any
     return {name: values[name] for name in types}
 
 
-def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitted:
-    schema_arrays = {
-        name.removeprefix(_SCHEMA_PREFIX): array
-        for name, array in arrays.items()
-        if name.startswith(_SCHEMA_PREFIX)
-    }
-    schema = Schema.from_parts(metadata["schema"], schema_arrays)
-    if not 0 < schema.n_columns <= MAX_COLUMNS:
-        raise ValueError("the number of columns is out of range")
+def _leaves_from(described: Mapping[str, Any]) -> Leaves:
+    leaves = Leaves(**{name: tuple(v) if isinstance(v, list) else v for name, v in described.items()})
+    _typed(leaves._asdict(), {"n_values": int, "link": str | None, "regressors": tuple, "fills": tuple})
+    if not all(isinstance(column, int) for column in leaves.regressors):
+        raise ValueError("regressors has the wrong type")
+    return leaves._replace(fills=tuple(map(float, leaves.fills)))
+
+
+def _forest_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Forest:
     words: dict[str, Any] = {name: _numbers(arrays, name, kind) for name, kind in _FOREST_ARRAYS.items()}
     words["nodes"] = words["nodes"].reshape(-1, NODE_WORDS)
-    forest = Forest(**words, **_typed(metadata["forest"], dict.fromkeys(_FOREST_NUMBERS, int)))
-    if fault := find_fault(forest, schema.is_categorical):
-        raise ValueError(fault)
-    classes = classes_from_parts(metadata["classes"], arrays["classes"]) if forest.n_classes else None
-    if classes is not None and len(classes) != forest.n_classes:
-        raise ValueError("its classes do not match its trees")
-    # A setting that is newer than the file takes its default.
-    settings = {field.name: field.type for field in fields(Growth) if field.name in metadata["growth"]}
-    return Fitted(
+    attached = {
+        name: PerTree(_numbers(arrays, _ATTACHED + name), _numbers(arrays, _ATTACHED_STARTS + name, np.int64))
+        for name in _names_after(_ATTACHED, arrays)
+    }
+    leaves = _leaves_from(metadata.get("leaves", {}))
+    return Forest(**words, **_typed(metadata["forest"], _FOREST_FIELDS), leaves=leaves, attached=attached)
+
+
+def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitted:
+    schema_arrays = {name: arrays[_SCHEMA + name] for name in _names_after(_SCHEMA, arrays)}
+    forest = _forest_from(metadata, arrays)
+    # A field that is newer than the file takes its default.
+    settings = {name: kind for name, kind in _fields_besides(Growth).items() if name in metadata["growth"]}
+    fitted = Fitted(
         forest=forest,
-        schema=schema,
-        classes=classes,
+        schema=Schema.from_parts(metadata["schema"], schema_arrays),
+        classes=classes_from_parts(metadata["classes"], arrays["classes"]) if forest.n_classes else None,
         growth=Growth(**_typed(metadata["growth"], settings)),
         fast_stats=FastStats(**_typed(metadata["fast_stats"], dict.fromkeys(FastStats._fields, int))),
         oob_score=None if metadata["oob_score"] is None else float(metadata["oob_score"]),
-        **_typed(metadata, _PLAIN_FIELDS),
+        extras={name: _numbers(arrays, _EXTRAS + name) for name in _names_after(_EXTRAS, arrays)},
+        **_typed(metadata, {name: kind for name, kind in _FITTED_FIELDS.items() if name in metadata}),
     )
+    refuse_faults(fitted)
+    return fitted
