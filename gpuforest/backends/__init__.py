@@ -4,6 +4,8 @@ import ctypes
 import re
 import sys
 import warnings
+from collections.abc import Sequence
+from copy import copy
 from functools import cache
 
 from joblib import cpu_count
@@ -11,6 +13,7 @@ from joblib import cpu_count
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.interface import Backend
 
+_GPU = re.compile(r"cuda:(\d+)")
 _INSTALL_HINT = "It needs gpuforest's extra cuda12 or cuda13, whichever matches the driver."
 
 
@@ -55,11 +58,50 @@ def _cuda_is_usable(gpu: int | None) -> bool:
 _count_cores = cache(cpu_count)
 
 
-def select_backend(device: str, n_jobs: int | None, data_gpu: int | None = None) -> Backend:
-    """Without a number, a GPU is the one that holds the data, or else CuPy's current one."""
-    if not isinstance(device, str) or not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
+def named_gpus(device: object) -> list[int]:
+    """The GPUs that `device` names by number, if any. This checks its spelling, and asks no driver."""
+    if isinstance(device, str) and device in ("auto", "cpu", "cuda", "cuda:all"):
+        return []
+    names = re.split(", ?", device) if isinstance(device, str) else device
+    if not (
+        isinstance(names, list | tuple)
+        and names
+        and all(isinstance(name, str) and _GPU.fullmatch(name) for name in names)
+    ):
+        raise ValueError(
+            'device must be "auto", "cpu", "cuda", "cuda:N", "cuda:all" or a list such as '
+            f'["cuda:0", "cuda:1"], not {device!r}.'
+        )
+    numbers = [int(name.removeprefix("cuda:")) for name in names]
+    if len(set(numbers)) < len(numbers):
+        raise ValueError(f"device must name each GPU once, but is {device!r}.")
+    return numbers
+
+
+def count_threads(n_jobs: int | None, n_cores: int) -> int:
+    """As in joblib, but None takes every core."""
+    n_jobs = -1 if n_jobs is None else n_jobs
+    return n_jobs if n_jobs > 0 else max(n_cores + 1 + n_jobs, 1)
+
+
+def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: int | None = None) -> Backend:
+    """Without a number, a GPU is the one that holds the data, or else CuPy's current one.
+
+    Of several GPUs the backend is one, which knows the others: see `team_of`.
+    """
+    numbers = named_gpus(device)
     if device == "cpu" or (device == "auto" and not _cuda_is_usable(data_gpu)):
-        n_jobs = -1 if n_jobs is None else n_jobs
-        return CpuBackend(n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1))
-    return _cuda_backend(data_gpu if named[1] is None else int(named[1]))
+        return CpuBackend(count_threads(n_jobs, _count_cores()))
+    if device == "cuda:all":
+        numbers = list(range(count_gpus()))
+    if len(numbers) < 2:
+        return _cuda_backend(numbers[0] if numbers else data_gpu)
+    team = [_cuda_backend(number) for number in sorted(numbers, key=lambda number: number != data_gpu)]
+    leader = copy(team[0])
+    vars(leader)["team"] = team
+    return leader
+
+
+def team_of(backend: Backend) -> Sequence[Backend]:
+    """Every device that was selected with this one, which comes first."""
+    return getattr(backend, "team", (backend,))
