@@ -1,11 +1,13 @@
 """Ranks keep values apart where they can, and thresholds send rows the way that their ranks went."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 from gpuforest import DecisionTreeClassifier, RandomForestClassifier
 from gpuforest.backends.cpu import CpuBackend
-from gpuforest.data.binning import SAMPLE_ROWS, find_bins
+from gpuforest.data.binning import SAMPLE_ROWS, TableSummary, find_bins
 
 MOST_VALUES = 65_535
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -44,6 +46,18 @@ def test_edges_do_not_depend_on_blocks_of_rows_or_groups_of_columns(dtype):
     assert whole[1] == [False] * 4 + [True] * 2
     for block_rows, group_cells in [(9973, 1), (MOST_VALUES, 4 * SAMPLE_ROWS), (len(X) - 1, 1)]:
         np.testing.assert_equal(edges_of(X, block_rows, group_cells), whole)
+
+
+def test_summaries_of_pieces_merge_in_any_order():
+    X = awkward_table(2 * SAMPLE_ROWS + 12_345, np.float32)
+    n_levels, backend = np.zeros(X.shape[1], np.int32), CpuBackend(1)
+    merged = TableSummary(backend, len(X), n_levels)
+    # The small pieces alone have few enough values in every column.
+    for start, stop in [(40_000, 90_000), (0, 40_000), (40_000, 40_000), (90_000, len(X))]:
+        piece = TableSummary(backend, len(X), n_levels)
+        piece.add(start, X[start:stop])
+        merged.merge(pickle.loads(pickle.dumps(piece)))
+    np.testing.assert_equal(tuple(merged.bins()), tuple(find_bins(backend, [(0, X)], len(X), n_levels)))
 
 
 def test_a_forest_does_not_depend_on_the_size_of_blocks(monkeypatch):

@@ -26,6 +26,7 @@ from gpuforest_kernels.shared.routing import Trees, Voting
 # Less work than this, in walks of a row down a tree, is done sooner than a thread wakes.
 _THREAD_WALKS = 1 << 12
 _CELLS_PER_WALK = 16
+_THREAD_ITEMS = 1 << 18
 # A larger table is not worth holding twice.
 _MOST_COLUMN_CELLS = 1 << 29
 # A block of fewer rows is sorted as it is, repeats and all.
@@ -134,8 +135,10 @@ class CpuBackend(Backend):
         lines = np.full((len(columns), len(block)), np.nan, block.dtype)
         return lines[:, : drop_repeats(block, columns, lines)]
 
-    def checksum(self, array: Array) -> bytes:
-        return np.int64(checksum(array.reshape(-1).view(np.uint16))).tobytes()
+    def checksum(self, array: Array, first_byte: int = 0) -> int:
+        items = array.reshape(-1).view(np.uint16)
+        parts = _even_parts(len(items), min(self.n_threads, len(items) // _THREAD_ITEMS))
+        return sum(self.each(lambda part: checksum(items[part], first_byte // 2 + part.start), parts))
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
         block = self.near(block)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
+from copy import copy
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,10 @@ from gpuforest_kernels.shared.job import Bins, Job
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Voting
 from gpuforest_kernels.shared.workspace import Extent
+
+# Sorting a block takes several times its size, and most of the memory is for other things.
+BYTES_PER_BLOCK_CELL = 256
+_FEWEST_CELLS = 1 << 14
 
 
 class Work(NamedTuple):
@@ -28,6 +33,17 @@ class Work(NamedTuple):
     def most_entries(self) -> int:
         """In one tree's bag."""
         return min(self.bagging.n_rows, self.bagging.n_draws or self.bagging.n_rows)
+
+
+def moved(value: Any, move: Callable[[Array], Array]) -> Any:
+    """With `move` applied to each array, however deep in tuples."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(moved(item, move) for item in value)
+    return move(value) if getattr(value, "ndim", 0) else value
+
+
+class DoesNotFit(MemoryError):
+    """A job needs more memory than it may use, however it is divided. Trying it again will not help."""
 
 
 def too_many_draws(job: Job) -> ValueError:
@@ -47,6 +63,21 @@ class Backend(ABC):
     most_block_cells: int  # the same, for binning a wide table
     sort_cells: int  # values sorted at a time
     most_fixed_labels: int  # up to this many classes, kernels are compiled for their number
+    memory_limit: int | None = None  # bytes, on the device and on the host alike
+
+    def within(self, memory_limit: int | None) -> "Backend":
+        """The same device, held to a limit."""
+        if memory_limit is None:
+            return self
+        limited = copy(self)
+        limited.memory_limit = memory_limit
+        for name in ("block_cells", "most_block_cells", "sort_cells"):
+            setattr(
+                limited,
+                name,
+                min(getattr(self, name), max(memory_limit // BYTES_PER_BLOCK_CELL, _FEWEST_CELLS)),
+            )
+        return limited
 
     def to_host(self, array: Array) -> np.ndarray:
         return array if isinstance(array, np.ndarray) else array.get()
@@ -81,8 +112,8 @@ class Backend(ABC):
         """`map`, in parallel where that helps."""
 
     @abstractmethod
-    def checksum(self, array: Array) -> bytes:
-        """The same on every device."""
+    def checksum(self, array: Array, first_byte: int = 0) -> int:
+        """The same on every device. Those of an array's pieces add up, modulo 2**64, to the whole one's."""
 
     @abstractmethod
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None: ...

@@ -6,6 +6,7 @@ chosen by a hash of the row's number. Neither depends on how the rows are divide
 
 from collections.abc import Iterable
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 
@@ -38,21 +39,34 @@ class ColumnSummary:
     """The distinct values and the sample of some numeric columns. Lines of its matrices are columns."""
 
     def __init__(self, backend: Backend, columns: np.ndarray) -> None:
-        self._backend, self._xp = backend, backend.xp
+        self._backend = backend
         self.columns = columns
         self._few = np.arange(len(columns))  # lines that may still have few enough distinct values
         self._distinct = self._xp.empty((len(columns), 0), np.float32)  # of those: sorted, then NaN
         self._samples: list[Array] = []
 
     @property
+    def _xp(self) -> ModuleType:
+        return self._backend.xp
+
+    @property
     def needs_every_row(self) -> bool:
         return len(self._few) > 0
 
     def add_rows(self, block: Array) -> None:
-        if not self.needs_every_row:
-            return
+        if self.needs_every_row:
+            self._add_values(self._backend.lines(block, self.columns[self._few]))
+
+    def merge(self, other: "ColumnSummary") -> None:
+        self._samples += other._samples
+        self._few, mine, theirs = np.intersect1d(self._few, other._few, return_indices=True)
+        self._distinct = self._distinct[self._xp.asarray(mine)]
+        if self.needs_every_row:
+            self._add_values(other._distinct[self._xp.asarray(theirs)])
+
+    def _add_values(self, lines: Array) -> None:
         xp = self._xp
-        values = xp.concatenate([self._distinct, self._backend.lines(block, self.columns[self._few])], axis=1)
+        values = xp.concatenate([self._distinct, lines], axis=1)
         values.sort(axis=1)
         is_first = _first_of_each(values)
         counts = is_first.sum(axis=1)
@@ -101,31 +115,54 @@ class ColumnSummary:
         return edges[is_first] + 0.0, is_first.sum(axis=1), is_exact
 
 
+class TableSummary:
+    """What the edges need to know of some rows of a table of `n_rows` in all.
+
+    Summaries of different rows merge in any order. Those made on the CPU backend can be pickled.
+    """
+
+    def __init__(self, backend: Backend, n_rows: int, n_levels: np.ndarray) -> None:
+        self._backend, self._n_rows, self._n_levels = backend, n_rows, n_levels
+        numeric, size = np.flatnonzero(n_levels == 0), max(backend.sort_cells // min(n_rows, SAMPLE_ROWS), 1)
+        self._groups = [
+            ColumnSummary(backend, numeric[at : at + size]) for at in range(0, len(numeric), size)
+        ]
+
+    def add(self, start: int, block: Array) -> None:
+        """`start` is the number of the block's first row in the whole table."""
+        backend, groups = self._backend, self._groups
+        if len(block) and any(group.needs_every_row for group in groups):
+            backend.each(partial(ColumnSummary.add_rows, block=backend.near(block)), groups)
+        if len(block) and self._n_rows > MAX_RANK:
+            sample = backend.near(block[sampled_rows(start, start + len(block), self._n_rows)])
+            backend.each(partial(ColumnSummary.add_sample, sample=sample), groups)
+
+    def merge(self, other: "TableSummary") -> None:
+        """Takes in the rows of a summary that was made on the same kind of backend."""
+        for mine, theirs in zip(self._groups, other._groups, strict=True):
+            mine.merge(theirs)
+
+    def bins(self) -> Bins:
+        xp, n_levels, numeric = self._backend.xp, self._n_levels, np.flatnonzero(self._n_levels == 0)
+        finished = self._backend.each(ColumnSummary.finish, self._groups)
+        counts, is_exact = xp.zeros(len(n_levels) + 1, np.int64), np.zeros(len(n_levels), np.uint8)
+        if finished:
+            counts[xp.asarray(numeric + 1)] = xp.concatenate([part[1] for part in finished])
+            is_exact[numeric] = np.concatenate([part[2] for part in finished])
+        return Bins(
+            n_features=len(n_levels),
+            n_levels=(xp.array(n_levels, np.int32),) if n_levels.any() else (),
+            uppers=xp.concatenate([xp.empty(0), *(part[0] for part in finished)]),
+            upper_starts=counts.cumsum(),
+            is_exact=xp.asarray(is_exact),
+        )
+
+
 def find_bins(
     backend: Backend, blocks: Iterable[tuple[int, Array]], n_rows: int, n_levels: np.ndarray
 ) -> Bins:
     """`blocks` yields each block after its first row's number."""
-    xp, each, numeric = backend.xp, backend.each, np.flatnonzero(n_levels == 0)
-    group_size = max(backend.sort_cells // min(n_rows, SAMPLE_ROWS), 1)
-    summaries = [
-        ColumnSummary(backend, numeric[at : at + group_size]) for at in range(0, len(numeric), group_size)
-    ]
+    summary = TableSummary(backend, n_rows, n_levels)
     for start, block in blocks:
-        if any(summary.needs_every_row for summary in summaries):
-            each(partial(ColumnSummary.add_rows, block=backend.near(block)), summaries)
-        if n_rows > MAX_RANK:
-            sample = backend.near(block[sampled_rows(start, start + len(block), n_rows)])
-            each(partial(ColumnSummary.add_sample, sample=sample), summaries)
-
-    finished = each(ColumnSummary.finish, summaries)
-    counts, is_exact = xp.zeros(len(n_levels) + 1, np.int64), np.zeros(len(n_levels), np.uint8)
-    if finished:
-        counts[xp.asarray(numeric + 1)] = xp.concatenate([part[1] for part in finished])
-        is_exact[numeric] = np.concatenate([part[2] for part in finished])
-    return Bins(
-        n_features=len(n_levels),
-        n_levels=(xp.array(n_levels, np.int32),) if n_levels.any() else (),
-        uppers=xp.concatenate([xp.empty(0), *(part[0] for part in finished)]),
-        upper_starts=counts.cumsum(),
-        is_exact=xp.asarray(is_exact),
-    )
+        summary.add(start, block)
+    return summary.bins()

@@ -12,7 +12,7 @@ from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import plan_memory
 from gpuforest.backends.cuda.transfer import upload
-from gpuforest.backends.interface import Backend, Work
+from gpuforest.backends.interface import BYTES_PER_BLOCK_CELL, Backend, Work
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cuda import binning, bootstrap, predicting
@@ -29,9 +29,8 @@ class CudaBackend(Backend):
     def __init__(self, number: int) -> None:
         self.name, self.gpu = f"cuda:{number}", number
         self._device = Gpu(number)
-        # Sorting a block takes several times its size.
         self.block_cells = self.most_block_cells = self.sort_cells = min(
-            self._device.total_bytes // 256, 1 << 26
+            self._device.total_bytes // BYTES_PER_BLOCK_CELL, 1 << 26
         )
         self._forests: WeakKeyDictionary[Forest, Trees] = WeakKeyDictionary()
         # Missing compilers and old drivers show only when a kernel runs.
@@ -52,13 +51,12 @@ class CudaBackend(Backend):
     def each(self, function: Callable, items: list) -> list:
         return list(map(function, items))
 
-    def checksum(self, array: Array) -> bytes:
+    def checksum(self, array: Array, first_byte: int = 0) -> int:
         result, n_items = cupy.zeros(1, np.int64), array.nbytes // 2
         if n_items:
-            binning.checksum(
-                self._device.blocks_for(n_items), array.reshape(-1).view(np.uint16), n_items, result
-            )
-        return result.get().tobytes()
+            items = array.reshape(-1).view(np.uint16)
+            binning.checksum(self._device.blocks_for(n_items), items, n_items, first_byte // 2, result)
+        return int(result.get()[0])
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
         binning.rank_block(

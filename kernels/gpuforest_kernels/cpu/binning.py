@@ -71,8 +71,8 @@ def copy_to_columns(ranks: np.ndarray, columns: np.ndarray, start: int, stop: in
 
 
 @entry_point
-def checksum(items: np.ndarray) -> int:
+def checksum(items: np.ndarray, first_place: int) -> int:
     total = uint64(0)
     for place in range(len(items)):
-        total += checksum_term(place, int64(items[place]))
+        total += checksum_term(first_place + place, int64(items[place]))
     return int64(total)

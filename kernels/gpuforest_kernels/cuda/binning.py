@@ -21,11 +21,11 @@ def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_str
 
 
 @Kernel
-def checksum(items: Pointer, n_items: int, result: Pointer) -> None:
+def checksum(items: Pointer, n_items: int, first_place: int, result: Pointer) -> None:
     """A thread owns an item, and its warp adds to `result`."""
     own = uint64(0)
     for place in long_strided(thread_number(), n_items, count_threads()):
-        own += checksum_term(place, int64(items[place]))
+        own += checksum_term(first_place + place, int64(items[place]))
     total = warp_total(int64(own))
     if lane_number() == 0:
         atomic_add(result, 0, total)
