@@ -1,7 +1,7 @@
 """A table as ranks: how its rows are laid out, how it travels, and its hash."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
 
@@ -15,12 +15,11 @@ from gpuforest_kernels.shared.job import Bins
 
 
 class BinnedTable(NamedTuple):
+    """Stands for a table whose ranks are made elsewhere."""
+
     bins: Bins  # on the host
     n_rows: int
     n_levels: np.ndarray
-    # Ranks from `rank_rows`, on any device, each block after its first row's number. They come in any order,
-    # and have each row once.
-    blocks: Iterable[tuple[int, Array]]
 
 
 def row_stride(n_columns: int) -> int:

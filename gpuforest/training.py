@@ -6,9 +6,9 @@ from time import perf_counter
 from typing import Protocol
 
 from gpuforest.backends.interface import Backend, moved
+from gpuforest.bags import Draws
 from gpuforest.binned import BinnedTable, blocks_to_bin, digest_of, new_ranks
 from gpuforest.data.binning import find_bins
-from gpuforest.draws import Draws
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
 from gpuforest.voting import Votes
@@ -35,48 +35,40 @@ class Trainer(Protocol):
 
 
 class Training:
-    """A `Trainer` on one backend. Out-of-bag results need `table`; all else can do with `binned` instead."""
+    """A `Trainer` on one backend. Given a `BinnedTable`, it waits for each row to be `put`."""
 
     def __init__(
         self,
-        table: Table | None,
+        table: Table | BinnedTable,
         targets: Targets,
         growth: Growth,
         backend: Backend,
         memory_limit: int | None = None,
         scratch_dir: str | None = None,
-        binned: BinnedTable | None = None,
     ) -> None:
-        source = binned or table
-        if source is None:
-            raise TypeError("Training needs a table, raw or binned.")
-        refuse_past_limits(source.n_levels, targets, growth)
+        refuse_past_limits(table.n_levels, targets, growth)
         self.seconds: dict[str, float] = {}
-        self.device, self._table, self.backend = backend.name, table, backend.within(memory_limit)
-        self._n_levels = source.n_levels
+        self.backend = backend = backend.within(memory_limit)
+        self.device, self._table, self._given = backend.name, table, (targets, growth)
         with self._stage("bin"):
             brought = targets.with_arrays(backend.bring)
             self._finish = Finisher(brought, growth)
             self._targets = brought._replace(weights=integer_weights(backend.xp, brought.weights))
-            ranks = new_ranks(backend.xp, source.n_rows, len(source.n_levels))
-            if binned is None:
-                bins = find_bins(
-                    self.backend, blocks_to_bin(self.table, self.backend), source.n_rows, source.n_levels
-                )
-                for start, block in blocks_to_bin(self.table, self.backend):
-                    backend.rank(bins, block, ranks[start : start + len(block)])
+            ranks = new_ranks(backend.xp, table.n_rows, len(table.n_levels))
+            if isinstance(table, BinnedTable):
+                bins = moved(table.bins, backend.bring)
             else:
-                bins = moved(binned.bins, backend.bring)
-                for start, block in binned.blocks:
-                    ranks[start : start + len(block), : block.shape[1]] = backend.near(block)
+                bins = find_bins(backend, blocks_to_bin(table, backend), table.n_rows, table.n_levels)
+                for start, block in blocks_to_bin(table, backend):
+                    backend.rank(bins, block, ranks[start : start + len(block)])
             self._work = make_work(
-                backend.xp, backend.most_fixed_labels, bins, ranks, source.n_levels, self._targets, growth
+                backend.xp, backend.most_fixed_labels, bins, ranks, table.n_levels, self._targets, growth
             )
 
     @property
     def table(self) -> Table:
-        if self._table is None:
-            raise ValueError("Out-of-bag results need the table's values, and this training has only ranks.")
+        if isinstance(self._table, BinnedTable):
+            raise TypeError("Out-of-bag results need the table's values, and this training has only ranks.")
         return self._table
 
     @contextmanager
@@ -86,12 +78,21 @@ class Training:
             yield
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - start
 
-    def binned(self) -> BinnedTable:
-        """For another `Training`, which reads it once."""
-        job, step = self._work.job, max(self.backend.block_cells // self._work.job.row_stride, 1)
-        blocks = ((start, job.ranks[start : start + step]) for start in range(0, len(job.ranks), step))
-        with self.backend.stage("share"):
-            return BinnedTable(moved(job.bins, self.backend.to_host), len(job.ranks), self._n_levels, blocks)
+    def put(self, start: int, ranks: Array) -> None:
+        """Takes uint16 (rows, columns), padded or not, from any device. Blocks may come in any order."""
+        with self._stage("bin"):
+            self._work.job.ranks[start : start + len(ranks), : ranks.shape[1]] = self.backend.near(ranks)
+
+    def on(self, backend: Backend) -> "Training":
+        """The same training for another device, without binning again. Close each of the two."""
+        job = self._work.job
+        table = BinnedTable(moved(job.bins, self.backend.to_host), len(job.ranks), self._table.n_levels)
+        other = Training(table, *self._given, backend, self.backend.memory_limit)
+        step = max(other.backend.block_cells // job.row_stride, 1)
+        for start in range(0, table.n_rows, step):
+            other.put(start, job.ranks[start : start + step])
+        other._table = self._table
+        return other
 
     def digest(self) -> str:
         job = self._work.job

@@ -28,9 +28,9 @@ class CudaBackend(Backend):
 
     def __init__(self, number: int) -> None:
         self.name, self.gpu = f"cuda:{number}", number
-        self._device = Gpu(number)
+        self.hardware = Gpu(number)
         self.block_cells = self.most_block_cells = self.sort_cells = min(
-            self._device.total_bytes // BYTES_PER_BLOCK_CELL, 1 << 26
+            self.hardware.total_bytes // BYTES_PER_BLOCK_CELL, 1 << 26
         )
         self._forests: WeakKeyDictionary[Forest, Trees] = WeakKeyDictionary()
         # Missing compilers and old drivers show only when a kernel runs.
@@ -39,7 +39,7 @@ class CudaBackend(Backend):
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        with cupy.cuda.Device(self.gpu), on_gpu(self._device.number), marked(name):
+        with cupy.cuda.Device(self.gpu), on_gpu(self.hardware.number), marked(name):
             yield
             cupy.cuda.get_current_stream().synchronize()
 
@@ -55,20 +55,20 @@ class CudaBackend(Backend):
         result, n_items = cupy.zeros(1, np.int64), array.nbytes // 2
         if n_items:
             items = array.reshape(-1).view(np.uint16)
-            binning.checksum(self._device.blocks_for(n_items), items, n_items, first_byte // 2, result)
+            binning.checksum(self.hardware.blocks_for(n_items), items, n_items, first_byte // 2, result)
         return int(result.get()[0])
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
         binning.rank_block(
-            self._device.blocks_for(block.size), bins, self.bring(block), len(block), ranks, ranks.shape[1]
+            self.hardware.blocks_for(block.size), bins, self.bring(block), len(block), ranks, ranks.shape[1]
         )
 
     def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        plan = plan_memory(self._device, work, len(trees))
+        plan = plan_memory(self.hardware, work, len(trees))
         while trees:
             batch = trees[: plan.batch_trees]
             try:
-                forest, stats = grow_batch(self._device, work, plan, batch)
+                forest, stats = grow_batch(self.hardware, work, plan, batch)
             except OutOfRecords:
                 plan = plan.with_more_records()
                 continue
@@ -82,20 +82,20 @@ class CudaBackend(Backend):
             del forest
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
-        return count_block_draws(self._device, bagging, trees)
+        return count_block_draws(self.hardware, bagging, trees)
 
     def in_bag(
         self, bagging: Bagging, trees: range, block_draws: Array, first_block: int, n_rows: int
     ) -> Array:
         n_trees = len(block_draws)
         marks = cupy.zeros((n_trees, n_rows), np.uint8)
-        n_blocks = self._device.blocks_for(n_trees * count_blocks(n_rows) * BLOCK_THREADS)
+        n_blocks = self.hardware.blocks_for(n_trees * count_blocks(n_rows) * BLOCK_THREADS)
         bootstrap.mark_in_bag(
             n_blocks, bagging, trees.start, block_draws, n_trees, first_block, n_rows, marks
         )
         return marks
 
-    def _trees_of(self, forest: Forest) -> Trees:
+    def trees_of(self, forest: Forest) -> Trees:
         if forest not in self._forests:
             trees = Trees._make([*map(upload, forest.arrays), forest.n_trees])
             cupy.cuda.get_current_stream().synchronize()  # other threads may use it on other streams
@@ -103,14 +103,14 @@ class CudaBackend(Backend):
         return self._forests[forest]
 
     def _block(self, forest: Forest, values: Array) -> tuple[int, predicting.Block]:
-        n_shares = min(max(self._device.n_threads // len(values), 1), forest.n_trees)
+        n_shares = min(max(self.hardware.n_threads // len(values), 1), forest.n_trees)
         block = predicting.Block(self.bring(values), len(values), values.shape[1], n_shares)
-        return self._device.blocks_for(len(values) * n_shares), block
+        return self.hardware.blocks_for(len(values) * n_shares), block
 
     def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
         n_blocks, rows = self._block(forest, block)
         totals = cupy.zeros((len(block), voting.n_totals), np.int64)
-        arguments = self._trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
+        arguments = self.trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
         staged_bytes = BLOCK_THREADS * (totals[0].nbytes + rows.values[0].nbytes)
         if staged_bytes <= SHARED_BYTES:
             predicting.add_votes_staged(n_blocks, *arguments, shared_bytes=staged_bytes)
@@ -121,7 +121,7 @@ class CudaBackend(Backend):
     def leaves(self, forest: Forest, block: Array) -> Array:
         n_blocks, rows = self._block(forest, block)
         leaves = cupy.empty((len(block), forest.n_trees), np.int64)
-        predicting.find_leaves(n_blocks, self._trees_of(forest), rows, leaves)
+        predicting.find_leaves(n_blocks, self.trees_of(forest), rows, leaves)
         return leaves
 
 
