@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpuforest.distributed.dealing import Dealer, GrowerLost
-from gpuforest.out_of_bag import divide
+from gpuforest.distributed.dealing import Dealer, GrowerLost, divide
 
 PATIENCE = 60
 

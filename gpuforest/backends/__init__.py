@@ -96,12 +96,12 @@ def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: in
         numbers = list(range(count_gpus()))
     if len(numbers) < 2:
         return _cuda_backend(numbers[0] if numbers else data_gpu)
-    team = [_cuda_backend(number) for number in sorted(numbers, key=lambda number: number != data_gpu)]
-    leader = copy(team[0])
-    vars(leader)["team"] = team
+    first, *others = map(_cuda_backend, sorted(numbers, key=lambda number: number != data_gpu))
+    leader = copy(first)
+    vars(leader)["others"] = others
     return leader
 
 
 def team_of(backend: Backend) -> Sequence[Backend]:
     """Every device that was selected with this one, which comes first."""
-    return getattr(backend, "team", (backend,))
+    return [backend, *(other.within(backend.memory_limit) for other in getattr(backend, "others", ()))]

@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Callable, Generator
 from contextlib import closing
+from itertools import pairwise
 from threading import Condition, Thread
 from typing import Protocol
 
@@ -12,6 +13,13 @@ from gpuforest.problem import FastStats
 Part = tuple[Forest, FastStats]
 
 _WATCH_SECONDS = 0.05
+
+
+def divide(trees: range, n_shares: int) -> list[range]:
+    """Into runs that are as even as can be, and never empty."""
+    size, n_longer = divmod(len(trees), n_shares)
+    ends = [share * size + min(share, n_longer) for share in range(min(n_shares, len(trees)) + 1)]
+    return [trees[start:stop] for start, stop in pairwise(ends)]
 
 
 class GrowerLost(Exception):
