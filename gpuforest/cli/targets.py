@@ -4,8 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuforest.data.cells import USUAL_MISSING
-from gpuforest.data.columns import NUMBERS, decoded, kind_of, to_column
-from gpuforest.data.schema import is_categorical_type
+from gpuforest.data.columns import NUMBERS, decoded, is_categorical_type, kind_of, to_column
 
 MOST_INFERRED_CLASSES = 20
 

@@ -76,9 +76,8 @@ def _choose_task(y: "pa.ChunkedArray", arguments: argparse.Namespace) -> str:
 
 
 def _choose_categorical(X: "pa.Table", listed: list[str]) -> list[str]:
-    from gpuforest.data.columns import to_column
+    from gpuforest.data.columns import is_categorical_type, to_column
     from gpuforest.data.reading import listing
-    from gpuforest.data.schema import is_categorical_type
 
     categorical = [
         name

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,12 +20,13 @@ ZONED_DATES = "dates with a time zone"
 DURATIONS = "durations"
 NOTHING = "nothing"
 
+_UNITS = ["s", "ms", "us", "ns"]
 _KINDS = {
     **dict.fromkeys(map(pa.type_for_alias, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]), NUMBERS),
     **dict.fromkeys([pa.bool_(), pa.float32(), pa.float64()], NUMBERS),
     **dict.fromkeys([pa.string(), pa.large_string()], TEXT),
     **dict.fromkeys([pa.binary(), pa.large_binary()], BYTES),
-    **dict.fromkeys(map(pa.duration, ["s", "ms", "us", "ns"]), DURATIONS),
+    **dict.fromkeys(map(pa.duration, _UNITS), DURATIONS),
     pa.timestamp("s"): DATES,
     pa.null(): NOTHING,
 }
@@ -60,6 +62,24 @@ def kind_of(type_: pa.DataType) -> str:
         type_ = type_.value_type
     kind = _KIND_BY_ID[type_.id]
     return ZONED_DATES if kind == DATES and type_.tz else kind
+
+
+def is_categorical_type(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.DictionaryType) or kind_of(type_) in (TEXT, BYTES)
+
+
+def common_type(types: Collection[pa.DataType]) -> pa.DataType:
+    """The type that holds all of these, which have one kind and are not categories."""
+    first = min(types, key=str)
+    if len(set(types)) == 1:
+        return first
+    if (kind := kind_of(first)) in (TEXT, BYTES):
+        return pa.large_string() if kind == TEXT else pa.large_binary()
+    if kind != NUMBERS:
+        return max(sorted(types, key=str), key=lambda type_: _UNITS.index(type_.unit))
+    if pa.uint64() in types and not any(map(pa.types.is_floating, types)):
+        return pa.uint64()
+    return pa.from_numpy_dtype(np.result_type(*(type_.to_pandas_dtype() for type_ in types)))
 
 
 def is_from(library: str, class_name: str, data: object) -> bool:

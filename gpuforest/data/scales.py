@@ -45,18 +45,35 @@ class Scale:
 PLAIN = Scale()
 
 
-def learn_scale(values: Array, kind: str = NUMBERS) -> Scale:
-    """The scale for 64-bit integers or times, none of them missing: an offset only if it keeps more apart."""
+def distinct(values: Array) -> Array:
+    """Ascending. NumPy's own `unique` hashes integers first, which is far slower when most are distinct."""
     xp = array_module(values)
     ordered = xp.sort(values)
-    distinct = ordered[xp.concatenate([xp.ones(1, bool), ordered[1:] != ordered[:-1]])]
+    return ordered[xp.concatenate([xp.ones(1, bool), ordered[1:] != ordered[:-1]])]
+
+
+def times_may_merge(times: np.ndarray) -> bool:
+    """False if they lie on a grid of seconds, milli-, micro- or nanoseconds that float64 resolves."""
+    ticks, per_second = times.view(np.int64), _TICKS_PER_SECOND[np.datetime_data(times.dtype)[0]]
+    largest = max(-int(ticks.min()), int(ticks.max()))
+    step = 1
+    while 2 * largest >= FLOAT64_WHOLE * step:
+        step *= 1000
+    return step > per_second or (step > 1 and bool((ticks % step).any()))
+
+
+def learn_scale(values: Array, kind: str = NUMBERS) -> Scale:
+    """The scale for numbers or times, none of them missing: an offset only if it keeps more apart."""
+    if values.dtype.kind == "f":
+        return PLAIN
+    xp, values = array_module(values), distinct(values)
 
     def count_merged(scale: Scale) -> int:
-        floats = scale.encode(distinct).astype(np.float64)
+        floats = scale.encode(values).astype(np.float64)
         return int(xp.count_nonzero(floats[1:] == floats[:-1]))
 
     # The median, unlike the middle of the range, is not dragged away by a marker such as the lowest integer.
-    median = Scale(kind).encode(distinct[len(distinct) // 2 :][:1])
+    median = Scale(kind).encode(values[len(values) // 2 :][:1])
     return min(Scale(kind), Scale(kind, int(float(median[0]))), key=count_merged)
 
 

@@ -2,25 +2,23 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.data.categorical import chosen_columns
-from gpuforest.data.columns import BYTES, NOTHING, NUMBERS, TEXT, Coded, Column, decoded, kind_of, to_column
-from gpuforest.data.levels import Levels, count_chunk, count_coded, count_vector, learn_levels
+from gpuforest.data.columns import Column
+from gpuforest.data.levels import Levels
 from gpuforest.data.rows import RowEncoder, is_few_objects
-from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, learn_scale
-from gpuforest.data.sources import Source, open_source
-from gpuforest.data.tables import Coder, ColumnTable, MatrixTable, largest_size, number_format
-from gpuforest.problem import Array, Table
+from gpuforest.data.scales import Scale
+from gpuforest.data.sources import Source, check_shape, open_source
+from gpuforest.data.summaries import OverPieces, finish, summarise, summarise_whole
+from gpuforest.data.tables import Coder, ColumnTable, MatrixTable
+from gpuforest.problem import Table
 from gpuforest_kernels.layout import MAX_RANK
 
-# For a column with no value in training. No tree can use it, so it may hold anything later.
-_IGNORED = Scale(NOTHING)
 _NAMES_SHOWN = 5
 
 
@@ -132,71 +130,19 @@ class Schema:
 def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
     """The schema of a training table, and the table in its terms."""
     source = open_source(X)
-    chosen = chosen_columns(categorical_features, source)
     columns = source.columns()
-    if source.matrix is not None:
-        with on_device_of(source.matrix):
-            coders = _learn_matrix(source.matrix, chosen or set())
-    else:
-        coders = {}
-        for index, column in enumerate(columns):
-            is_categorical = _holds_categories(column) if chosen is None else index in chosen
-            coders[index] = _learn_column(column, is_categorical, source.label(index))
-    special = {index: coder for index, coder in sorted(coders.items()) if coder != PLAIN}
-    schema = Schema(source.n_columns, source.names, special)
+    summary = summarise_whole(source, columns, chosen_columns(categorical_features, source))
+    schema = Schema(source.n_columns, source.names, finish(summary, lambda visit: visit(X)))
     return schema, schema._table(source, columns)
 
 
-def is_categorical_type(type_: pa.DataType) -> bool:
-    return isinstance(type_, pa.DictionaryType) or kind_of(type_) in (TEXT, BYTES)
-
-
-def _holds_categories(column: Column) -> bool:
-    return (
-        is_categorical_type(column.type) if isinstance(column, pa.ChunkedArray) else isinstance(column, Coded)
-    )
-
-
-def _learn_matrix(matrix: Array, categorical: set[int]) -> dict[int, Coder]:
-    coders: dict[int, Coder] = {}
-    if matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8:
-        is_large = (matrix.max(axis=0) > FLOAT64_WHOLE) | (matrix.min(axis=0).astype(float) <= -FLOAT64_WHOLE)
-        for index in set(np.flatnonzero(to_host(is_large)).tolist()) - categorical:
-            coders[index] = learn_scale(matrix[:, index])
-    for index in categorical:
-        coders[index] = _unless_empty(learn_levels([count_vector(matrix[:, index])]))
-    return coders
-
-
-def _learn_column(column: Column, is_categorical: bool, label: str) -> Coder:
-    if isinstance(column, Coded) and is_categorical:
-        return _unless_empty(learn_levels([count_coded(column)]))
-    if isinstance(column, np.ndarray) and not is_categorical:
-        return learn_scale(column) if _exceeds_float64(column) else PLAIN
-    column = to_column(column, label)
-    if is_categorical and column.null_count < len(column):
-        return _unless_empty(learn_levels([count_chunk(chunk) for chunk in column.chunks]))
-    column = decoded(column)
-    if column.null_count == len(column):
-        return _IGNORED
-    kind = kind_of(column.type)
-    if kind in (TEXT, BYTES):
-        raise ValueError(
-            f"In X, {label} holds {kind}, but categorical_features leaves it out. "
-            "List it there, use categorical_features='auto', or convert it to numbers."
-        )
-    if kind == NUMBERS and not _exceeds_float64(column):
-        return PLAIN
-    return learn_scale(column.drop_null().to_numpy(), kind)
-
-
-def _exceeds_float64(numbers: np.ndarray | pa.ChunkedArray) -> bool:
-    is_float, bits = number_format(numbers)
-    return not is_float and bits == 64 and largest_size(numbers) > FLOAT64_WHOLE
-
-
-def _unless_empty(levels: Levels) -> Coder:
-    return levels if levels.n_levels else _IGNORED
+def learn_schema_in_pieces(over_pieces: OverPieces, categorical_features: Any = "auto") -> Schema:
+    """The schema that `learn_schema` would give for all the pieces together."""
+    summary = over_pieces(partial(summarise, categorical_features=categorical_features))
+    if not summary.n_rows:
+        raise ValueError("X has no rows.")
+    check_shape((summary.n_rows, summary.n_columns))
+    return Schema(summary.n_columns, summary.names, finish(summary, over_pieces))
 
 
 def _listing(title: str, names: set[str]) -> str:

@@ -73,7 +73,7 @@ def _from_array(X: Any) -> Source:
         )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
-    _check_shape(array.shape)
+    check_shape(array.shape)
     if _is_plain_number(array.dtype) and not isinstance(array, np.ma.MaskedArray):
         return Source(array.shape[0], array.shape[1], None, matrix=array)
     return Source(array.shape[0], array.shape[1], None, vectors=array.T)
@@ -95,7 +95,7 @@ def _from_pandas(frame: Any) -> Source:
 
 
 def _from_vectors(shape: tuple[int, int], labels: Sequence[Any], vectors: Sequence[Any]) -> Source:
-    _check_shape(shape)
+    check_shape(shape)
     n_strings = sum(isinstance(label, str) for label in labels)
     if 0 < n_strings < len(labels):
         raise TypeError(
@@ -110,7 +110,7 @@ def _is_plain_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...]) -> None:
     for size, what, limit in ((shape[0], "sample", MAX_ROWS), (shape[1], "feature", MAX_COLUMNS)):
         if size == 0:
             raise ValueError(
