@@ -1,10 +1,10 @@
-"""Writing a file so that a failure never leaves half of one, or harms the one that it replaces."""
+"""Whole files, on a disk or in an object store. A failed write leaves no half, and harms no old file."""
 
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +16,49 @@ if TYPE_CHECKING:
 TEMPORARY_PREFIX = ".gpuforest-"
 
 
+def inside(folder: Location, name: str) -> str:
+    if not is_url(folder):
+        return os.path.join(folder, name)
+    path, mark, query = os.fspath(folder).partition("?")
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
+
+
+def read_bytes(path: Location) -> bytes:
+    if not is_url(path):
+        return Path(path).read_bytes()
+    filesystem, located = locate(path)
+    with filesystem.open_input_file(located) as file:
+        return bytes(file.read())
+
+
+def check_writable(path: Location) -> None:
+    """Raise now the OSError that a write would raise after the work, as far as that can be foreseen."""
+    filesystem, path = _resolved(path)
+    if filesystem is None:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=_replaceable(path).parent) as folder:
+            Path(folder, Path(path).name).touch()
+        return
+    from pyarrow.fs import FileType
+
+    bucket, is_absent = os.fspath(path).partition("/")[0], False
+    with suppress(OSError):  # a job may have the right to write there, but not to look
+        is_absent = filesystem.get_file_info(bucket).type == FileType.NotFound
+    if is_absent:
+        raise FileNotFoundError(f"Cannot write {path}: there is no bucket {bucket}.")
+
+
 def atomic_write(path: Location) -> AbstractContextManager[Path]:
     """Yield a temporary local path, with the same file name, which replaces `path` if the block succeeds."""
-    return atomic_write_on(*locate(path)) if is_url(path) else _renaming(path)
+    filesystem, path = _resolved(path)
+    return _renaming(path) if filesystem is None else _uploading(filesystem, os.fspath(path))
 
 
-def atomic_write_on(filesystem: "FileSystem", path: str) -> AbstractContextManager[Path]:
-    """The same, for a path that is already located."""
-    return _renaming(path) if filesystem.type_name == "local" else _uploading(filesystem, path)
+def _resolved(path: Location) -> tuple["FileSystem | None", Location]:
+    """A remote file system and the path in it, or None and a local path."""
+    if not is_url(path):
+        return None, path
+    filesystem, located = locate(path)
+    return None if filesystem.type_name == "local" else filesystem, located
 
 
 @contextmanager
@@ -43,15 +78,7 @@ def _renaming(path: Location) -> Iterator[Path]:
     """As with a plain write, a link is followed, a replaced file keeps its permissions and a new one obeys
     the umask. A process that has the old file open or mapped goes on seeing the old contents.
     """
-    target = Path(os.path.realpath(path))
-    if target.is_dir():
-        raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a folder.")
-    # Renaming over a device or a pipe would destroy it.
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {os.fspath(path)}: it is not a regular file.")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {os.fspath(path)}: there is no folder {target.parent}.")
-
+    target = _replaceable(path)
     # Beside the target, because a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as folder:
         temporary = Path(folder, Path(path).name)
@@ -61,3 +88,15 @@ def _renaming(path: Location) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+
+
+def _replaceable(path: Location) -> Path:
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a folder.")
+    # Renaming over a device or a pipe would destroy it.
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"Cannot write {os.fspath(path)}: it is not a regular file.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {os.fspath(path)}: there is no folder {target.parent}.")
+    return target
