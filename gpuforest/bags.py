@@ -70,5 +70,5 @@ class Draws:
 def marked_blocks(
     table: Table, bagging: Bagging, trees: range, backend: Backend, most_rows: int | None = None
 ) -> Iterator[tuple[int, Array, Array]]:
-    """`Draws.marked_blocks`, for a whole table. Use it inside a stage of the backend, which holds `bagging`."""
+    """`Draws.marked_blocks`, for a whole table. Use it inside a stage of the backend."""
     return Draws(backend, bagging, trees).marked_blocks(backend, table, 0, most_rows)
