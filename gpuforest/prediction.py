@@ -72,9 +72,10 @@ def share_blocks(
         taker.result()
 
 
-def _by_block(
+def by_block(
     table: Table, backend: Backend, width: int, dtype: type, compute: Callable[[Backend, Array], Array]
 ) -> Array:
+    """`compute(device, block)` gives `width` numbers for each row. The result is on the table's device."""
     cells = backend.block_cells * len(table.n_levels) // max(len(table.n_levels), width)
     team = team_for(table, backend)
     stays = len(team) == 1 and table.gpu == backend.gpu
@@ -100,11 +101,11 @@ def predict(forest: Forest, table: Table, backend: Backend, hard: bool = False) 
     def compute(device: Backend, block: Array) -> Array:
         return average(voting, device.vote(forest, voting, block, None), forest.n_trees)
 
-    return _by_block(table, backend, forest.width, np.float64, compute)
+    return by_block(table, backend, forest.width, np.float64, compute)
 
 
 def apply(forest: Forest, table: Table, backend: Backend) -> Array:
     """The leaf that each row reaches in each tree."""
-    return _by_block(
+    return by_block(
         table, backend, forest.n_trees, np.int64, lambda device, block: device.leaves(forest, block)
     )
