@@ -26,12 +26,17 @@ def bagging_of(targets: Targets, growth: Growth, backend: Backend) -> Bagging:
 class Draws:
     """The bootstrap samples of a range of trees. `bagging` is on the device of `home`.
 
-    Making one goes through every draw, so keep it for all pieces of a table. On the CPU it can be pickled.
+    Making one goes through every draw, unless `Backend.block_draws` has been called already, so keep it for
+    all pieces of a table. On the CPU it can be pickled.
     """
 
-    def __init__(self, home: Backend, bagging: Bagging, trees: range) -> None:
+    def __init__(
+        self, home: Backend, bagging: Bagging, trees: range, block_draws: Array | None = None
+    ) -> None:
         self._home, self._bagging, self._trees = home, bagging, trees
-        self._block_draws = home.block_draws(bagging, trees)
+        self._block_draws = (
+            home.block_draws(bagging, trees) if block_draws is None else home.bring(block_draws)
+        )
 
     def _marks(self, start: int, stop: int) -> Array:
         first_block, skipped = divmod(start, BAG_BLOCK)

@@ -20,6 +20,7 @@ class Trainer(Protocol):
 
     device: str
     seconds: dict[str, float]  # by stage, so far
+    least_trees: int  # a call of `parts` for fewer would leave devices idle, or waste passes over the table
 
     def digest(self) -> str:
         """A hash of the table, the targets and the weights, as the trees see them."""
@@ -49,6 +50,7 @@ class Training:
         refuse_past_limits(table.n_levels, targets, growth)
         self.seconds: dict[str, float] = {}
         self.backend = backend = backend.within(memory_limit)
+        self.least_trees = backend.least_trees
         self.device, self._table, self._given = backend.name, table, (targets, growth)
         with self._stage("bin"):
             brought = targets.with_arrays(backend.bring)

@@ -105,7 +105,7 @@ class CpuBackend(Backend):
     sort_cells = 1 << 18
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads = n_threads
+        self.n_threads = self.least_trees = n_threads
 
     def _in_order(self, function: Callable, items: Sequence, purpose: str = "rows") -> Iterator:
         """Closing the iterator cancels what has not begun."""

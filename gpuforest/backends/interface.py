@@ -63,6 +63,7 @@ class Backend(ABC):
     most_block_cells: int  # the same, for binning a wide table
     sort_cells: int  # values sorted at a time
     most_fixed_labels: int  # up to this many classes, kernels are compiled for their number
+    least_trees: int  # that keep the device busy
     memory_limit: int | None = None  # bytes, on the device and on the host alike
 
     def within(self, memory_limit: int | None) -> "Backend":

@@ -25,6 +25,7 @@ from gpuforest_kernels.shared.routing import Trees, Voting
 class CudaBackend(Backend):
     xp = cupy
     most_fixed_labels = 8
+    least_trees = 8
 
     def __init__(self, number: int) -> None:
         self.name, self.gpu = f"cuda:{number}", number
@@ -39,7 +40,8 @@ class CudaBackend(Backend):
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        with cupy.cuda.Device(self.gpu), on_gpu(self.hardware.number), marked(name):
+        # Numba's comes first. Else leaving the Device would select GPU 0, and so create a context there.
+        with on_gpu(self.hardware.number), cupy.cuda.Device(self.gpu), marked(name):
             yield
             cupy.cuda.get_current_stream().synchronize()
 
