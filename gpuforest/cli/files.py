@@ -2,12 +2,13 @@
 
 import argparse
 import codecs
-import tempfile
+import os
+from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuforest.cli.parsing import at_least
+from gpuforest.storage import Location, redacted
 
 if TYPE_CHECKING:
     from gpuforest.data.reading import TableFile
@@ -39,20 +40,21 @@ def open_data(arguments: argparse.Namespace) -> "TableFile":
     return open_table(arguments.data, options)
 
 
-def check_output(out: Path, *inputs: Path) -> None:
+def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
     """Refuse now, rather than after the work, a file that cannot or must not be written."""
-    if out.exists():
-        if not out.is_file():
-            raise ValueError(f"Cannot write {out}: it is not a regular file.")
-        for path in inputs:
-            if path.exists() and out.samefile(path):
-                raise ValueError(f"--out would overwrite the input {path}. Choose another name.")
-    try:
-        # Files are written beside their destination, then renamed.
-        with tempfile.TemporaryDirectory(dir=out.resolve().parent) as folder:
-            Path(folder, out.name).touch()
-    except OSError as error:
-        raise ValueError(f"Cannot write {out}: {error.strerror}.") from error
+    from gpuforest.data.finding import includes
+    from gpuforest.files import check_writable
+
+    if os.path.exists(out) and not os.path.isfile(out):
+        raise ValueError(f"Cannot write {out}: it is not a regular file.")
+    for given in inputs:
+        for path in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+            is_link = os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path)
+            if is_link or includes(path, os.fspath(out)):
+                raise ValueError(
+                    f"--out would overwrite the input {redacted(path)}, or add to it. Choose another name."
+                )
+    check_writable(out)
 
 
 def _character(text: str) -> str:
