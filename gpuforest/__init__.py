@@ -5,18 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest.estimators import (
+        Criterion,
         DecisionTreeClassifier,
         DecisionTreeRegressor,
         ModelFileError,
+        ModelForest,
+        ModelTree,
         RandomForestClassifier,
         RandomForestRegressor,
         load,
     )
 
 __all__ = [
+    "Criterion",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ModelFileError",
+    "ModelForest",
+    "ModelTree",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "load",

@@ -14,6 +14,9 @@ DEFAULT_LEVEL_PENALTY = 0.35
 DEFAULT_SIGNIFICANCE = 0.05
 # A subset of levels is a 64-bit mask.
 MAX_EXACT_LEVELS = 64
+# In a leaf. The squares of this many add up within 64 bits.
+MAX_VALUES = 2048
+MAX_REGRESSORS = 32
 
 
 class Table(Protocol):
@@ -61,6 +64,8 @@ class Targets(NamedTuple):
     exposure: Array | None = None  # float64: a leaf's value is a rate for each unit of it
     criterion: Any = None  # the kernels' criterion, for one that reads `inputs`
     leaves: Leaves = Leaves()
+    splittable: np.ndarray | None = None  # with `inputs`: on the host, whether each column may be split on
+    exponents: tuple[int, int] | None = None  # for `Forest.top_exponent`, if those of `values` will not do
 
     @property
     def arrays(self) -> list[Array]:
@@ -92,6 +97,10 @@ class Growth:
     level_penalty: float = DEFAULT_LEVEL_PENALTY
     fast: bool = True
     significance: float = DEFAULT_SIGNIFICANCE  # for "chi2"
+    max_leaf_nodes: int | None = None
+    ccp_alpha: float | str = 0.0  # "cv" or "oob" only until the fit has chosen a number
+    quantiles: bool = False
+    leaf_model: str = ""  # describes a model tree's settings, so that a change in them shows
 
 
 class FastStats(NamedTuple):

@@ -1,12 +1,16 @@
 """How leaves add up to a prediction: in fixed point, so that trees can be taken in any order."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest.forest import Forest
 from gpuforest.problem import Array
 from gpuforest_kernels.shared.routing import LIMB_BITS, ONE, Voting
+from gpuforest_kernels.shared.voting import LINKS, ModelVoting, VectorVoting
+
+# The three have the same `n_totals` and `add_leaf`, which is all that kernels use.
+AnyVoting = Any
 
 # A regressor's sums keep this many limbs below its largest target: 76 decimal digits.
 _MAX_LIMBS = 6
@@ -26,20 +30,27 @@ class Votes(NamedTuple):
         return average(voting_of(forest, False), self.totals, self.n_voters[:, None])
 
 
-def voting_of(forest: Forest, hard: bool) -> Voting:
+def voting_of(forest: Forest, hard: bool) -> AnyVoting:
     if forest.n_classes:
         return Voting(forest.n_classes, True, bool(hard), 1.0)
-    top = max(forest.top_exponent, LIMB_BITS - 1023)
-    n_limbs = -((forest.bottom_exponent - top) // LIMB_BITS)
-    return Voting(min(max(n_limbs, 1), _MAX_LIMBS), False, False, 2.0 ** (LIMB_BITS - top))
+    top, leaves = max(forest.top_exponent, LIMB_BITS - 1023), forest.leaves
+    n_limbs = min(max(-((forest.bottom_exponent - top) // LIMB_BITS), 1), _MAX_LIMBS)
+    unit = 2.0 ** (LIMB_BITS - top)
+    if leaves.link:
+        columns, fills = (0, *map(int, leaves.regressors)), (0.0, *map(float, leaves.fills))
+        return ModelVoting(n_limbs, unit, LINKS.index(leaves.link), columns, fills)
+    if leaves.n_values > 1:
+        return VectorVoting(n_limbs * leaves.n_values, n_limbs, unit)
+    return Voting(n_limbs, False, False, unit)
 
 
-def average(voting: Voting, totals: Array, n_voters: Array | int) -> Array:
+def average(voting: AnyVoting, totals: Array, n_voters: Array | int) -> Array:
     """Fixed-point totals as float64. Each step is a separate array operation, so a GPU fuses none."""
     with np.errstate(invalid="ignore"):
-        if voting.classifies:
+        if isinstance(voting, Voting) and voting.classifies:
             return totals / (n_voters * float(ONE))
-        total = totals[:, -1:]
-        for limb in range(voting.n_totals - 2, -1, -1):
-            total = total / ONE + totals[:, limb : limb + 1]
+        n_limbs = voting.n_limbs if isinstance(voting, VectorVoting) else voting.n_totals
+        total = totals[:, n_limbs - 1 :: n_limbs]
+        for limb in range(n_limbs - 2, -1, -1):
+            total = total / ONE + totals[:, limb::n_limbs]
         return total / n_voters / voting.unit

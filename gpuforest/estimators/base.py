@@ -1,4 +1,4 @@
-"""What all four estimators share: fitting, routing rows, importances and saving."""
+"""What all estimators share: fitting, routing rows, importances and saving."""
 
 import os
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from gpuforest.placement import by_partition
 from gpuforest.problem import Array, Table, Targets
 
 # Worked out on first use, and left out of pickles.
-_DERIVED = ("estimators_", "feature_importances_", "tree_")
+_DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
 
 
 class TreeEstimator(BaseEstimator):
@@ -54,12 +54,20 @@ class TreeEstimator(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, for `gpuforest.load`. A failure leaves any old file whole."""
-        fitted = self._require_fit()
+        model_file.write(path, self._as_saved(self._require_fit()))
+
+    def _as_saved(self, fitted: Fitted) -> model_file.SavedModel:
         # A user's subclass is saved as the estimator that it extends.
         kind: Any = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
         parameters = self._checked_parameters()
         kept = {name: parameters[name] for name in kind().get_params() if name in parameters}
-        model_file.write(path, model_file.SavedModel(kind.__name__, kept, fitted))
+        return model_file.SavedModel(kind.__name__, kept, fitted)
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """scikit-learn wants each argument of `__init__` in its signature, and kept under its own name."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _fit(self, X: Any, vectors: Vectors) -> Self:
         earlier = self._fitted if getattr(self, "warm_start", False) else None
@@ -107,6 +115,7 @@ class TreeEstimator(BaseEstimator):
         if fitted.oob_score is not None:
             learned["oob_score_"] = fitted.oob_score
         stale = {*_DERIVED, "feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_"}
+        stale |= {"classes_", "n_classes_"}
         self.__dict__ = {name: value for name, value in vars(self).items() if name not in stale} | learned
 
     def _checked_parameters(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from gpuforest.fitted import Fitted
 from gpuforest.forest import Forest, join
 from gpuforest.placement import learn_table, start_training
 from gpuforest.problem import FastStats, Growth, Table, Targets
+from gpuforest.progress import progress
 
 # What `fit` takes for each row, by the name of its argument: y, sample_weight, and perhaps others.
 Vectors = Mapping[str, Any]
@@ -27,6 +28,7 @@ TargetEncoder = Callable[[Vectors, Schema, Table], tuple[np.ndarray | None, Targ
 _PARAMETERS_BEHIND = {
     "seed": "random_state",
     "n_draws": "the bootstrap sample (bootstrap, max_samples)",
+    "leaf_model": "regressors, split_features or leaf_penalty",
     "balance_each_sample": "class_weight",
 }
 _COLUMNS_NAMED_IN_A_WARNING = 5
@@ -75,7 +77,7 @@ class Fit:
 
         seed = choose_seed(parameters["random_state"], earlier.growth.seed if earlier else None)
         n_draws, self._root_weight = self._plan_sample()
-        self.growth = plan_growth(parameters, (self.table.n_rows, self.schema.n_columns), n_draws, seed)
+        self.growth = plan_growth(parameters, self.targets, self.schema.n_columns, n_draws, seed)
         if earlier and (
             changes := _changes(earlier, self.schema, self.classes, self.table.n_rows, self.growth)
         ):
@@ -89,7 +91,7 @@ class Fit:
             on_failure.callback(self.close)
             self.digest = self.training.digest()
             if earlier and self.digest != earlier.digest:
-                raise ChangedFit("the data (X, y, sample_weight or class_weight)")
+                raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
             on_failure.pop_all()
 
     def _plan_sample(self) -> tuple[int | None, float]:
@@ -124,28 +126,30 @@ class Fit:
     def grow(self, earlier: Fitted | None) -> Fitted:
         """All the trees, counting those of the `earlier` fit of a warm start."""
         trees = range(earlier.forest.n_trees if earlier else 0, self.n_trees)
-        total = earlier.fast_stats if earlier else FastStats()
         if not trees:
             warnings.warn("A warm start without a higher n_estimators grows no new trees.", stacklevel=2)
 
-        def forests(stack: ExitStack) -> Iterator[Forest]:
-            nonlocal total
-            bar = None
-            if self.parameters.get("verbose"):
-                from tqdm import tqdm
-
-                bar = tqdm(initial=trees.start, total=trees.stop, desc="Growing", unit=" trees")
-                stack.enter_context(bar)
+        def parts() -> Generator[tuple[Forest, FastStats]]:
             if earlier:
-                yield earlier.forest
-            for part, stats in stack.enter_context(closing(self.parts(trees))) if trees else ():
+                yield earlier.forest, earlier.fast_stats
+            if trees:
+                yield from self.parts(trees)
+
+        return self.gather(parts(), self.n_trees)
+
+    def gather(self, parts: Generator[tuple[Forest, FastStats]], n_trees: int) -> Fitted:
+        """Joins the parts as they come, and shows progress."""
+        total, as_bar = FastStats(), bool(self.parameters.get("verbose"))
+
+        def forests() -> Iterator[Forest]:
+            nonlocal total
+            for part, stats in parts:
                 total = total.plus(stats)
-                if bar is not None:
-                    bar.update(part.n_trees)
+                advance(part.n_trees)
                 yield part
 
-        with ExitStack() as stack:
-            forest = join(forests(stack), self.n_trees)
+        with closing(parts), progress("Growing", n_trees, "trees", as_bar) as advance:
+            forest = join(forests(), n_trees)
         return self.fitted(forest, total)
 
     def fitted(self, forest: Forest, fast_stats: FastStats) -> Fitted:

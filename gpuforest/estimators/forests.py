@@ -38,7 +38,7 @@ class RandomForest(TreeEstimator):
         """The trees, as fitted estimators that share the forest's memory."""
         fitted = self._require_fit()
         settings = self.get_params(deep=False) | asdict(fitted.growth)
-        names = self._tree_class().get_params().keys() - {"class_weight", "random_state"}
+        names = self._tree_class().get_params().keys() - {"class_weight", "random_state", "ccp_alpha"}
         # These describe the whole forest, and cannot be divided among its trees.
         common = replace(fitted, fast_stats=FastStats(), stage_seconds={}, oob_score=None)
         trees = []
@@ -88,6 +88,8 @@ class RandomForestClassifier(Classifier, RandomForest):
     """A forest of classification trees. docs/estimators.md describes its parameters and attributes."""
 
     _tree_class = DecisionTreeClassifier
+    bootstrap: bool
+    voting: str
     _rules: ClassVar[Mapping[str, list[Allowed]]] = {
         **Classifier._rules,
         "class_weight": [*words("balanced", "balanced_subsample"), *WEIGHT_BY_CLASS],
@@ -124,33 +126,7 @@ class RandomForestClassifier(Classifier, RandomForest):
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
         voting: str = "soft",
     ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.min_impurity_decrease = min_impurity_decrease
-        self.max_leaf_nodes = max_leaf_nodes
-        self.ccp_alpha = ccp_alpha
-        self.max_features = max_features
-        self.bootstrap = bootstrap
-        self.max_samples = max_samples
-        self.oob_score = oob_score
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.class_weight = class_weight
-        self.significance = significance
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.categorical_features = categorical_features
-        self.device = device
-        self.memory_limit = memory_limit
-        self.scratch_dir = scratch_dir
-        self.fast = fast
-        self.max_exact_levels = max_exact_levels
-        self.level_penalty = level_penalty
-        self.voting = voting
+        self._keep_parameters(locals())
 
     def _votes_hard(self) -> bool:
         # `voting` may have been set since the fit.
@@ -203,31 +179,7 @@ class RandomForestRegressor(Regressor, RandomForest):
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
         quantiles: bool = False,
     ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.min_impurity_decrease = min_impurity_decrease
-        self.max_leaf_nodes = max_leaf_nodes
-        self.ccp_alpha = ccp_alpha
-        self.max_features = max_features
-        self.bootstrap = bootstrap
-        self.max_samples = max_samples
-        self.oob_score = oob_score
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.categorical_features = categorical_features
-        self.device = device
-        self.memory_limit = memory_limit
-        self.scratch_dir = scratch_dir
-        self.fast = fast
-        self.max_exact_levels = max_exact_levels
-        self.level_penalty = level_penalty
-        self.quantiles = quantiles
+        self._keep_parameters(locals())
 
     def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
         values = averages[:, 0] if averages.shape[1] == 1 else averages

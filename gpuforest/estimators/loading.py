@@ -7,13 +7,22 @@ from sklearn.base import is_classifier
 
 from gpuforest import model_file
 from gpuforest.backends import select_backend
+from gpuforest.criteria.models import LINKS
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
+from gpuforest.estimators.models import ModelEstimator, ModelForest, ModelTree
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 
 _ESTIMATORS: dict[str, type[TreeEstimator]] = {
     cls.__name__: cls
-    for cls in (RandomForestClassifier, RandomForestRegressor, DecisionTreeClassifier, DecisionTreeRegressor)
+    for cls in (
+        RandomForestClassifier,
+        RandomForestRegressor,
+        DecisionTreeClassifier,
+        DecisionTreeRegressor,
+        ModelForest,
+        ModelTree,
+    )
 }
 
 
@@ -25,13 +34,21 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", memory_map: bool
     """
     if device != "auto":
         select_backend(device, None)
-    saved = model_file.read(path, memory_map)
+    return restore(model_file.read(path, memory_map), path, device)
+
+
+def restore(saved: model_file.SavedModel, path: str | os.PathLike[str], device: str) -> Any:
+    """The estimator that was read from `path`."""
     with model_file.blaming_the_file(path):
         model = _ESTIMATORS[saved.estimator](**saved.parameters | {"device": device})
         model._checked_parameters()
         forest = saved.fitted.forest
-        if is_classifier(model) != (forest.n_classes > 0) or (
-            isinstance(model, DecisionTree) and forest.n_trees != 1
+        has_models = isinstance(model, ModelEstimator)
+        link = LINKS[saved.fitted.growth.criterion] if has_models else None
+        if (
+            (is_classifier(model) and not has_models) != (forest.n_classes > 0)
+            or forest.leaves.link != link
+            or (isinstance(model, DecisionTree) and forest.n_trees != 1)
         ):
             raise ValueError(f"its trees are not those of a {saved.estimator}")
     model._adopt(saved.fitted)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuforest.problem import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Growth
+from gpuforest.problem import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Growth, Targets
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.routing import MAX_TREES
 
@@ -55,7 +55,7 @@ def words(*options: str) -> list[Allowed]:
 
 _NONE = Allowed("None", lambda v: v is None)
 _FLAG = Allowed("a bool", lambda v: isinstance(v, bool | np.bool_))
-_SIZE = Allowed("a finite number of at least 0", _is_size)
+SIZE = Allowed("a finite number of at least 0", _is_size)
 _SHARE = _float("a float above 0 and at most 1", lambda v: 0 < v <= 1)
 WEIGHT_BY_CLASS = [
     Allowed(
@@ -72,9 +72,9 @@ RULES: dict[str, list[Allowed]] = {
     "min_samples_split": [_integer(2), _SHARE],
     "min_samples_leaf": [_integer(1), _float("a float between 0 and 1", lambda v: 0 < v < 1)],
     "min_weight_fraction_leaf": [Allowed("a number from 0 to 0.5", lambda v: _is_size(v) and v <= 0.5)],
-    "min_impurity_decrease": [_SIZE],
+    "min_impurity_decrease": [SIZE],
     "max_leaf_nodes": [_integer(2), _NONE],
-    "ccp_alpha": [_SIZE, *words("cv", "oob")],
+    "ccp_alpha": [SIZE, *words("cv", "oob")],
     "significance": [Allowed("a number above 0 and at most 1", lambda v: _is_size(v) and 0 < v <= 1)],
     "quantiles": [_FLAG],
     "memory_limit": [
@@ -106,7 +106,7 @@ RULES: dict[str, list[Allowed]] = {
     ],
     "fast": [_FLAG],
     "max_exact_levels": [_integer(2, MAX_EXACT_LEVELS)],
-    "level_penalty": [_SIZE],
+    "level_penalty": [SIZE],
     "voting": words("soft", "hard"),
 }
 
@@ -122,6 +122,16 @@ def check(owner: str, parameters: Parameters, rules: Mapping[str, list[Allowed]]
             raise ValueError("max_samples needs bootstrap=True: without it, each tree takes every row.")
         if parameters.get("oob_score"):
             raise ValueError("oob_score needs bootstrap=True: without it, no row is out of bag.")
+    alpha = parameters.get("ccp_alpha")
+    if alpha == ("cv" if "n_estimators" in parameters else "oob"):
+        raise ValueError(f"ccp_alpha={alpha!r} is not for {owner}: 'cv' prunes a tree, and 'oob' a forest.")
+    if alpha == "oob" and not parameters["bootstrap"]:
+        raise ValueError("ccp_alpha='oob' needs bootstrap=True: without it, no row is out of bag.")
+    if alpha == "oob" and parameters["warm_start"]:
+        raise ValueError(
+            "ccp_alpha='oob' cannot be combined with warm_start, since pruning cannot be undone. "
+            "Set ccp_alpha to a number, such as the ccp_alpha_ of an earlier fit."
+        )
 
 
 def choose_seed(random_state: Any, kept: int | None) -> int:
@@ -174,12 +184,29 @@ def _count_rows(count_or_share: float, n_rows: int) -> int:
     return min(int(count), MAX_ROWS)
 
 
-def plan_growth(parameters: Parameters, shape: tuple[int, int], n_draws: int | None, seed: int) -> Growth:
-    """Checked parameters as the engine takes them, for a table of this shape."""
-    n_rows, n_columns = shape
-    criterion, max_depth = parameters["criterion"], parameters["max_depth"]
+def _name_criterion(parameters: Parameters) -> str:
+    criterion = parameters.get("criterion") or parameters["model"]
+    if hasattr(criterion, "saved_form"):
+        return criterion.saved_form()
+    return "entropy" if criterion == "log_loss" else str(criterion)
+
+
+def _describe_leaf_model(parameters: Parameters, targets: Targets) -> str:
+    if targets.splittable is None:
+        return ""
+    unsplit, penalty = np.flatnonzero(~targets.splittable).tolist(), float(parameters["leaf_penalty"])
+    return f"regressors {targets.leaves.regressors}, penalty {penalty}, unsplit {unsplit}"
+
+
+def plan_growth(
+    parameters: Parameters, targets: Targets, n_columns: int, n_draws: int | None, seed: int
+) -> Growth:
+    """Checked parameters as the engine takes them."""
+    n_rows, max_depth = len(targets.values), parameters["max_depth"]
+    n_columns = n_columns if targets.splittable is None else max(int(targets.splittable.sum()), 1)
     return Growth(
-        criterion="entropy" if criterion == "log_loss" else str(criterion),
+        criterion=_name_criterion(parameters),
+        leaf_model=_describe_leaf_model(parameters, targets),
         seed=seed,
         max_features=_count_features(parameters["max_features"], n_columns),
         n_draws=n_draws,
@@ -193,4 +220,7 @@ def plan_growth(parameters: Parameters, shape: tuple[int, int], n_draws: int | N
         level_penalty=float(parameters["level_penalty"]),
         fast=bool(parameters["fast"]),
         significance=float(parameters.get("significance", DEFAULT_SIGNIFICANCE)),
+        max_leaf_nodes=None if (most := parameters["max_leaf_nodes"]) is None else int(most),
+        ccp_alpha=alpha if isinstance(alpha := parameters["ccp_alpha"], str) else float(alpha),
+        quantiles=bool(parameters.get("quantiles")),
     )

@@ -1,25 +1,28 @@
 """What differs between classification and regression: targets, weights and predictions."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuforest import prediction
-from gpuforest.data.arrays import to_host
-from gpuforest.data.labels import decode_classes, encode_classes, encode_values, encode_weights
+from gpuforest.criteria.custom import SAVED_PREFIX, Criterion, custom_targets
+from gpuforest.criteria.targets import encode_exposure, encode_outputs, regression_targets
+from gpuforest.data.arrays import array_module, on_device_of, to_host
+from gpuforest.data.labels import decode_classes, encode_classes, encode_weights
 from gpuforest.data.schema import Schema
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.fitting import Vectors
 from gpuforest.estimators.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
 from gpuforest.placement import by_partition
 from gpuforest.problem import Array, Table, Targets
+from gpuforest.work import weight_unit
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {
-        "criterion": words("gini", "entropy", "log_loss"),
+        "criterion": words("gini", "entropy", "log_loss", "chi2"),
         "class_weight": [*words("balanced"), *WEIGHT_BY_CLASS],
     }
     class_weight: Any
@@ -77,13 +80,73 @@ class Classifier(ClassifierMixin, TreeEstimator):
 
 
 class Regressor(RegressorMixin, TreeEstimator):
-    _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {"criterion": words("squared_error")}
+    _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {
+        "criterion": [
+            *words("squared_error", "absolute_error", "poisson"),
+            Allowed("a gpuforest.Criterion", lambda v: isinstance(v, Criterion) or _is_saved_criterion(v)),
+        ]
+    }
+    criterion: Any
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, exposure: Any = None
+    ) -> Self:
+        """Grow trees on the table `X` and one or more columns of targets `y`.
+
+        With criterion="poisson", y holds counts, and `exposure` the time or size over which each was counted.
+        """
+        return self._fit(X, {"y": y, "sample_weight": sample_weight, "groups": groups, "exposure": exposure})
+
+    def predict(self, X: Any, exposure: Any = None) -> Array:
+        """The predicted value or values of each row. For "poisson", that is its rate times its `exposure`."""
+        if exposure is None:
+            return self._predict_values(X)
+        _refuse_exposure(self._require_fit().growth.criterion)
+        rates = self._predict_values(X)
+        if hasattr(rates, "dask"):
+            return rates * exposure
+        with on_device_of(rates):
+            return rates * array_module(rates).asarray(
+                encode_exposure(exposure, len(rates), allows_zero=True)
+            )
 
     @by_partition
-    def predict(self, X: Any) -> Array:
-        """The predicted value of each row."""
-        return prediction.predict(*self._prepare(X))[:, 0]
+    def _predict_values(self, X: Any) -> Array:
+        values = prediction.predict(*self._prepare(X))
+        return values[:, 0] if values.shape[1] == 1 else values
 
     def _encode_targets(self, vectors: Vectors, schema: Schema, table: Table) -> tuple[None, Targets]:
+        if _is_saved_criterion(self.criterion):
+            raise ValueError("A model file holds no code. To fit again, set criterion to your Criterion.")
         weights = encode_weights(vectors["sample_weight"], table.n_rows)
-        return None, Targets(encode_values(vectors["y"], table.n_rows), 0, weights)
+        targets = Targets(encode_outputs(vectors["y"], table.n_rows), 0, weights)
+        if vectors.get("exposure") is not None:
+            _refuse_exposure(self.criterion)
+            targets = targets._replace(exposure=encode_exposure(vectors["exposure"], table.n_rows))
+        if not isinstance(self.criterion, Criterion):
+            return None, regression_targets(self.criterion, targets)
+        # Where rows are drawn, their weights only set the odds.
+        if weights is None or (getattr(self, "bootstrap", False) and vectors.get("groups") is None):
+            targets = custom_targets(self.criterion, targets, 1.0, 1.0)
+        else:
+            targets = custom_targets(self.criterion, targets, weight_unit(weights), float(weights.mean()))
+        if getattr(self, "oob_score", False) is True and targets.leaves.n_values != targets.values[0].size:
+            raise ValueError(
+                "This criterion's leaf values are not shaped like y, so oob_score must be a function."
+            )
+        return None, targets
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.criterion == "squared_error"
+        tags.target_tags.positive_only = self.criterion == "poisson"
+        return tags
+
+
+def _is_saved_criterion(criterion: Any) -> bool:
+    return isinstance(criterion, str) and criterion.startswith(SAVED_PREFIX)
+
+
+def _refuse_exposure(criterion: Any) -> None:
+    if criterion != "poisson":
+        raise ValueError("exposure needs criterion='poisson'.")

@@ -63,26 +63,7 @@ class DecisionTreeClassifier(Classifier, DecisionTree):
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
     ) -> None:
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.min_impurity_decrease = min_impurity_decrease
-        self.max_leaf_nodes = max_leaf_nodes
-        self.ccp_alpha = ccp_alpha
-        self.max_features = max_features
-        self.class_weight = class_weight
-        self.significance = significance
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.categorical_features = categorical_features
-        self.device = device
-        self.memory_limit = memory_limit
-        self.scratch_dir = scratch_dir
-        self.fast = fast
-        self.max_exact_levels = max_exact_levels
-        self.level_penalty = level_penalty
+        self._keep_parameters(locals())
 
     def _balancing_factors(self, numbers: Array, weights: Array | None) -> np.ndarray | None:
         # scikit-learn's trees balance the classes' row counts, though its forests balance their weights.
@@ -114,21 +95,4 @@ class DecisionTreeRegressor(Regressor, DecisionTree):
         max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
     ) -> None:
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.min_impurity_decrease = min_impurity_decrease
-        self.max_leaf_nodes = max_leaf_nodes
-        self.ccp_alpha = ccp_alpha
-        self.max_features = max_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.categorical_features = categorical_features
-        self.device = device
-        self.memory_limit = memory_limit
-        self.scratch_dir = scratch_dir
-        self.fast = fast
-        self.max_exact_levels = max_exact_levels
-        self.level_penalty = level_penalty
+        self._keep_parameters(locals())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuforest.forest import Forest
+from gpuforest.forest import SPLITS, Forest, read_only
 from gpuforest_kernels.cpu.toolchain import entry_point
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
@@ -17,7 +17,6 @@ from gpuforest_kernels.layout import (
     LEAF,
     LEAF_RECORD,
     LINK,
-    MAX_CLASSES,
     PAYLOAD,
     RECORD_IMPURITY,
     RECORD_VALUE,
@@ -25,6 +24,7 @@ from gpuforest_kernels.layout import (
     TEST,
     WEIGHT_MASK,
 )
+from gpuforest_kernels.shared.arithmetic import log2
 from gpuforest_kernels.shared.casts import int64
 
 
@@ -91,13 +91,13 @@ def _weight_and_impurity(weights: np.ndarray, start: int, stop: int, entropy: bo
         for entry in range(start, stop):
             share = weights[entry] / total
             if share > 0:
-                impurity += share * (-math.log2(share) if entropy else 1 - share)
+                impurity += share * (-log2(share) if entropy else 1 - share)
     return total, impurity
 
 
 @entry_point
 def _measure_classes(
-    nodes: np.ndarray, records: np.ndarray, parents: np.ndarray, entropy: bool, out: Measures
+    nodes: np.ndarray, records: np.ndarray, parents: np.ndarray, n_classes: int, entropy: bool, out: Measures
 ) -> None:
     """Keep a stack with a list of the classes present in each finished subtree: never nodes × classes.
 
@@ -107,7 +107,7 @@ def _measure_classes(
     classes, weights = np.empty(capacity, np.int64), np.empty(capacity)
     starts, n_lists = np.zeros(len(nodes) + 1, np.int64), 0
     # Where a class lies in the list being added to, if that list has it.
-    places = np.zeros(MAX_CLASSES, np.int32)
+    places = np.zeros(n_classes, np.int32)
     for node in range(len(nodes) - 1, -1, -1):
         if nodes[node, LINK] >= LEAF:
             start = starts[n_lists]
@@ -142,6 +142,7 @@ def _measure_classes(
 @entry_point
 def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, out: Measures) -> None:
     floats = records.view(np.float64)
+    shrink, shrink_more = math.ldexp(1.0, -top_exponent // 2), math.ldexp(1.0, -(top_exponent // 2))
     for node in range(len(nodes) - 1, -1, -1):
         link, test, payload = int64(nodes[node, LINK]), nodes[node, TEST], int64(nodes[node, PAYLOAD])
         if link >= LEAF and test >= LEAF_RECORD:
@@ -161,15 +162,56 @@ def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, o
             out.weight[node] = weight
             out.mean[node] = left_share * out.mean[left] + right_share * out.mean[right]
             out.impurity[node] = within + 4 * left_share * right_share * half_gap * half_gap
-            out.gain[node] = weight * left_share * right_share * math.ldexp(half_gap, -top_exponent) ** 2
+            out.gain[node] = weight * left_share * right_share * (half_gap * shrink * shrink_more) ** 2
+
+
+@entry_point
+def _gather_summaries(nodes: np.ndarray, records: np.ndarray, splits: np.ndarray, out: np.ndarray) -> None:
+    for node in range(len(nodes)):
+        link, length = int64(nodes[node, LINK]), out.shape[1]
+        source, first = (
+            (records, int64(nodes[node, PAYLOAD])) if link >= LEAF else (splits, link // 2 * length)
+        )
+        for word in range(length):
+            out[node, word] = source[first + word]
+
+
+def summaries_of(tree: Forest) -> np.ndarray:
+    """Each node's weight, impurity and values, for one tree that has SPLITS."""
+    (nodes, records), splits = tree.arrays[:2], read_only(tree.attached[SPLITS].values)
+    out = np.empty((len(nodes), RECORD_VALUE + tree.leaves.n_values))
+    _gather_summaries(nodes, records.view(np.float64), splits, out)
+    return out
+
+
+def _measure_summaries(tree: Forest) -> Measures:
+    weight, impurity, value = summaries_of(tree)[:, : RECORD_VALUE + 1].T.copy()
+    is_split, gain = tree.nodes[:, LINK] < LEAF, np.zeros(len(weight))
+    left = tree.nodes[is_split, LINK]
+    with np.errstate(invalid="ignore"):
+        loss = weight / weight[0] * impurity
+        gain[is_split] = loss[is_split] - loss[left] - loss[left + 1]
+    # The impurities of targets past 1e154 overflow.
+    return Measures(weight, impurity, np.where(np.isfinite(gain) & (gain > 0), gain, 0.0), value)
+
+
+def node_values(tree: Forest) -> np.ndarray:
+    """A line for each node of one tree: its class shares, or the values that a leaf would hold."""
+    if SPLITS in tree.attached:
+        return summaries_of(tree)[:, RECORD_VALUE:]
+    return class_shares(tree) if tree.n_classes else measure(tree, "squared_error").mean[:, None]
 
 
 def measure(tree: Forest, criterion: str) -> Measures:
     """The statistics of every node of a forest of one tree. Entropy is in bits."""
+    if SPLITS in tree.attached:
+        return _measure_summaries(tree)
     nodes, records = tree.arrays[:2]
     out = Measures(*np.zeros((len(Measures._fields), len(nodes))))
     if tree.n_classes:
-        _measure_classes(nodes, records, parents_and_depths(nodes)[0], criterion == "entropy", out)
+        _measure_classes(
+            nodes, records, parents_and_depths(nodes)[0], tree.n_classes, criterion == "entropy", out
+        )
     else:
         _measure_values(nodes, records, tree.top_exponent, out)
     return out

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from gpuforest.forest import Forest
+from gpuforest.forest import SPLITS, Forest
+from gpuforest.problem import MAX_REGRESSORS, MAX_VALUES, Leaves
+from gpuforest.structure.nodes import summaries_of
 from gpuforest_kernels.cpu.toolchain import entry_point
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
@@ -29,10 +31,10 @@ from gpuforest_kernels.layout import (
 )
 from gpuforest_kernels.shared.casts import int64
 from gpuforest_kernels.shared.routing import MAX_TREES
+from gpuforest_kernels.shared.voting import LINKS
 
 _KINDS = (THRESHOLD, WIDE, LEVEL_MASK, LEVEL_BITS, LEVEL_LIST)
 _UNSOUND = -1
-_VALUE_RECORD_WORDS = 3
 # Wide enough for every float64, with room to round.
 _LARGEST_EXPONENT = 1200
 
@@ -80,10 +82,15 @@ def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categ
 
 
 @entry_point
-def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes: int, top: float) -> int:
-    """The end of a leaf's record, which must start at `at`, or _UNSOUND."""
+def _after_leaf(
+    test: int, payload: int, records: np.ndarray, at: int, n_classes: int, n_values: int, top: float
+) -> int:
+    """The end of a leaf's record, which must start at `at`, or _UNSOUND.
+
+    `n_values` is 0 unless every node has a summary, whose numbers are checked elsewhere.
+    """
     if test < LEAF_RECORD:
-        if n_classes:
+        if n_classes or n_values:
             return at if test < n_classes and payload == 0 else _UNSOUND
         return at if abs(np.int64(test << 32 | payload).view(np.float64)) <= top else _UNSOUND
     end = at + test - LEAF_RECORD
@@ -96,8 +103,10 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
                 return _UNSOUND
             previous, weight = word >> CLASS_SHIFT, weight + (word & WEIGHT_MASK)
         return end if weight > 0 else _UNSOUND
-    if end - at != _VALUE_RECORD_WORDS:
+    if end - at != RECORD_VALUE + max(n_values, 1):
         return _UNSOUND
+    if n_values:
+        return end
     record = records[at:end].view(np.float64)
     is_sound = 0 < record[RECORD_WEIGHT] < math.inf and not record[RECORD_IMPURITY] < 0
     return end if is_sound and abs(record[RECORD_VALUE]) <= top else _UNSOUND
@@ -105,7 +114,12 @@ def _after_leaf(test: int, payload: int, records: np.ndarray, at: int, n_classes
 
 @entry_point
 def _words_are_sound(
-    nodes: np.ndarray, records: np.ndarray, is_categorical: np.ndarray, n_classes: int, top: float
+    nodes: np.ndarray,
+    records: np.ndarray,
+    is_categorical: np.ndarray,
+    n_classes: int,
+    n_values: int,
+    top: float,
 ) -> bool:
     at = int64(0)
     for node in range(len(nodes)):
@@ -113,7 +127,7 @@ def _words_are_sound(
         if link < LEAF:
             at = _after_split(test, payload, records, at, is_categorical)
         else:
-            at = _after_leaf(test, payload, records, at, n_classes, top)
+            at = _after_leaf(test, payload, records, at, n_classes, n_values, top)
         if at == _UNSOUND or link == LEAF:
             return False
     return at == len(records)
@@ -122,6 +136,47 @@ def _words_are_sound(
 def _divides(starts: np.ndarray, total: int, least_step: int) -> bool:
     in_range = starts[0] == 0 and starts[-1] == total and starts.min() >= 0
     return bool(in_range and np.diff(starts).min() >= least_step)
+
+
+def _largest_value(forest: Forest) -> float:
+    with np.errstate(over="ignore"):
+        return float(min(np.ldexp(1.0, forest.top_exponent), np.finfo(np.float64).max))
+
+
+def _leaves_are_sound(forest: Forest, is_categorical: np.ndarray) -> bool:
+    leaves = forest.leaves
+    if SPLITS not in forest.attached:
+        return leaves == Leaves()
+    if forest.n_classes or not 0 < leaves.n_values <= MAX_VALUES:
+        return False
+    values, starts = forest.attached[SPLITS]
+    expected = (forest.node_starts - np.arange(forest.n_trees + 1)) // 2 * (RECORD_VALUE + leaves.n_values)
+    if values.dtype != np.float64 or len(values) != expected[-1] or not np.array_equal(starts, expected):
+        return False
+    if leaves.link is None:
+        return leaves == Leaves(leaves.n_values)
+    return (
+        leaves.link in LINKS
+        and len(leaves.regressors) == len(leaves.fills) == leaves.n_values - 1 <= MAX_REGRESSORS
+        and all(0 <= at < len(is_categorical) and not is_categorical[at] for at in leaves.regressors)
+        and all(map(math.isfinite, leaves.fills))
+    )
+
+
+def find_value_fault(forest: Forest) -> str | None:
+    """What is wrong with the numbers of a forest whose nodes all have summaries, if anything."""
+    largest = np.finfo(np.float64).max if forest.leaves.link else _largest_value(forest)
+    for tree in map(forest.tree, range(forest.n_trees)):
+        summaries = summaries_of(tree)
+        weights, values = summaries[:, RECORD_WEIGHT], summaries[:, RECORD_VALUE:]
+        if (
+            not (weights.min() > 0 and weights.max() < math.inf)
+            or np.isnan(summaries[:, RECORD_IMPURITY]).any()
+        ):
+            return "a node a weight or an impurity that is impossible"
+        if not -largest <= values.min() <= values.max() <= largest:
+            return f"a node the value {values[~(abs(values) <= largest)][0]}, which is out of range"
+    return None
 
 
 def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
@@ -137,13 +192,15 @@ def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
         and _divides(forest.record_starts, len(forest.records), least_step=0)
     ):
         return "the trees' offsets do not match their arrays"
-    with np.errstate(over="ignore"):
-        top = float(min(np.ldexp(1.0, forest.top_exponent), np.finfo(np.float64).max))
+    if not _leaves_are_sound(forest, is_categorical):
+        return "its leaves' description does not match its trees"
+    top, n_values = _largest_value(forest), forest.leaves.n_values * (SPLITS in forest.attached)
     is_categorical = np.array(is_categorical, bool)
     for index in range(forest.n_trees):
         nodes, records = forest.tree(index).arrays[:2]
         if not _links_are_sound(nodes):
             return f"the nodes of tree {index} do not form a tree"
-        if not _words_are_sound(nodes, records, is_categorical, forest.n_classes, top):
+        if not _words_are_sound(nodes, records, is_categorical, forest.n_classes, n_values, top):
             return f"tree {index} has a column, class, value or record that is out of range"
-    return None
+    fault = find_value_fault(forest) if n_values else None
+    return fault and f"it gives {fault}"

@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
 from gpuforest.forest import Forest
-from gpuforest.structure.nodes import Measures, add_up, class_shares, measure, parents_and_depths
+from gpuforest.structure.nodes import Measures, add_up, measure, node_values, parents_and_depths
 from gpuforest_kernels import layout
 
 NO_CHILD = -1
@@ -17,15 +17,14 @@ UNDEFINED = -2
 class TreeView:
     """Each array has an entry per node, and is worked out on first use. Changing one changes no tree."""
 
-    n_outputs = 1
-
     def __init__(self, tree: Forest, schema: Schema, criterion: str, root_weight: float) -> None:
         self._tree, self._schema, self._criterion, self._root_weight = tree, schema, criterion, root_weight
         self._nodes, self._records = tree.arrays[:2]
         self.node_count = len(tree.nodes)
         self.n_leaves = (self.node_count + 1) // 2
         self.n_features = schema.n_columns
-        self.n_classes = np.array([max(tree.n_classes, 1)])
+        self.n_outputs = 1 if tree.n_classes else tree.width
+        self.n_classes = np.full(self.n_outputs, max(tree.n_classes, 1))
 
     @cached_property
     def max_depth(self) -> int:
@@ -91,9 +90,8 @@ class TreeView:
 
     @cached_property
     def value(self) -> np.ndarray:
-        """Class shares, shaped (nodes, 1, classes), or the mean target, shaped (nodes, 1, 1)."""
-        values = class_shares(self._tree) if self._tree.n_classes else self._measures.mean
-        return values.reshape(self.node_count, 1, -1)
+        """Class shares or a model's coefficients, shaped (nodes, 1, n); or values, (nodes, outputs, 1)."""
+        return node_values(self._tree).reshape(self.node_count, self.n_outputs, -1)
 
     def left_levels(self, node: int) -> np.ndarray:
         """The levels that go left at a categorical split, with None for the column's pooled rare levels.

@@ -18,8 +18,9 @@ Node numbers and record offsets count from the start of their own tree.
     WIDE          record offset    float64 bits                    value <= threshold
 
 A level record's length counts the words after the first. A classifier's leaf record has a word for each
-class present, `class << CLASS_SHIFT | weight`, by ascending class. A regressor's has the bits of three
-float64: weight, impurity and value. Without a record, a leaf's weight equals its draws and its impurity is 0.
+class present, `class << CLASS_SHIFT | weight`, by ascending class. A regressor's has the bits of float64
+numbers: weight, impurity, then one value or more. Without a record, a leaf's weight equals its draws and its
+impurity is 0.
 """
 
 LINK, TEST, PAYLOAD = 0, 1, 2
@@ -34,6 +35,7 @@ MISSING_LEFT = 1 << 24
 KIND_SHIFT = 25
 # Kinds above LEVEL_MASK have a record.
 THRESHOLD, LEVEL_MASK, LEVEL_BITS, LEVEL_LIST, WIDE = range(5)
+SUMMARISED = 5  # only while a tree grows: see `shared.summaries`
 
 CLASS_SHIFT = 47
 WEIGHT_MASK = (1 << CLASS_SHIFT) - 1

@@ -3,16 +3,28 @@
 from typing import Any
 
 from ..layout import KIND_SHIFT, LEVEL_MASK
-from ..shared.arithmetic import greater, lesser
+from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
 from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.cuts import Span, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
-from ..shared.job import Job, Rows, draws_of, entry_weight, label_of, moment_of, ranks_in_row, row_of
-from ..shared.node import Frame, Tally, fixed_moment
+from ..shared.job import (
+    Job,
+    Rows,
+    draws_of,
+    entry_weight,
+    if_splittable,
+    inputs_of,
+    is_framed,
+    label_of,
+    ranks_in_row,
+    row_of,
+)
+from ..shared.node import Tally
 from ..shared.primitives import Pointer, shifted
 from ..shared.rng import count_places, feature_at
-from ..shared.storing import INFINITY, Sides
+from ..shared.storing import Sides
+from ..shared.terms import Frame
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, WAVE, in_wave, span_of
 from . import wide
 from .toolchain import copy_items, prefetch, wrapped_range
@@ -56,8 +68,8 @@ def tally(thread: Thread, job: Job, rows: Rows) -> Tally:
         weight, draws = weight + row_weight, draws + draws_of(job, entry)
         second_weight += label * row_weight
         first_label, last_label = min(first_label, label), max(last_label, label)
-        for moment in range(n_moments):
-            value = moment_of(job, entry, moment)
+        if is_framed(job):
+            value = inputs_of(job, entry)[0]
             low, high = lesser(value, low), greater(value, high)
 
     n_labels = 1
@@ -98,12 +110,19 @@ def _number_labels(thread: Thread, rows: Rows, first_label: int, last_label: int
 
 
 @rule
+def widen(thread: Thread, index: int, low: float, high: float) -> None:
+    ends = shifted(thread.near.ranges, 2 * index)
+    ends[0], ends[1] = min(ends[0], sortable_bits(low)), max(ends[1], sortable_bits(high))
+
+
+@rule
 def add_moments(thread: Thread, job: Job, rows: Rows, frame: Frame) -> int:
     weights, squares = amounts_of(thread, rows, 0), 0
     for moment in range(job.criterion.n_moments()):
         amounts, total = amounts_of(thread, rows, 1 + moment), 0
+        term = job.criterion.term(frame, thread.near.ranges, moment)
         for index in range(rows.n):
-            amount, square = fixed_moment(frame, moment_of(job, rows.entries[index], moment), weights[index])
+            amount, square = term.fixed(inputs_of(job, rows.entries[index]), weights[index])
             amounts[index] = amount
             total, squares = total + amount, squares + square
         thread.near.totals[1 + moment] = total
@@ -144,7 +163,7 @@ def _gather(thread: Thread, job: Job, rows: Rows, first: int, stop: int) -> None
 
 
 @rule
-def _measure(ranks: Pointer, n: int) -> Span:
+def measure(ranks: Pointer, n: int) -> Span:
     # Less 1, a missing value wraps to the top.
     below_low, below_high = wrapped_range(ranks, n, 1)
     if below_high < 0xFFFF:
@@ -165,14 +184,14 @@ def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tup
         while n_drawn < n_to_draw and place < count_places(n_features):
             if place % wide.WIDTH == 0:
                 wide.store(thread.order, feature_at(key, n_features, wide.places() + place))
-            feature = thread.order[place % wide.WIDTH]
+            feature = if_splittable(job, thread.order[place % wide.WIDTH])
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
             place += 1
         _gather(thread, job, rows, n_kept, n_drawn)
         for index in range(n_kept, n_drawn):
             feature, ranks = features[index], ranks_of(thread, rows, index)
-            span = _measure(ranks, rows.n)
+            span = measure(ranks, rows.n)
             if not varies(span):
                 n_known = thread.n_constants[0]
                 thread.constants[2 * n_known], thread.constants[2 * n_known + 1] = feature, thread.depth[0]
@@ -198,7 +217,7 @@ def _ranks_for(thread: Thread, job: Job, rows: Rows, n_in_wave: int, feature: in
         return ranks_of(thread, rows, found - 1), span_of(in_wave(thread, found - 1)).has_missing
     thread.features[0] = feature
     _gather(thread, job, rows, int64(0), int64(1))
-    return thread.ranks, _measure(thread.ranks, rows.n).has_missing
+    return thread.ranks, measure(thread.ranks, rows.n).has_missing
 
 
 @rule

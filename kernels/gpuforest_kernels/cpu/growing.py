@@ -31,12 +31,14 @@ TOO_MANY_DRAWS = -2
 @with_methods
 @borrowing(
     gathering.tally,
+    gathering.widen,
     gathering.add_moments,
     gathering.next_wave,
     gathering.partition,
     scoring.best_cut,
     scoring.best_numeric,
     scoring.pool,
+    scoring.count_ranks,
 )
 class Thread(NamedTuple):
     """A team of one (see `shared.workspace`)."""
@@ -86,6 +88,9 @@ class Thread(NamedTuple):
         self.record_room[0] = offset + n
         return offset if offset + n <= self.record_room[1] else -1
 
+    def focus(self, job: Job, rows: Rows, turn: int) -> None:
+        pass
+
     def prepare(self, job: Job, node: Node, rows: Rows, depth: int) -> None:
         gathering.forget_constants(self, depth)
         if rows.n <= EXACT_ROWS:
@@ -98,7 +103,7 @@ def new_thread(
     """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
     rank_capacity = max(_ROOT_WAVE * n_rows, WAVE * min(n_rows, 4096))
     n_buckets = extent.most_buckets()
-    return Thread(
+    return (extent.team or Thread)(
         near=Near(*(np.zeros(length, dtype) for dtype, length in extent.near())),
         far=Far(*(np.zeros(length, dtype) for dtype, length in extent.far(n_rows, scoring.LISTED_CUTS))),
         stack=np.empty(n_rows * TASK_FIELDS, np.int64),
@@ -112,7 +117,7 @@ def new_thread(
         order=np.empty(WIDTH, np.int32),
         features=np.empty(WAVE, np.int64),
         amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1), np.int64),
-        slots=np.zeros(n_rows + WIDTH, np.uint16),
+        slots=np.zeros(n_rows + RANK_VECTOR, np.uint16),
         ranks=np.zeros(rank_capacity + RANK_VECTOR, np.uint16),
         rank_capacity=rank_capacity,
         row_groups=np.zeros(extent.width * EXACT_ROWS),

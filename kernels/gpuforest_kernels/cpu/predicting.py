@@ -22,7 +22,7 @@ from ..layout import (
 from ..shared.casts import int64, uint32
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, pointers, shifted, viewed
-from ..shared.routing import Trees, Voting, add_leaf, find_leaf, has_bit, passes_threshold, tree_at
+from ..shared.routing import Trees, Voting, find_leaf, has_bit, passes_threshold, tree_at
 from .toolchain import entry_point, keep_alive, prefetch
 from .wide import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
 
@@ -171,12 +171,11 @@ def walk_trees(
                     reached = ends
                 for index in range(n):
                     row = int64(reached.rows[index])
-                    leaf = find_leaf(
-                        nodes, records, shifted(group, row * n_columns), 1, int64(reached.nodes[index])
-                    )
+                    cells = shifted(group, row * n_columns)
+                    leaf = find_leaf(nodes, records, cells, 1, int64(reached.nodes[index]))
                     if len(leaves):
                         leaves[start + row, tree] = leaf
                     if len(totals):
                         row_totals = RowTotals(shifted(pointers(totals), (start + row) * voting.n_totals))
-                        add_leaf(voting, shifted(nodes, leaf * NODE_WORDS), records, row_totals)
+                        voting.add_leaf(shifted(nodes, leaf * NODE_WORDS), records, cells, 1, row_totals)
     keep_alive((scratch, seen))

@@ -24,6 +24,7 @@ from ..shared.cuts import (
 from ..shared.job import Job, Rows, is_categorical
 from ..shared.node import WORST, Limits, Node, split_score
 from ..shared.primitives import Pointer, lowest_bit, shifted
+from ..shared.significance import is_new_rank
 from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
 from . import wide
 from .gathering import COPIES, RUN, Thread, amounts_of, ranks_of
@@ -153,8 +154,13 @@ def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: 
         _add_few_rows(thread, node, rows, ranks, span, shift)
     else:
         _add_many_rows(thread, node, rows, ranks, span, shift)
+    return list_seen(thread, count_buckets(span, shift))
+
+
+@rule
+def list_seen(thread: Thread, n_buckets: int) -> int:
     n_occupied = 0
-    for start in range(0, count_buckets(span, shift), 64):
+    for start in range(0, n_buckets, 64):
         flags = take_flags(shifted(thread.seen, start))
         while flags:
             thread.occupied[n_occupied] = start + lowest_bit(flags)
@@ -207,6 +213,19 @@ def best_numeric(thread: Thread, job: Job, node: Node, rows: Rows, n_in_wave: in
             cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
             best, n_cuts = better(best, best_cut(thread, job, node, cuts, node.limits)), 0
     return best
+
+
+@rule
+def count_ranks(thread: Thread, job: Job, node: Node, rows: Rows, index: int) -> int:
+    span, ranks, n_places = span_of(in_wave(thread, index)), ranks_of(thread, rows, index), 0
+    if rows.n <= EXACT_ROWS:
+        for row in range(rows.n):
+            n_places += is_new_rank(ranks, row)
+        return n_places
+    shift = bucket_shift(span)
+    for row in range(rows.n):
+        thread.seen[bucket_of(int64(ranks[row]), span.low, shift)] = 1
+    return list_seen(thread, count_buckets(span, shift)) - span.has_missing
 
 
 @rule

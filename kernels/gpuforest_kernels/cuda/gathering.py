@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..shared.arithmetic import greater, lesser
+from ..shared.arithmetic import INFINITY, from_sortable_bits, greater, lesser, sortable_bits
 from ..shared.casts import int32, int64, uint8, uint16, uint32
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
@@ -19,22 +19,23 @@ from ..shared.job import (
     draws_of,
     entry_weight,
     has_many_classes,
+    if_splittable,
+    inputs_of,
+    is_framed,
     label_of,
-    moment_of,
     ranks_in_row,
 )
-from ..shared.node import Frame, Tally, fixed_moment
+from ..shared.node import Tally
 from ..shared.primitives import (
     Pointer,
     bit_length,
-    float64_bits,
-    float64_from_bits,
     narrow_shift,
     shifted,
     viewed,
 )
 from ..shared.rng import count_places, feature_at
-from ..shared.storing import INFINITY, Sides
+from ..shared.storing import Sides
+from ..shared.terms import Frame
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, in_wave, span_of
 from .looping import strided
 from .toolchain import (
@@ -64,24 +65,20 @@ _RECIPROCALS = np.array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(L
 
 
 @rule
-def sortable_bits(value: float) -> int:
-    """An int64 that orders as the float does."""
-    bits = float64_bits(value)
-    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
-
-
-@rule
-def from_sortable_bits(bits: int) -> float:
-    return float64_from_bits(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF))
-
-
-@rule
 def warp_highest(value: float) -> float:
     bits = sortable_bits(value)
     top = (bits >> 32) + (1 << 31)
     best_top = warp_max(top)
     best_bottom = warp_max(bits & 0xFFFFFFFF if top == best_top else 0)
     return from_sortable_bits((best_top - (1 << 31)) << 32 | best_bottom)
+
+
+@rule
+def widen(warp: Warp, index: int, low: float, high: float) -> None:
+    low, high = -warp_highest(-low), warp_highest(high)
+    if warp.leads():
+        atomic_min(warp.near.ranges, 2 * index, sortable_bits(low))
+        atomic_max(warp.near.ranges, 2 * index + 1, sortable_bits(high))
 
 
 @rule
@@ -101,10 +98,10 @@ def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
         if has_many_classes(job):
             add_to_cell(by_class, label_of(job, entry), row_weight)
         second_weight += label_of(job, entry) * row_weight
-        for moment in range(job.criterion.n_moments()):
-            value = moment_of(job, entry, moment)
+        if is_framed(job):
+            value = inputs_of(job, entry)[0]
             low, high = lesser(value, low), greater(value, high)
-    if job.criterion.n_moments():
+    if is_framed(job):
         low, high = -warp_highest(-low), warp_highest(high)
     second_weight = total_weight(warp, second_weight) if len(job.criterion.fixed_labels) == 2 else 0
     draws = warp_sum(draws)
@@ -144,11 +141,10 @@ def slot_of(warp: Warp, job: Job, entry: int) -> int:
 def fix_moment(warp: Warp, job: Job, rows: Rows, frame: Frame, moment: int) -> tuple[int, int]:
     """Writes each row's integer to `warp.amounts`; returns their sum, and that of the squares."""
     total = squares = 0
+    term = job.criterion.term(frame, warp.near.ranges, moment)
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
-        amount, square = fixed_moment(
-            frame, moment_of(job, entry, moment), entry_weight(job, rows.tree, entry)
-        )
+        amount, square = term.fixed(inputs_of(job, entry), entry_weight(job, rows.tree, entry))
         warp.amounts[index * job.criterion.n_moments() + moment] = amount
         total, squares = total + amount, squares + square
     return warp_total(total), warp_total(squares)
@@ -163,6 +159,7 @@ def draw_features(warp: Warp, job: Job, key: int, draw: Draw, most: int, spares:
     while n_drawn < n_wanted and place < count_places(n_features):
         mine = place + warp.lane
         feature = feature_at(key, n_features, mine) if mine < count_places(n_features) else -1
+        feature = if_splittable(job, feature)
         index = n_drawn + votes_before(ballot(feature >= 0), warp.lane)
         if feature >= 0 and index < n_wanted:
             fields = in_wave(warp, index)

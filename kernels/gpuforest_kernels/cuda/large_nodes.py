@@ -5,6 +5,7 @@ memory lasts from launch to launch. The host runs them in the order in which the
 """
 
 from ..layout import LEAF
+from ..shared.arithmetic import INFINITY, sortable_bits
 from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, bucket_shift, count_buckets, no_split
@@ -23,13 +24,13 @@ from ..shared.growing import (
     split_words,
     wants_more,
 )
-from ..shared.job import Job, Rows, has_many_classes, is_categorical
-from ..shared.node import frame_of, may_split
-from ..shared.primitives import Pointer, shifted
-from ..shared.storing import INFINITY, Sides, leaf_words, store_node
+from ..shared.job import Job, Rows, has_many_classes, is_categorical, is_framed
+from ..shared.node import frame_of, may_split, prepare_factors
+from ..shared.primitives import Pointer, optional, shifted
+from ..shared.storing import Sides, leaf_words, store_node
+from ..shared.summaries import clear_ranges, widen_ranges
 from ..shared.workspace import FEATURE, TURN, Team, in_wave, span_of
 from . import gathering, scoring
-from .gathering import sortable_bits
 from .large_state import (
     CLAIMED,
     DRAW_PLACE,
@@ -99,6 +100,7 @@ def open_nodes(job: Job, tops: Tops, step: Step) -> None:
         scoring.clear(warp, state, STATE_FIELDS + job.criterion.n_moments())
         scoring.clear(warp, warp.by_class, job.n_classes)
         reset_counters(warp)
+        clear_ranges(optional(job.summaries), warp, job)
         first = 0
         if warp.leads():
             state[LOW_BITS], state[HIGH_BITS] = sortable_bits(INFINITY), sortable_bits(-INFINITY)
@@ -121,11 +123,12 @@ def tally_chunks(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
             scoring.clear(warp, cells, job.n_classes)
             sums = gathering.sum_rows(warp, job, rows, cells)
             _flush(warp, cells, warp.by_class, job.n_classes)
+        widen_ranges(optional(job.summaries), warp, job, rows)
         if warp.leads():
             atomic_add(warp.state, SECOND_WEIGHT, sums.n_labels)
             atomic_add(warp.state, WEIGHT, sums.weight)
             atomic_add(warp.state, DRAWS, sums.draws)
-            if job.criterion.n_moments():
+            if is_framed(job):
                 atomic_min(warp.state, LOW_BITS, sortable_bits(sums.low))
                 atomic_max(warp.state, HIGH_BITS, sortable_bits(sums.high))
 
@@ -184,7 +187,9 @@ def begin_nodes(job: Job, bags: Bags, tops: Tops, step: Step) -> None:
                 bags.tree_weights[warp.top[TREE]] = tally.weight
             warp.state[TREE_WEIGHT] = bags.tree_weights[warp.top[TREE]]
         write_best(warp, no_split())
-        if may_split(job, tally, task.depth):
+        prepare_factors(warp, job, tally, warp.state[SQUARES])
+        sync_warp()
+        if may_split(job, tally, task.depth) and not job.criterion.is_settled(read_node(warp, job)):
             _start_wave(warp, job, tops, step, first_draw(job, task.n))
 
 
@@ -291,8 +296,8 @@ def route_nodes(job: Job, tops: Tops, step: Step) -> None:
     """A warp owns a node, and writes its route, and the record of its levels."""
     for index in long_strided(warp_number(), step.n_nodes, count_warps()):
         warp = warp_of_node(job, tops, step, index, 0)
-        tally, tree_weight = read_tally(warp, warp.state[N_LABELS]), warp.state[TREE_WEIGHT]
-        route = choose_route(warp, job, read_node(warp, job), tally, read_best(warp), tree_weight)
+        n_turns, tree_weight = warp.state[N_TURNS], warp.state[TREE_WEIGHT]
+        route = choose_route(warp, job, read_node(warp, job), n_turns, read_best(warp), tree_weight)
         if warp.leads():
             # Without room for its record the node becomes a leaf, and the host starts again with more.
             write_route(warp, route if route.payload >= 0 else Route(-1, 0, 0, 0))
@@ -338,7 +343,7 @@ def close_nodes(job: Job, tops: Tops, step: Step) -> None:
             sides = Sides(
                 n_left, state[LEFT_WEIGHT], state[HIGHEST_LEFT], state[LOWEST_RIGHT], state[N_MISSING]
             )
-            test, payload = split_words(warp, job, route, sides, tally.weight)
+            test, payload = split_words(warp, job, route, sides, tally, state[SQUARES])
             if warp.leads():
                 link = atomic_add(tops.counts, N_TOPS, 2)
                 for child in children_of(read_task(warp.top), n_left, link):

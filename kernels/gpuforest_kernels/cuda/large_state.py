@@ -2,18 +2,21 @@
 
 from typing import NamedTuple
 
+from ..shared.arithmetic import from_sortable_bits
 from ..shared.casts import int64
 from ..shared.compiling import borrowing, rule, with_methods
-from ..shared.cuts import Best, no_split
+from ..shared.criteria import weight_of
+from ..shared.cuts import Best, bucket_shift, count_buckets, no_split
 from ..shared.growing import Bags, Draw, Route, entries_at, first_draw, read_task
 from ..shared.job import Job, Rows
-from ..shared.node import Node, Tally, describe
+from ..shared.node import Column, Node, Tally, describe
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
 from ..shared.workspace import TURN, Far, Near, Table, Team, in_wave, span_of
 from . import scoring
-from .gathering import from_sortable_bits
+from .gathering import widen
+from .looping import strided
 from .subtrees import Warp
-from .toolchain import lane_number, placed, sync_warp
+from .toolchain import LANES, lane_number, placed, sync_warp, warp_sum
 from .tops import TREE, Tops, top_at
 
 # Fields of a node's state. The sums of its moments follow them.
@@ -51,7 +54,7 @@ class Step(NamedTuple):
 
 
 @with_methods
-@borrowing(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut)
+@borrowing(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut, widen)
 class NodeWarp(NamedTuple):
     """A team whose node's histograms were filled by other warps."""
 
@@ -76,6 +79,13 @@ class NodeWarp(NamedTuple):
             span, turn = span_of(in_wave(self, index)), int64(in_wave(self, index)[TURN])
             best = scoring.best_in_buckets(self, job, node, histogram(self, index), span, turn, 0, best)
         return scoring.best_of_lanes(best)
+
+    def count_ranks(self, job: Job, node: Node, rows: Rows, index: int) -> int:
+        span, n_occupied = span_of(in_wave(self, index)), 0
+        for before in strided(self.lane, count_buckets(span, bucket_shift(span)) - 1, LANES):
+            bucket = Column(shifted(histogram(self, index), (before + 1) * node.width), 1)
+            n_occupied += weight_of(bucket, node.n_labels) > 0.0
+        return warp_sum(n_occupied)
 
     def pool(self, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
         return scoring.append_levels(
@@ -129,7 +139,7 @@ def read_tally(warp: Team, n_labels: int) -> Tally:
 def read_node(warp: Team, job: Job) -> Node:
     tally = read_tally(warp, warp.state[N_LABELS])
     return describe(
-        job, warp.near.totals, tally, read_task(warp.top).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
+        job, warp.near, tally, read_task(warp.top).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
     )
 
 

@@ -6,7 +6,7 @@ from ..layout import NODE_WORDS
 from ..shared.casts import int64
 from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, optional, shifted, viewed
-from ..shared.routing import Trees, Voting, add_leaf, find_leaf, tree_at
+from ..shared.routing import Trees, Voting, find_leaf, tree_at
 from .looping import long_strided, strided
 from .toolchain import (
     BLOCK_THREADS,
@@ -69,7 +69,7 @@ def _vote(
         if not _is_marked(in_bag, tree * block.n_rows + row):
             nodes, records = tree_at(trees, tree)
             leaf = find_leaf(nodes, records, values, stride, 0)
-            add_leaf(voting, shifted(nodes, leaf * NODE_WORDS), records, totals)
+            voting.add_leaf(shifted(nodes, leaf * NODE_WORDS), records, values, stride, totals)
 
 
 @Kernel

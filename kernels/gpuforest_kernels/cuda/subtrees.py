@@ -12,15 +12,18 @@ from ..shared.cuts import (
     VALUE_BUCKETS,
     Best,
     Span,
+    bucket_of,
     bucket_shift,
     count_buckets,
     no_split,
 )
 from ..shared.growing import Bags, Draw, Route, grow_subtree, read_task
 from ..shared.job import Job, Rows, has_many_classes
-from ..shared.node import Frame, Node, Tally
+from ..shared.node import Node, Tally
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
+from ..shared.significance import is_new_rank
 from ..shared.storing import Sides
+from ..shared.terms import Frame
 from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, Team, in_wave, span_of
 from . import gathering, scoring
 from .looping import strided
@@ -28,6 +31,8 @@ from .toolchain import (
     LANES,
     Kernel,
     atomic_add,
+    ballot,
+    count_votes,
     from_lane,
     lane_number,
     placed,
@@ -72,7 +77,7 @@ class Scratch(NamedTuple):
 
 
 @with_methods
-@borrowing(scoring.best_cut)
+@borrowing(scoring.best_cut, gathering.widen)
 class Warp(NamedTuple):
     """A team of 32 lanes (see `shared.workspace`)."""
 
@@ -118,6 +123,9 @@ class Warp(NamedTuple):
         sync_warp()
         return all_squares
 
+    def focus(self, job: Job, rows: Rows, turn: int) -> None:
+        pass
+
     def prepare(self, job: Job, node: Node, rows: Rows, depth: int) -> None:
         pass
 
@@ -143,6 +151,15 @@ class Warp(NamedTuple):
                 self, job, node, self.cells, span, turn, scoring.list_seen(self), best
             )
         return scoring.best_of_lanes(best)
+
+    def count_ranks(self, job: Job, node: Node, rows: Rows, index: int) -> int:
+        span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
+        if rows.n <= EXACT_ROWS:
+            return count_votes(ballot(self.lane < rows.n and is_new_rank(ranks, self.lane)))
+        for row in self.lanes(rows.n):
+            shifted(self.seen, -1)[bucket_of(ranks[row], span.low, bucket_shift(span))] = 1
+        sync_warp()
+        return int64(scoring.list_seen(self))
 
     def pool(self, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
         """Takes the codes a window at a time, so any number of levels fits the histogram."""

@@ -16,6 +16,7 @@ from .primitives import call_llvm, float64_bits, float64_from_bits, on_gpu
 from .vectors import Vector, converted, spread
 
 Real = Any  # a float64, or a vector of them
+INFINITY = float("inf")
 VECTOR = 8
 REALS = Vector(types.float64, VECTOR)
 
@@ -80,7 +81,44 @@ def _exponent_and_rest(_: Any, value: Any) -> Any:
     return types.UniTuple(value, 2)(value), generate
 
 
+@intrinsic
+def power_in(_: Any, value: Any) -> Any:
+    """2**e, for a value whose lowest bits are those of the whole number e + 1023."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        shift = spread(builder, ir.IntType(64)(52), VECTOR) if value == REALS else ir.IntType(64)(52)
+        return builder.bitcast(
+            builder.shl(builder.bitcast(arguments[0], shift.type), shift), arguments[0].type
+        )
+
+    return value(value), generate
+
+
+@intrinsic
+def count_lanes(_: Any, value: Any) -> Any:
+    return types.int64(value), lambda *_: ir.IntType(64)(VECTOR if value == REALS else 1)
+
+
+@intrinsic
+def lane_of(_: Any, value: Any, lane: Any) -> Any:
+    """One number of a vector; or the number itself."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments) if value == REALS else arguments[0]
+
+    return types.float64(value, types.int64), generate
+
+
+@intrinsic
+def with_lane(_: Any, value: Any, number: Any, lane: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.insert_element(*arguments) if value == REALS else arguments[1]
+
+    return value(value, types.float64, types.int64), generate
+
+
 # log2(m) = 2 atanh(s) / ln 2, with s = (m - 1) / (m + 1). |s| < 0.172, so ten terms reach the last bit.
+_LN2 = math.log(2)
 _SERIES = tuple(2 / math.log(2) / power for power in range(19, 0, -2))
 
 
@@ -94,6 +132,23 @@ def log2(value: Real) -> Real:
     for coefficient in _SERIES:
         series = product(series, square) + coefficient
     return exponent + product(s, series)
+
+
+@rule
+def log(value: Real) -> Real:
+    return product(log2(value), _LN2)
+
+
+@rule
+def sortable_bits(value: float) -> int:
+    """An int64 that orders as the float does."""
+    bits = float64_bits(value)
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@rule
+def from_sortable_bits(bits: int) -> float:
+    return float64_from_bits(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF))
 
 
 @rule

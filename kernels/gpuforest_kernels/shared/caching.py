@@ -11,6 +11,9 @@ import numba
 
 logger = logging.getLogger("gpuforest")
 
+# In the name of a class whose methods call a user's functions. No hash of our sources covers those.
+USERS_CODE = "UsersCriterion"
+
 
 def _short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
@@ -38,11 +41,15 @@ class _FilePerSignature:
         return f"{self._edition()}.{_short_hash((key, numba.__version__))}.nbc"
 
     def load(self, key: Any) -> Any:
+        if USERS_CODE in repr(key):
+            return None
         with suppress(OSError):
             return self._index._load_data(self._name(key))
         return None
 
     def save(self, key: Any, data: Any) -> None:
+        if USERS_CODE in repr(key):
+            return
         # A full disk costs the next run some time, and should not stop this one.
         with suppress(OSError):
             for path in Path(self._index._cache_path).glob(f"{self._prefix}.*.nbc"):

@@ -51,6 +51,11 @@ def rule(function: Function) -> Function:
     return extending.register_jitable(**_OPTIONS)(function)
 
 
+def routine(function: Function) -> Function:
+    """The same, for a long function with many callers, whose copies would take long to compile."""
+    return extending.register_jitable(**_OPTIONS | {"forceinline": False})(function)
+
+
 def _declare_method(model: Any, compiler: tuple[ModuleType, ModuleType]) -> None:
     """Numba's `overload_method`, except that it does not hide a field of that name in other named tuples."""
     extension, typing = compiler

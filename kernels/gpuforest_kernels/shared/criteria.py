@@ -5,39 +5,61 @@ A group is a vector of integers that add up over its rows, read with `group.at(s
     | weight of each label present in the node | each moment, weighted | draws, if they are needed |
 
 A classifier's labels are its classes, and it has no moments. A regressor has one label, and its moments
-are the per-row statistics in `Job.moments`, centred and scaled for the node. A criterion has these methods:
+are made from each row's inputs in `Job.moments`, scaled for the node (see `terms`).
 
-    n_moments()                       the number of moments a row has
-    score(group, n_labels)            higher is better; splitting a group never lowers the sum of scores.
-                                      It is a (numerator, denominator), so a split needs one division
-    loss(score, weight, squares)      how much higher the score could get: weight times impurity
-    real_loss(loss, scale)            the same, in the units of the targets
-    sorts_exactly(n_labels)           whether the best subset of levels is a cut of their sorted means
-    leaf_value(group, frame)          what a regressor's leaf predicts
+A criterion is a named tuple under `@criterion`. It has `score` and `loss`, and whichever methods of `_Usual`
+it needs to differ in:
+
+    score(group, scene)            higher is better; splitting a group never lowers the sum of scores.
+                                   It is a (numerator, denominator), so a split needs one division
+    loss(score, scene)             how much higher the node's score could get: weight times impurity
 
 The bound ψ, FAST and the subset searches follow from `score`. Its field `fixed_labels` is empty, or has an
 item for each label slot of every node, used or not. The compiler knows that length, and unrolls the loops.
 """
 
+from inspect import isfunction
 from typing import Any, NamedTuple
 
 from .arithmetic import Real, choose, log2, product
-from .compiling import borrowing, rule, with_methods
+from .casts import float64
+from .compiling import Class, borrowing, rule, with_methods
+from .primitives import Pointer
+from .terms import Frame
 
 Criterion = Any
 Group = Any
+Node = Any
 Fraction = tuple[Real, Real]
+
+# For a score that could not be worked out. It lifts ψ, so that the feature is searched, and a criterion that
+# gives it must `restrict` splits to those without it.
+UNKNOWN = 2.0**900
+
+
+class Scene(NamedTuple):
+    """What a criterion may know of the node whose rows it groups."""
+
+    n_labels: int  # slots for labels: those present, then perhaps empty ones
+    n_present: int
+    weight: float
+    draws: float
+    squares: int  # the sum of what its terms add beside the moments
+    frame: Frame
+    totals: Pointer  # float64: the node's own group
+    ranges: Pointer  # see `terms`
+    factors: Pointer  # float64: see `write_factors`
 
 
 @rule
-def group_score(criterion: Criterion, group: Group, n_labels: int) -> Real:
-    numerator, denominator = criterion.score(group, n_labels)
+def group_score(criterion: Criterion, group: Group, scene: Scene) -> Real:
+    numerator, denominator = criterion.score(group, scene)
     return numerator / denominator
 
 
 @rule
-def pair_score(criterion: Criterion, left: Group, right: Group, n_labels: int) -> Real:
-    (a, b), (c, d) = criterion.score(left, n_labels), criterion.score(right, n_labels)
+def pair_score(criterion: Criterion, left: Group, right: Group, scene: Scene) -> Real:
+    (a, b), (c, d) = criterion.score(left, scene), criterion.score(right, scene)
     return (product(a, d) + product(c, b)) / (b * d)
 
 
@@ -50,76 +72,132 @@ def weight_of(group: Group, n_labels: int) -> Real:
 
 
 @rule
-def _times_log(weight: Real) -> Real:
+def times_log(weight: Real) -> Real:
     return product(weight, log2(choose(weight < 1.0, 1.0, weight)))
 
 
-@with_methods
-class Gini(NamedTuple):
-    fixed_labels: tuple[int, ...]
+class _Usual:
+    """The methods that a criterion gets unless it has its own."""
+
+    def n_inputs(self) -> int:
+        return 0
 
     def n_moments(self) -> int:
         return 0
 
-    def score(self, group: Group, n_labels: int) -> Fraction:
+    def n_factors(self) -> int:
+        return 0
+
+    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Any:
+        """What turns a row's inputs into this moment."""
+        return frame
+
+    def write_factors(self, scene: Scene) -> None:
+        """Writes `scene.factors`, once for a node."""
+
+    def real_loss(self, loss: float, scene: Scene) -> float:
+        """A loss or a gain, in the units of the targets."""
+        return loss
+
+    def slack(self, score: float, loss: float, scene: Scene) -> float:
+        """More than all the rounding in a bound."""
+        return product(abs(score) + loss + scene.weight, 2.0**-34)
+
+    def is_settled(self, node: Node) -> bool:
+        """Whether a node needs no split, though its tally is not pure."""
+        return False
+
+    def restrict(self, is_legal: Any, score: Real, left: Group, right: Group, limits: Any) -> Any:
+        """Rules out more splits."""
+        return is_legal
+
+    def least_total(self) -> float:
+        """For `Limits.total`."""
+        return 0.0
+
+    def is_significant(self, node: Node, score: float, log2_candidates: float) -> bool:
+        """Asked of the best split, if the job `counts_cuts`."""
+        return True
+
+    def sorts_exactly(self, n_labels: int) -> bool:
+        """Whether the best subset of levels is a cut of their sorted `mean`."""
+        return n_labels <= 2
+
+    def mean(self: Criterion, group: Group, scene: Scene) -> float:
+        return group.at(scene.n_present + self.n_moments() - 1) / weight_of(group, scene.n_labels)
+
+    def n_coordinates(self: Criterion, scene: Scene) -> int:
+        return scene.n_labels + self.n_moments()
+
+    def coordinate(self, group: Group, scene: Scene, index: int) -> float:
+        """Adds up over rows. Where sorting is not exact, levels with like means of these stay together."""
+        return group.at(index)
+
+    def impurity(self: Criterion, node: Node) -> float:
+        return self.real_loss(node.loss / node.weight, node.scene)
+
+    def write_values(self, node: Node, values: Pointer) -> None:
+        """What a regressor's node predicts."""
+
+
+def criterion(named_tuple: Class) -> Class:
+    usual = [
+        item for name, item in vars(_Usual).items() if isfunction(item) and not hasattr(named_tuple, name)
+    ]
+    return with_methods(borrowing(*usual)(named_tuple))
+
+
+@criterion
+class Gini(NamedTuple):
+    fixed_labels: tuple[int, ...]
+
+    def score(self, group: Group, scene: Scene) -> Fraction:
         weight = group.at(0)
         squares = product(weight, weight)
-        for label in range(1, n_labels):
+        for label in range(1, scene.n_labels):
             part = group.at(label)
             weight += part
             squares += product(part, part)
         return squares, weight
 
-    def loss(self, score: float, weight: float, squares: float) -> float:
-        return weight - score
-
-    def real_loss(self, loss: float, scale: float) -> float:
-        return loss
-
-    def sorts_exactly(self, n_labels: int) -> bool:
-        return n_labels <= 2
-
-    def leaf_value(self, group: Group, frame: Any) -> float:
-        return 0.0
+    def loss(self, score: float, scene: Scene) -> float:
+        return scene.weight - score
 
 
-@with_methods
-@borrowing(Gini.n_moments, Gini.real_loss, Gini.sorts_exactly, Gini.leaf_value)
+@criterion
 class Entropy(NamedTuple):
     fixed_labels: tuple[int, ...]
 
-    def score(self, group: Group, n_labels: int) -> Fraction:
-        terms = _times_log(group.at(0))
-        for label in range(1, n_labels):
-            terms += _times_log(group.at(label))
-        return terms - _times_log(weight_of(group, n_labels)), 1.0
+    def score(self, group: Group, scene: Scene) -> Fraction:
+        terms = times_log(group.at(0))
+        for label in range(1, scene.n_labels):
+            terms += times_log(group.at(label))
+        return terms - times_log(weight_of(group, scene.n_labels)), 1.0
 
-    def loss(self, score: float, weight: float, squares: float) -> float:
+    def loss(self, score: float, scene: Scene) -> float:
         return -score
 
 
-@with_methods
+@criterion
 class SquaredError(NamedTuple):
     fixed_labels: tuple[int, ...]
+
+    def n_inputs(self) -> int:
+        return 1
 
     def n_moments(self) -> int:
         return 1
 
-    def score(self, group: Group, n_labels: int) -> Fraction:
+    def score(self, group: Group, scene: Scene) -> Fraction:
         total = group.at(1)
         return product(total, total), group.at(0)
 
-    def loss(self, score: float, weight: float, squares: float) -> float:
-        return max(squares - score, 0.0)
+    def loss(self, score: float, scene: Scene) -> float:
+        return max(float64(scene.squares) / scene.frame.square_scale - score, 0.0)
 
-    def real_loss(self, loss: float, scale: float) -> float:
-        return loss / scale / scale
+    def real_loss(self, loss: float, scene: Scene) -> float:
+        return loss / scene.frame.scale / scene.frame.scale
 
-    def sorts_exactly(self, n_labels: int) -> bool:
-        return True
-
-    def leaf_value(self, group: Group, frame: Any) -> float:
-        return frame.centre + group.at(1) / group.at(0) / frame.scale
-
-
-CRITERIA: dict[str, Criterion] = {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}
+    def write_values(self, node: Node, values: Pointer) -> None:
+        frame = node.scene.frame
+        values[0] = frame.centre + node.total.at(1) / node.total.at(0) / frame.scale

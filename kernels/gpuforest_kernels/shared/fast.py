@@ -54,7 +54,7 @@ def admit_levels(
     """Takes in a feature's pooled statistics. Two levels are scored now; more wait under their ψ."""
     scores = line(levels, node.width + SCORE_LINE)
     for level in team.lanes(levels.n):
-        scores[level] = group_score(job.criterion, column(levels, level), node.n_labels)
+        scores[level] = group_score(job.criterion, column(levels, level), node.scene)
         line(levels, node.width + SIDE_LINE)[level] = 1.0 if level == 0 else 0.0
     team.sync()
     psi = WORST

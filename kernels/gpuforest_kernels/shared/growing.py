@@ -8,6 +8,7 @@ The decisions are here. The loops over rows are methods of the team:
     next_wave(job, rows, key, draw)               fills `near.wave`, and gathers those features' ranks
     best_numeric(job, node, rows, n_in_wave)      the best cut of the wave's numeric features
     pool(job, node, rows, index, table)           pools a categorical feature; returns its number of levels
+    focus(job, rows, turn)                        comes before a categorical feature's search
     partition(job, rows, n_in_wave, route, out)   left rows to the front of `out`, right rows to the back
 """
 
@@ -19,11 +20,13 @@ from .compiling import rule
 from .cuts import TURN_SHIFT, Best, better, no_split, rank_goes_left
 from .fast import admit_levels, levels_in_turn, next_search, penalty, search_turn
 from .job import Job, Rows, is_categorical
-from .node import WORST, Node, Tally, describe, frame_of, gains_enough, is_pure, may_split
+from .node import WORST, Node, Tally, describe, frame_of, gains_enough, is_pure, may_split, prepare_factors
 from .primitives import Pointer, optional, shifted
 from .rng import LEFT, RIGHT, count_places, derive
 from .routing import is_listed
+from .significance import count_cuts, passes_test
 from .storing import Sides, Words, leaf_words, level_words, store_node, threshold_words
+from .summaries import clear_ranges, widen_ranges, with_summary
 from .workspace import (
     FEATURE,
     LEVEL_LINES,
@@ -131,6 +134,7 @@ def score_wave(
     team: Team, job: Job, node: Node, rows: Rows, n_in_wave: int, offset: int, best: Best
 ) -> tuple[Best, int]:
     """Scores numeric features and bounds categorical ones. `offset` is the free part of `far.levels`."""
+    count_cuts(optional(job.counts_cuts), team, job, node, rows, n_in_wave)
     best = better(best, team.best_numeric(job, node, rows, n_in_wave))
     for index in team.lanes(n_in_wave):
         feature, turn = in_wave(team, index)[FEATURE], in_wave(team, index)[TURN]
@@ -146,13 +150,16 @@ def score_wave(
 
 
 @rule
-def _run_fast(n_levels: Pointer, team: Team, job: Job, node: Node, n_turns: int, best: Best) -> Best:
+def _run_fast(
+    n_levels: Pointer, team: Team, job: Job, node: Node, rows: Rows, n_turns: int, best: Best
+) -> Best:
     if n_levels is None:
         return best
     while True:
         turn = next_search(team, job, node, n_turns, best)
         if turn < 0:
             return best
+        team.focus(job, rows, turn)
         best = search_turn(team, job, node, turn, best)
 
 
@@ -164,14 +171,15 @@ def _level_words(n_levels: Pointer, team: Team, node: Node, feature: int, turn: 
 
 
 @rule
-def choose_route(team: Team, job: Job, node: Node, tally: Tally, best: Best, tree_weight: int) -> Route:
+def choose_route(team: Team, job: Job, node: Node, n_turns: int, best: Best, tree_weight: int) -> Route:
     if best.score == WORST:
         return Route(-1, 0, 0, 0)
     turn = best.cut >> TURN_SHIFT
     feature = int64(in_turn(team, turn)[TURN_FEATURE])
     by_level = is_categorical(job.bins, feature)
     score = best.score + in_turn(team, turn)[TURN_PENALTY] if by_level else best.score
-    if not gains_enough(job, node, tally, score, tree_weight):
+    is_significant = passes_test(optional(job.counts_cuts), team, job, node, n_turns, score)
+    if not (is_significant and gains_enough(job, node, score, tree_weight)):
         return Route(-1, 0, 0, 0)
     if not by_level:
         return Route(feature, best.cut, 0, 0)
@@ -192,15 +200,16 @@ def follows_left(job: Job, route: Route, records: Pointer, rank: int) -> bool:
 
 
 @rule
-def split_words(team: Team, job: Job, route: Route, sides: Sides, weight: int) -> Words:
+def split_words(team: Team, job: Job, route: Route, sides: Sides, tally: Tally, squares: int) -> Words:
+    test, payload = route.test, route.payload
     if is_numeric(route):
-        return threshold_words(team, job, route.feature, route.cut, sides, weight)
-    return route.test, route.payload
+        test, payload = threshold_words(team, job, route.feature, route.cut, sides, tally.weight)
+    return with_summary(optional(job.summaries), team, job, tally, squares, test, payload)
 
 
 @rule
 def _find_route(
-    team: Team, job: Job, node: Node, tally: Tally, rows: Rows, task: Task, tree_weight: int
+    team: Team, job: Job, node: Node, rows: Rows, task: Task, tree_weight: int
 ) -> tuple[Route, int]:
     team.prepare(job, node, rows, task.depth)
     best, draw, offset, n_in_wave = no_split(), first_draw(job, rows.n), 0, 0
@@ -208,8 +217,8 @@ def _find_route(
         draw, n_in_wave = team.next_wave(job, rows, task.key, draw)
         best, offset = score_wave(team, job, node, rows, n_in_wave, offset, best)
     if offset:
-        best = _run_fast(optional(job.bins.n_levels), team, job, node, draw.n_turns, best)
-    return choose_route(team, job, node, tally, best, tree_weight), n_in_wave
+        best = _run_fast(optional(job.bins.n_levels), team, job, node, rows, draw.n_turns, best)
+    return choose_route(team, job, node, draw.n_turns, best, tree_weight), n_in_wave
 
 
 @rule
@@ -222,12 +231,16 @@ def grow_subtree(team: Team, job: Job, bags: Bags, tree: int, task: Task, nodes:
         tally, squares = team.tally(job, rows), 0
         if task.depth == 0:
             tree_weight = tally.weight
-        if job.criterion.n_moments() and not is_pure(tally):
+        clear_ranges(optional(job.summaries), team, job)
+        widen_ranges(optional(job.summaries), team, job, rows)
+        if job.criterion.n_moments() and not is_pure(job, tally):
             squares = team.add_moments(job, rows, frame_of(tally))
+        prepare_factors(team, job, tally, squares)
         route, n_in_wave = Route(-1, 0, 0, 0), 0
         if may_split(job, tally, task.depth):
-            node = describe(job, team.near.totals, tally, rows.n, squares, tree_weight)
-            route, n_in_wave = _find_route(team, job, node, tally, rows, task, tree_weight)
+            node = describe(job, team.near, tally, rows.n, squares, tree_weight)
+            if not job.criterion.is_settled(node):
+                route, n_in_wave = _find_route(team, job, node, rows, task, tree_weight)
         if route.payload < 0:
             return OUT_OF_RECORDS
 
@@ -238,7 +251,7 @@ def grow_subtree(team: Team, job: Job, bags: Bags, tree: int, task: Task, nodes:
         else:
             sides = team.partition(job, rows, n_in_wave, route, entries_at(bags, task.start, task.depth + 1))
             link = n_nodes
-            test, payload = split_words(team, job, route, sides, tally.weight)
+            test, payload = split_words(team, job, route, sides, tally, squares)
             task, right = children_of(task, sides.n_left, n_nodes)
             if team.leads():
                 write_task(shifted(team.stack, n_waiting * TASK_FIELDS), right)

@@ -29,7 +29,11 @@ class Job(NamedTuple):
     n_classes: int  # 1 for regression
     label_bits: int
     labels: Pointer  # int32, if there are several classes
-    moments: Pointer  # float64, row-major, if the criterion has any
+    moments: Pointer  # float64, row-major: each row's inputs, if the criterion has any
+    # Empty, or the length of the record that every node gets (see `summaries`).
+    summaries: tuple[int, ...]
+    splittable: tuple[Pointer, ...]  # empty, or uint8: whether each feature may be split on
+    counts_cuts: tuple[int, ...]  # one item if the criterion tests a split's significance
     weights: tuple[Pointer, ...]  # empty, or one int64 array: a weight for each row
     weighs_classes: bool  # or instead for each class of each tree in the batch
     counts_draws: tuple[
@@ -121,8 +125,27 @@ def balancing_weight(job: Job, class_draws: int) -> int:
 
 
 @rule
-def moment_of(job: Job, entry: int, moment: int) -> float:
-    return job.moments[row_of(entry) * job.criterion.n_moments() + moment]
+def inputs_of(job: Job, entry: int) -> Pointer:
+    return shifted(job.moments, row_of(entry) * job.criterion.n_inputs())
+
+
+@rule
+def is_framed(job: Job) -> bool:
+    """Whether a node's tally has the range of a target."""
+    return len(job.summaries) == 0 and job.criterion.n_moments() > 0
+
+
+@rule
+def _if_marked(marks: Pointer, feature: int) -> int:
+    if marks is None:
+        return feature
+    return feature if feature >= 0 and marks[feature] else -1
+
+
+@rule
+def if_splittable(job: Job, feature: int) -> int:
+    """A drawn feature, or -1 as for an empty place in the draw."""
+    return _if_marked(optional(job.splittable), feature)
 
 
 @rule

@@ -51,17 +51,15 @@ def sort_levels(team: Team, n: int) -> None:
 
 @rule
 def key_by_mean(team: Team, job: Job, node: Node, levels: Table) -> None:
-    last = node.n_present + job.criterion.n_moments() - 1
     for level in team.lanes(levels.n):
-        group = column(levels, level)
-        team.far.sort_keys[level] = group.at(last) / weight_of(group, node.n_labels)
+        team.far.sort_keys[level] = job.criterion.mean(column(levels, level), node.scene)
 
 
 @rule
 def key_by_contribution(team: Team, job: Job, node: Node, levels: Table) -> None:
     """First comes the level that gains most by standing alone."""
     for level in team.lanes(levels.n):
-        others = group_score(job.criterion, Rest(node.total, column(levels, level)), node.n_labels)
+        others = group_score(job.criterion, Rest(node.total, column(levels, level)), node.scene)
         team.far.sort_keys[level] = -(line(levels, node.width + SCORE_LINE)[level] + others)
 
 
@@ -72,7 +70,8 @@ def key_by_principal_component(team: Team, job: Job, node: Node, levels: Table) 
     Each sum is taken by one lane in a fixed order, so that it rounds alike on every device.
     """
     keys, direction = team.far.sort_keys, team.far.group
-    n_slots = node.width - len(job.counts_draws)
+    criterion, scene = job.criterion, node.scene
+    n_slots = criterion.n_coordinates(scene)
     key_by_contribution(team, job, node, levels)
     team.sync()
     outlier = 0
@@ -81,22 +80,23 @@ def key_by_principal_component(team: Team, job: Job, node: Node, levels: Table) 
             outlier = level
     start = column(levels, outlier)
     for slot in team.lanes(n_slots):
-        direction[slot] = start.at(slot) / weight_of(start, node.n_labels) - node.total.at(slot) / node.weight
+        mean = criterion.coordinate(start, scene, slot) / weight_of(start, node.n_labels)
+        direction[slot] = mean - criterion.coordinate(node.total, scene, slot) / node.weight
     for step in range(_POWER_STEPS):
         team.sync()
         centre = 0.0
         for slot in range(n_slots):
-            centre += product(node.total.at(slot), direction[slot])
+            centre += product(criterion.coordinate(node.total, scene, slot), direction[slot])
         centre /= node.weight
         for level in team.lanes(levels.n):
             group, along = column(levels, level), 0.0
             for slot in range(n_slots):
-                along += product(group.at(slot), direction[slot])
+                along += product(criterion.coordinate(group, scene, slot), direction[slot])
             keys[level] = along / weight_of(group, node.n_labels) - centre
         team.sync()
         if step + 1 < _POWER_STEPS:
             for slot in team.lanes(n_slots):
-                cells, pull = line(levels, slot), 0.0
+                pull = 0.0
                 for level in range(levels.n):
-                    pull += product(cells[level], keys[level])
+                    pull += product(criterion.coordinate(column(levels, level), scene, slot), keys[level])
                 direction[slot] = pull / node.weight

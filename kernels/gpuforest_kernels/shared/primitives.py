@@ -119,6 +119,16 @@ def lowest_bit(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def local_square(_: Any, model: Any, items: Any) -> Any:
+    """Room for `(len(items) + 1)**2` values of the type of `model`, in the calling function's registers."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(model), (len(items) + 1) ** 2)
+
+    return types.CPointer(model)(model, items), generate
+
+
+@intrinsic
 def optional(_: Any, holder: Any) -> Any:
     """The item of a one-item tuple, or None for an empty one. A kernel's argument cannot be None itself.
 

@@ -1,6 +1,6 @@
 """Reads stored nodes (see `layout`): which way a row goes, and what a leaf adds to a prediction."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..layout import (
     CLASS_SHIFT,
@@ -21,7 +21,7 @@ from ..layout import (
     WIDE,
 )
 from .casts import float64, int64, uint32
-from .compiling import rule
+from .compiling import rule, with_methods
 from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
 
 # Predictions add up as integers, so the order of trees cannot matter. This leaves room for 2**20 trees.
@@ -36,15 +36,6 @@ class Trees(NamedTuple):
     node_starts: Pointer
     record_starts: Pointer
     n_trees: int
-
-
-class Voting(NamedTuple):
-    """What a row's totals are: one for each class, or the limbs of a long fixed-point number."""
-
-    n_totals: int
-    classifies: bool
-    hard: bool
-    unit: float  # brings every target under ONE
 
 
 @rule
@@ -102,10 +93,7 @@ def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
 
 
 @rule
-def record_length(words: Pointer, records: Pointer) -> int:
-    test, payload = int64(words[TEST]), int64(words[PAYLOAD])
-    if words[LINK] >= LEAF:
-        return max(test - LEAF_RECORD, 0)
+def split_record_length(test: int, payload: int, records: Pointer) -> int:
     kind = test >> KIND_SHIFT
     if kind <= LEVEL_MASK:
         return 0
@@ -113,17 +101,40 @@ def record_length(words: Pointer, records: Pointer) -> int:
 
 
 @rule
+def record_length(words: Pointer, records: Pointer) -> int:
+    test, payload = int64(words[TEST]), int64(words[PAYLOAD])
+    return max(test - LEAF_RECORD, 0) if words[LINK] >= LEAF else split_record_length(test, payload, records)
+
+
+@rule
+def add_limbs(totals: Any, first: int, n_limbs: int, rest: float) -> None:
+    """`totals.add(index, amount)` adds to one row's totals. `rest` is at most ONE in size."""
+    for limb in range(n_limbs):
+        whole = int64(rest)
+        totals.add(first + limb, whole)
+        rest = (rest - float64(whole)) * ONE
+
+
+@with_methods
+class Voting(NamedTuple):
+    """What a row's totals are: one for each class, or the limbs of a long fixed-point number."""
+
+    n_totals: int
+    classifies: bool
+    hard: bool
+    unit: float  # brings every target under ONE
+
+    def add_leaf(self, words: Pointer, records: Pointer, row: Pointer, stride: int, totals: Any) -> None:
+        add_leaf(self, words, records, totals)
+
+
+@rule
 def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) -> None:
-    """`totals.add(index, amount)` adds to one row's totals."""
     test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     length = test - LEAF_RECORD
     if not voting.classifies:
         bits = records[payload + RECORD_VALUE] if length > 0 else test << 32 | payload
-        rest = float64_from_bits(bits) * voting.unit
-        for limb in range(voting.n_totals):
-            whole = int64(rest)
-            totals.add(limb, whole)
-            rest = (rest - float64(whole)) * ONE
+        add_limbs(totals, 0, voting.n_totals, float64_from_bits(bits) * voting.unit)
     elif length <= 0:
         totals.add(test, ONE)
     else:

@@ -22,18 +22,18 @@ from ..layout import (
     THRESHOLD,
     WIDE,
 )
-from .arithmetic import product
+from .arithmetic import INFINITY, product
 from .casts import float32, float64, int64
 from .compiling import rule
 from .criteria import weight_of
 from .cuts import ABOVE_ALL_RANKS, CUT_MISSING_LEFT
 from .job import Bins, Job
-from .node import Node, Tally, describe, frame_of, is_pure
-from .primitives import Pointer, float32_bits, float64_bits, shifted
+from .node import Node, Tally, describe, is_pure
+from .primitives import Pointer, float32_bits, float64_bits, optional, shifted
+from .summaries import write_summary
 from .workspace import NAME_LINE, SIDE_LINE, Table, Team, column, line
 
 Words = tuple[int, int]
-INFINITY = float("inf")
 # A bit for each code is quicker to test than a list, and worth a few more words.
 _SPARE_WORDS = 4
 
@@ -55,28 +55,33 @@ def store_node(team: Team, words: Pointer, link: int, test: int, payload: int) -
 
 
 @rule
+def _record_words(length: int | None, job: Job, tally: Tally) -> int:
+    if length is None:
+        return RECORD_VALUE + 1 if job.criterion.n_moments() else tally.n_labels
+    return int64(length)
+
+
+@rule
 def leaf_words(team: Team, job: Job, tally: Tally, squares: int) -> Words:
     classifies = job.criterion.n_moments() == 0
-    if is_pure(tally) and tally.weight == tally.draws:
+    if is_pure(job, tally) and tally.weight == tally.draws:
         if classifies:
             return int64(team.near.classes[0]), 0
         bits = float64_bits(tally.low + 0.0)  # adding zero removes the sign of -0.0
         return (bits >> 32) & 0xFFFFFFFF, bits & 0xFFFFFFFF
 
-    length = tally.n_labels if classifies else RECORD_VALUE + 1
+    length = _record_words(optional(job.summaries), job, tally)
     offset = team.reserve(length)
     record = shifted(team.records, offset)
     if offset >= 0 and classifies:
         for label in team.lanes(length):
             record[label] = int64(team.near.classes[label]) << CLASS_SHIFT | int64(team.near.totals[label])
     elif offset >= 0 and team.leads():
-        value, impurity = tally.low + 0.0, 0.0
-        if not is_pure(tally):
-            node, frame = describe(job, team.near.totals, tally, 1, squares, tally.weight), frame_of(tally)
-            value = job.criterion.leaf_value(node.total, frame)
-            impurity = job.criterion.real_loss(node.loss / node.weight, frame.scale)
-        record[RECORD_WEIGHT] = float64_bits(float64(tally.weight))
-        record[RECORD_IMPURITY], record[RECORD_VALUE] = float64_bits(impurity), float64_bits(value)
+        if is_pure(job, tally):
+            record[RECORD_WEIGHT], record[RECORD_IMPURITY] = float64_bits(float64(tally.weight)), 0
+            record[RECORD_VALUE] = float64_bits(tally.low + 0.0)
+        else:
+            write_summary(job, describe(job, team.near, tally, 1, squares, tally.weight), record)
     return LEAF_RECORD | length, offset
 
 

@@ -115,7 +115,7 @@ def _search_exactly(team: Team, job: Job, node: Node, levels: Table, score: floa
         elif job.fast:
             n_scored += 1
             right = Rest(column(assigned, place), left)
-            bound = pair_score(job.criterion, left, right, node.n_labels)
+            bound = pair_score(job.criterion, left, right, node.scene)
             descend = bound + open_scores[place] + node.slack >= max(score, floor)
 
     add_count(team, SUBSETS, n_scored)
@@ -129,12 +129,12 @@ def _search_exactly(team: Team, job: Job, node: Node, levels: Table, score: floa
 def search_levels(team: Team, job: Job, node: Node, levels: Table, psi: float, floor: float) -> float:
     """The best score, for three levels or more. One that is under `floor` may be less than the best."""
     sides = line(levels, node.width + SIDE_LINE)
-    sorts_exactly = job.criterion.sorts_exactly(node.n_present)
+    sorts_exactly = job.criterion.sorts_exactly(node.scene.n_present)
     tries_all = not sorts_exactly and levels.n <= min(FEW_LEVELS, job.max_exact_levels)
     if tries_all:
         candidates = _list_all_subsets(team, node, levels)
     else:
-        if sorts_exactly:
+        if sorts_exactly or job.criterion.n_coordinates(node.scene) == 1:
             key_by_mean(team, job, node, levels)
         else:
             key_by_principal_component(team, job, node, levels)
@@ -147,9 +147,9 @@ def search_levels(team: Team, job: Job, node: Node, levels: Table, psi: float, f
         else:
             sides[team.far.order[place]] = float64(place <= name)
 
-    if sorts_exactly and max(node.limits.draws, node.limits.weight) > 1.0:
+    if sorts_exactly and (max(node.limits.draws, node.limits.weight) > 1.0 or node.limits.total > 0.0):
         # Sorting finds the best split of all, which the limit on leaves may have ruled out.
-        sorts_exactly = team.best_cut(job, node, candidates, Limits(1.0, 1.0)).score == score
+        sorts_exactly = team.best_cut(job, node, candidates, Limits(1.0, 1.0, 0.0)).score == score
     # If all levels look alike, every subset ties, and no bound could cut the search short.
     all_alike = score > WORST and psi <= node.score + node.slack
     is_exact = tries_all or sorts_exactly or all_alike

@@ -49,6 +49,8 @@ class Near(NamedTuple):
     classes: Pointer  # int32: the class of each label present
     slots: Pointer  # int32: the reverse
     wave: Pointer  # int32
+    ranges: Pointer  # int64: see `terms`
+    factors: Pointer  # float64: the criterion's own
 
 
 class Far(NamedTuple):
@@ -107,6 +109,10 @@ class Extent(NamedTuple):
     width: int  # of the widest group
     max_features: int
     level_counts: np.ndarray  # codes of the largest `max_features` categorical columns
+    n_ranges: int = 0
+    n_factors: int = 0
+    record_words: int = 0  # that each entry needs at most, if every node has a summary
+    team: Any = None  # the class of a CPU thread, if the criterion has its own
 
     def most_buckets(self) -> int:
         return max(int(self.level_counts.max(initial=0)) + 1, MAX_BUCKETS)
@@ -114,7 +120,10 @@ class Extent(NamedTuple):
     def near(self) -> Near:
         """The (dtype, length) of each field."""
         by_class = (np.int32, self.n_classes)
-        return Near((np.float64, self.width), by_class, by_class, (np.int32, WAVE * WAVE_FIELDS))
+        totals, wave = (np.float64, self.width), (np.int32, WAVE * WAVE_FIELDS)
+        return Near(
+            totals, by_class, by_class, wave, (np.int64, 2 * self.n_ranges), (np.float64, self.n_factors)
+        )
 
     def far(self, n_rows: int, n_cuts: int = 0) -> Far:
         """The same, for nodes of up to `n_rows` rows and a team that lists up to `n_cuts` numeric cuts."""

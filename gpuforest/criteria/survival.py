@@ -1,0 +1,118 @@
+"""Survival: each tree's frozen baseline hazard, and the concordance of risks with times.
+
+The targets' values are each row's time and event flag. A tree's baseline is attached to it as some of its
+event times, then its cumulative hazard at each.
+"""
+
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from gpuforest.backends.cpu import CpuBackend
+from gpuforest.backends.interface import Backend, Work, moved
+from gpuforest.criteria.targets import poisson_inputs
+from gpuforest.data.arrays import to_host
+from gpuforest.fitted import Fitted
+from gpuforest.forest import Forest, PerTree
+from gpuforest.problem import FastStats, Targets
+from gpuforest_kernels.cpu.inputs import count_row_draws, weigh_pairs
+from gpuforest_kernels.passes.likelihood import EXPOSURE
+
+TIME, EVENT = 0, 1
+BASELINE = "baseline"
+MOST_TIMES = 4096
+# Stands for no hazard at all, in a row that ends before the first event.
+_LEAST_HAZARD = 2.0**-80
+
+
+class Timeline:
+    """The rows' distinct times."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.times, self.places = np.unique(values[:, TIME], return_inverse=True)
+        self._events = values[:, EVENT]
+
+    def hazards(self, weights: np.ndarray) -> np.ndarray:
+        """Nelson and Aalen's cumulative hazard at each time."""
+        at_risk = np.bincount(self.places, weights)[::-1].cumsum()[::-1]
+        events = np.bincount(self.places, weights * self._events)
+        return np.divide(events, at_risk, out=np.zeros(len(events)), where=events > 0).cumsum()
+
+    def exposures(self, hazards: np.ndarray) -> np.ndarray:
+        return np.maximum(hazards, _LEAST_HAZARD)[self.places]
+
+
+def thinned(items: np.ndarray) -> np.ndarray:
+    """At most MOST_TIMES of them, evenly spread, with the first and the last."""
+    if len(items) <= MOST_TIMES:
+        return items
+    return items[np.arange(MOST_TIMES) * (len(items) - 1) // (MOST_TIMES - 1)]
+
+
+def baseline_of(tree: Forest) -> tuple[np.ndarray, np.ndarray]:
+    times, hazards = tree.attached[BASELINE].values.reshape(2, -1)
+    return times, hazards
+
+
+def hazards_at(tree: Forest, times: np.ndarray) -> np.ndarray:
+    steps, hazards = baseline_of(tree)
+    return np.concatenate([[0.0], hazards])[steps.searchsorted(times, side="right")]
+
+
+def grow_survival(
+    backend: Backend, work: Work, targets: Targets, trees: range
+) -> Generator[tuple[Forest, FastStats]]:
+    """Each tree has inputs of its own, and so is a batch of its own."""
+    values, bagging, host = to_host(targets.values), moved(work.bagging, to_host), CpuBackend(1)
+    timeline, common = Timeline(values), to_host(targets.inputs)
+    row_weights = to_host(work.job.weights[0]) if work.job.weights else 1
+
+    def grow(tree: int, grower: Backend) -> tuple[Forest, FastStats]:
+        draws = np.empty(len(values), np.int64)
+        count_row_draws(bagging, tree, host.block_draws(bagging, range(tree, tree + 1))[0], draws)
+        hazards = timeline.hazards(draws * np.asarray(row_weights, np.float64))
+        if targets.leaves.regressors:
+            inputs = common.copy()
+            inputs[:, EXPOSURE] = timeline.exposures(hazards)
+        else:
+            inputs = poisson_inputs(values[:, EVENT], timeline.exposures(hazards))
+        own = work._replace(job=work.job._replace(moments=grower.bring(inputs.reshape(-1))))
+        [(part, stats)] = grower.grow(own, range(tree, tree + 1))
+        steps = thinned(np.flatnonzero(np.diff(hazards, prepend=0.0)))
+        baseline = np.concatenate([timeline.times[steps], hazards[steps]])
+        return replace(part, attached={BASELINE: PerTree(baseline, np.array([0, len(baseline)]))}), stats
+
+    if not isinstance(backend, CpuBackend):
+        yield from (grow(tree, backend) for tree in trees)
+        return
+    with ThreadPoolExecutor(backend.n_threads, "gpuforest trees") as pool:
+        # Closing this generator closes that of the results, which cancels the trees that have not begun.
+        yield from pool.map(grow, trees, [host] * len(trees))
+
+
+def concordance(values: np.ndarray, risks: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """Harrell's index: of the pairs in which one row's event is known to come first, the share where that
+    row has the higher risk. NaN if there are none."""
+    # Latest first; and a row that is censored at the time of an event outlived it.
+    order = np.lexsort((values[:, EVENT], -values[:, TIME]))
+    ordered = values[order]
+    groups = np.concatenate([[0], (ordered[1:] != ordered[:-1]).any(axis=1).cumsum()])
+    ranks = np.unique(risks, return_inverse=True)[1][order]
+    weights = np.ones(len(order)) if weights is None else weights[order]
+    concordant, comparable = weigh_pairs(groups, ordered[:, EVENT] > 0, ranks, weights)
+    return concordant / comparable if comparable else np.nan
+
+
+def find_baseline_fault(fitted: Fitted) -> str | None:
+    forest = fitted.forest
+    if forest.leaves.link != "exp":
+        return None
+    if BASELINE not in forest.attached or (forest.attached[BASELINE].starts % 2).any():
+        return "its baseline hazards are missing"
+    for tree in map(forest.tree, range(forest.n_trees)):
+        for line in baseline_of(tree):
+            if not (np.isfinite(line).all() and (np.diff(line, prepend=0) >= 0).all()):
+                return "a baseline hazard is out of order"
+    return None

@@ -1,0 +1,98 @@
+"""A regressor's targets, as each built-in criterion reads them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpuforest.data.arrays import array_module, on_device_of, to_host
+from gpuforest.data.labels import as_vector, encode_values, shape_of
+from gpuforest.problem import MAX_VALUES, Array, Leaves, Targets
+from gpuforest.work import exponents_of
+from gpuforest_kernels.cpu.inputs import add_ceilings
+from gpuforest_kernels.criteria.outputs import ManyOutputs
+from gpuforest_kernels.criteria.poisson import CEILING, COUNT, EXPOSURE, Poisson
+from gpuforest_kernels.passes.absolute import AbsoluteError
+from gpuforest_kernels.passes.lines import room_for
+
+# A leaf's rate may be this many bits under the lowest of any row that has a count.
+_RATE_BITS = 32
+
+
+def columns_of(y: Any) -> list[Any] | None:
+    """The columns of a table, a matrix or an array of records; None for anything with fewer than two."""
+    if y is None or hasattr(y, "tocsr"):
+        return None
+    if isinstance(y, pa.Table | pa.RecordBatch):
+        columns = y.columns
+    elif hasattr(y, "columns") and len(shape_of(y)) == 2:
+        columns = y.get_columns() if hasattr(y, "get_columns") else [series for _, series in y.items()]
+    elif getattr(getattr(y := as_vector(y), "dtype", None), "names", None):
+        columns = [y[name] for name in y.dtype.names]
+    else:
+        columns = list(y.T) if len(shape_of(y)) == 2 else []
+    return columns if len(columns) > 1 else None
+
+
+def encode_outputs(y: Any, n_rows: int) -> Array:
+    """Finite float64: a vector, or a matrix if y has several columns."""
+    if (columns := columns_of(y)) is None:
+        return encode_values(y, n_rows)
+    if len(columns) > MAX_VALUES:
+        raise ValueError(f"y has {len(columns):,} columns, and the limit is {MAX_VALUES:,}.")
+    vectors = [encode_values(column, n_rows) for column in columns]
+    with on_device_of(vectors[0]):
+        return array_module(vectors[0]).stack(vectors, axis=1)
+
+
+def encode_exposure(exposure: Any, n_rows: int, allows_zero: bool = False) -> np.ndarray:
+    try:
+        values = to_host(
+            encode_values(np.full(n_rows, exposure) if np.isscalar(exposure) else exposure, n_rows)
+        )
+    except ValueError as error:
+        raise ValueError(f"exposure must have a finite number for each of the {n_rows:,} rows.") from error
+    if (is_bad := values < 0 if allows_zero else values <= 0).any():
+        wanted = "not be negative" if allows_zero else "be positive"
+        raise ValueError(f"exposure must {wanted}, but row {is_bad.argmax()} has {values[is_bad.argmax()]}.")
+    return values
+
+
+def poisson_inputs(counts: np.ndarray, exposure: np.ndarray | float) -> np.ndarray:
+    inputs = np.empty((len(counts), CEILING + 1))
+    inputs[:, COUNT], inputs[:, EXPOSURE] = counts, exposure
+    add_ceilings(inputs)
+    return inputs
+
+
+def _poisson_targets(targets: Targets) -> Targets:
+    counts = to_host(targets.values)
+    if counts.min() < 0:
+        raise ValueError(
+            f"criterion='poisson' needs counts, but y is negative in row {(counts < 0).argmax()}."
+        )
+    if not counts.any():
+        raise ValueError("criterion='poisson' needs some y above 0, but all are 0.")
+    inputs = poisson_inputs(counts, 1.0 if targets.exposure is None else targets.exposure)
+    with np.errstate(over="ignore"):
+        rates = counts / inputs[:, EXPOSURE]
+    if not (np.isfinite(inputs).all() and np.isfinite(rates).all()):
+        raise ValueError("y is too large, or exposure too small, for a Poisson deviance to be finite.")
+    top, bottom = exponents_of(rates)
+    return targets._replace(inputs=inputs, criterion=Poisson((0,)), exponents=(top + 1, bottom - _RATE_BITS))
+
+
+def regression_targets(criterion: str, targets: Targets) -> Targets:
+    values = targets.values
+    if values.ndim == 2:
+        if criterion != "squared_error":
+            raise ValueError(f"y has {values.shape[1]} columns, but criterion={criterion!r} takes one.")
+        n_outputs = values.shape[1]
+        return targets._replace(
+            inputs=values, criterion=ManyOutputs((0,), n_outputs), leaves=Leaves(n_outputs)
+        )
+    if criterion == "poisson":
+        return _poisson_targets(targets)
+    if criterion == "absolute_error":
+        return targets._replace(inputs=values[:, None], criterion=AbsoluteError((0,), room_for(len(values))))
+    return targets

@@ -1,0 +1,240 @@
+"""Trees and forests whose leaves hold a linear, logistic or proportional hazards model."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+
+from gpuforest import prediction
+from gpuforest.criteria.models import LINKS, encode_survival, find_columns, model_targets
+from gpuforest.criteria.survival import baseline_of, concordance, hazards_at, thinned
+from gpuforest.data.arrays import array_module, on_device_of, to_host
+from gpuforest.data.labels import decode_classes, encode_weights
+from gpuforest.data.rows import EncodedTable
+from gpuforest.data.scales import Scale
+from gpuforest.data.schema import Schema
+from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.fitting import Vectors
+from gpuforest.estimators.forests import RandomForest, Scorer
+from gpuforest.estimators.parameters import RULES, SIZE, Allowed, words
+from gpuforest.estimators.trees import DecisionTree
+from gpuforest.placement import by_partition
+from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array, Table, Targets
+from gpuforest.structure.nodes import node_values
+
+DEFAULT_PENALTY = 0.1
+_COLUMNS = Allowed(
+    "a list of columns, or None", lambda v: v is None or (np.ndim(v) == 1 and not isinstance(v, str))
+)
+_BLOCK_CELLS = 1 << 22
+
+
+def _score(model: str, truth: Any, predicted: np.ndarray, weights: Any) -> float:
+    from sklearn.metrics import accuracy_score, r2_score
+
+    if model == "survival":
+        return concordance(truth, predicted, weights)
+    return float((r2_score if model == "linear" else accuracy_score)(truth, predicted, sample_weight=weights))
+
+
+def _only_for(model: str) -> Callable[[Any], Any]:
+    return available_if(lambda estimator: estimator._kind == model)
+
+
+class ModelEstimator(TreeEstimator):
+    _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {
+        "model": words(*LINKS),
+        "regressors": [_COLUMNS],
+        "split_features": [_COLUMNS],
+        "leaf_penalty": [SIZE],
+    }
+    model: str
+    regressors: Any
+    split_features: Any
+    leaf_penalty: float
+    classes_: np.ndarray
+
+    @property
+    def _kind(self) -> str:
+        """`model` may have been set since the fit."""
+        return self.model if self._fitted is None else self._fitted.growth.criterion
+
+    @by_partition
+    def predict(self, X: Any) -> Array:
+        """Each row's value, likelier class, or risk: its hazard as a multiple of the baseline's."""
+        values = prediction.predict(*self._prepare(X))[:, 0]
+        if self._kind != "logistic":
+            return values
+        with on_device_of(values):
+            return decode_classes(self.classes_, (values > 0.5).astype(np.int32))
+
+    @_only_for("logistic")
+    @by_partition
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of the two `classes_` for each row."""
+        return _both_shares(prediction.predict(*self._prepare(X)))
+
+    @_only_for("survival")
+    @by_partition
+    def predict_survival(self, X: Any, times: Any = None) -> np.ndarray:
+        """Each row's chance of lasting beyond each of `times`, or of `event_times_`: (rows, times)."""
+        forest, table, backend = self._prepare(X)
+        times = self.event_times_ if times is None else np.atleast_1d(np.asarray(times, np.float64))
+        if times.ndim != 1 or np.isnan(times).any():
+            raise ValueError("times must be a list of numbers.")
+        curves, step = np.zeros((table.n_rows, len(times))), max(_BLOCK_CELLS // max(len(times), 1), 1)
+        trees = [(tree, -hazards_at(tree, times)) for tree in map(forest.tree, range(forest.n_trees))]
+        for start, block in prediction.blocks_of(table, min(step * len(table.n_levels), _BLOCK_CELLS)):
+            rows = EncodedTable(to_host(block), len(block), table.n_levels)
+            for tree, logarithms in trees:
+                part = prediction.predict(tree, rows, backend) * logarithms
+                curves[start : start + len(block)] += np.exp(part, out=part)
+        curves /= forest.n_trees
+        return curves
+
+    @cached_property
+    def event_times_(self) -> np.ndarray:
+        """For survival: the times at which a curve can fall."""
+        forest = self._require_fit().forest
+        if self._kind != "survival":
+            raise AttributeError("Only a survival model has event_times_.")
+        return thinned(
+            np.unique(np.concatenate([baseline_of(forest.tree(at))[0] for at in range(forest.n_trees)]))
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², accuracy, or Harrell's concordance index."""
+        predicted = to_host(self.predict(X))
+        if self._kind == "survival":
+            y, sample_weight = (
+                encode_survival(y, len(predicted)),
+                encode_weights(sample_weight, len(predicted)),
+            )
+        return _score(self._kind, y, predicted, sample_weight)
+
+    def _encode_targets(
+        self, vectors: Vectors, schema: Schema, table: Table
+    ) -> tuple[np.ndarray | None, Targets]:
+        weights = encode_weights(vectors["sample_weight"], table.n_rows)
+        regressors = find_columns("regressors", () if self.regressors is None else self.regressors, schema)
+        splittable = np.full(schema.n_columns, self.split_features is None)
+        if self.split_features is not None:
+            splittable[list(find_columns("split_features", self.split_features, schema))] = True
+        classes, targets = model_targets(
+            self.model, vectors["y"], weights, regressors, float(self.leaf_penalty), schema, table
+        )
+        return classes, targets._replace(splittable=splittable)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if self.model == "logistic":
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        elif self.model == "linear":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def _both_shares(second: Array) -> Array:
+    with on_device_of(second):
+        return array_module(second).concatenate([1 - second, second], axis=1)
+
+
+class ModelTree(ModelEstimator, DecisionTree):
+    """A tree with a model in each leaf. docs/model-trees.md describes its parameters and attributes."""
+
+    def __init__(
+        self,
+        model: str = "linear",
+        regressors: Any = None,
+        *,
+        split_features: Any = None,
+        leaf_penalty: float = DEFAULT_PENALTY,
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 30,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
+        max_features: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Each node's coefficient of each regressor. `apply` gives a row's node."""
+        return node_values(self._require_fit().forest)[:, 1:]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        fitted = self._require_fit()
+        coders = [fitted.schema.coders.get(column) for column in fitted.forest.leaves.regressors]
+        offsets = [float(coder.offset) if isinstance(coder, Scale) else 0.0 for coder in coders]
+        return node_values(fitted.forest) @ [1.0, *np.negative(offsets)]
+
+    @property
+    def baseline_hazard_(self) -> tuple[np.ndarray, np.ndarray]:
+        """For survival: event times, and the cumulative hazard at each."""
+        if self._kind != "survival":
+            raise AttributeError("Only a survival model has baseline_hazard_.")
+        return baseline_of(self._require_fit().forest)
+
+
+class ModelForest(ModelEstimator, RandomForest):
+    """A forest of model trees. docs/model-trees.md describes its parameters and attributes."""
+
+    _tree_class = ModelTree
+
+    def __init__(
+        self,
+        model: str = "linear",
+        regressors: Any = None,
+        *,
+        n_estimators: int = 100,
+        split_features: Any = None,
+        leaf_penalty: float = DEFAULT_PENALTY,
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 30,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        ccp_alpha: float | str = 0.0,
+        max_features: float | str | None = 1 / 3,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool | Scorer = False,
+        warm_start: bool = False,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "auto",
+        device: Any = "auto",
+        memory_limit: int | str | None = None,
+        scratch_dir: str | None = None,
+        fast: bool = True,
+        max_exact_levels: int = DEFAULT_MAX_EXACT_LEVELS,
+        level_penalty: float = DEFAULT_LEVEL_PENALTY,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        if self.model == "logistic":
+            return {"oob_decision_function_": _both_shares(averages)}, (averages[:, 0] > 0.5).astype(np.int32)
+        return {"oob_prediction_": averages[:, 0]}, averages[:, 0]
+
+    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
+        return _score(self.model, truth, predicted, None)

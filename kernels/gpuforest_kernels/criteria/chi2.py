@@ -1,0 +1,78 @@
+"""Pearson's statistic of a table of groups by classes, with Bonferroni's correction: binary CHAID."""
+
+import math
+from typing import NamedTuple
+
+from ..shared.arithmetic import log, product
+from ..shared.compiling import rule
+from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.exponential import exp
+
+_LN2, _LOG_GAMMA_HALF = math.log(2), math.log(math.pi) / 2
+_CLOSE_ENOUGH = 2.0**-48
+# Both expansions need a few times the square root of the degrees of freedom, at most.
+_MOST_TERMS = 4096
+
+
+@rule
+def log_p_value(statistic: float, degrees: int) -> float:
+    """The logarithm of the chance that a χ² variable is higher: of the upper incomplete gamma ratio."""
+    a, x = product(degrees, 0.5), product(statistic, 0.5)
+    if not x > 2.0**-1000:
+        return 0.0
+    log_front = product(a, log(x)) - x - (_LOG_GAMMA_HALF if degrees & 1 else 0.0)
+    for twice in range(degrees - 2, 0, -2):
+        log_front -= log(product(twice, 0.5))
+    if x < a + 1.0:
+        term = lower = 1.0 / a
+        for step in range(1, _MOST_TERMS):
+            term = product(term, x / (a + step))
+            lower += term
+            if term < lower * _CLOSE_ENOUGH:
+                break
+        return log(1.0 - product(lower, exp(log_front)))
+    # The continued fraction, by Lentz's method.
+    b = x + 1.0 - a
+    c, d = 2.0**900, 1.0 / b
+    upper = d
+    for step in range(1, _MOST_TERMS):
+        numerator, b = product(step, a - step), b + 2.0
+        c, d = b + numerator / c, 1.0 / (b + product(numerator, d))
+        change = product(c, d)
+        upper = product(upper, change)
+        if abs(change - 1.0) < _CLOSE_ENOUGH:
+            break
+    return log_front + log(upper)
+
+
+@criterion
+class ChiSquared(NamedTuple):
+    """Gini's score with each class divided by its share of the node. A gain is χ², in units of weight."""
+
+    fixed_labels: tuple[int, ...]
+    n_classes: int
+    significance: float
+
+    def n_factors(self) -> int:
+        return self.n_classes
+
+    def write_factors(self, scene: Scene) -> None:
+        for label in range(scene.n_labels):
+            scene.factors[label] = scene.weight / scene.totals[label] if scene.totals[label] else 0.0
+
+    def score(self, group: Group, scene: Scene) -> Fraction:
+        weight = group.at(0)
+        squares = product(weight * weight, scene.factors[0])
+        for label in range(1, scene.n_labels):
+            part = group.at(label)
+            weight += part
+            squares += product(part * part, scene.factors[label])
+        return squares, weight
+
+    def loss(self, score: float, scene: Scene) -> float:
+        return product(scene.weight, scene.n_present) - score
+
+    def is_significant(self, node: Node, score: float, log2_candidates: float) -> bool:
+        statistic = (score - node.score) / node.weight * node.scene.draws
+        corrected = log_p_value(statistic, node.scene.n_present - 1) + product(log2_candidates, _LN2)
+        return corrected <= log(self.significance)

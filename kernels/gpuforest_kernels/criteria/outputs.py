@@ -1,0 +1,79 @@
+"""Squared error, summed over several targets."""
+
+from typing import NamedTuple
+
+from ..shared.arithmetic import product
+from ..shared.casts import float64
+from ..shared.compiling import rule
+from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.primitives import Pointer
+from ..shared.terms import Frame, Product, Reading, are_constant, centred, constant
+
+
+@rule
+def _common_scale(ranges: Pointer, n_outputs: int) -> float:
+    """That of the widest target. Each is summed on its own scale, so that its mean keeps all its digits."""
+    scale = centred(ranges, 0).scale
+    for output in range(1, n_outputs):
+        scale = min(scale, centred(ranges, output).scale)
+    return scale
+
+
+@criterion
+class ManyOutputs(NamedTuple):
+    """A factor brings an output's sum to the common scale, which is the last factor."""
+
+    fixed_labels: tuple[int]
+    n_outputs: int
+
+    def n_inputs(self) -> int:
+        return self.n_outputs
+
+    def n_moments(self) -> int:
+        return self.n_outputs
+
+    def n_factors(self) -> int:
+        return self.n_outputs + 1
+
+    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
+        own = centred(ranges, moment)
+        common = Reading(moment, own.centre, _common_scale(ranges, self.n_outputs), 0.0)
+        return Product(own, constant(1.0), common, common, frame.unit, 0.0, 0)
+
+    def write_factors(self, scene: Scene) -> None:
+        scene.factors[self.n_outputs] = common = _common_scale(scene.ranges, self.n_outputs)
+        for output in range(self.n_outputs):
+            scene.factors[output] = common / centred(scene.ranges, output).scale
+
+    def score(self, group: Group, scene: Scene) -> Fraction:
+        weight = group.at(0)
+        squares = weight - weight
+        for output in range(self.n_outputs):
+            total = product(group.at(1 + output), scene.factors[output])
+            squares += product(total, total)
+        return squares, weight
+
+    def loss(self, score: float, scene: Scene) -> float:
+        return max(product(float64(scene.squares), scene.frame.unit) - score, 0.0)
+
+    def real_loss(self, loss: float, scene: Scene) -> float:
+        common, unit = scene.factors[self.n_outputs], scene.frame.unit
+        return loss / (unit * unit) / common / common / self.n_outputs
+
+    def is_settled(self, node: Node) -> bool:
+        return are_constant(node.scene.ranges, self.n_outputs)
+
+    def sorts_exactly(self, n_labels: int) -> bool:
+        return False
+
+    def n_coordinates(self, scene: Scene) -> int:
+        return self.n_outputs
+
+    def coordinate(self, group: Group, scene: Scene, index: int) -> float:
+        return product(group.at(1 + index), scene.factors[index])
+
+    def write_values(self, node: Node, values: Pointer) -> None:
+        for output in range(self.n_outputs):
+            reading = centred(node.scene.ranges, output)
+            mean = node.total.at(1 + output) / node.weight / node.scene.frame.unit
+            values[output] = reading.centre + mean / reading.scale

@@ -1,0 +1,76 @@
+"""The Poisson likelihood of counts, given their exposures."""
+
+import math
+from typing import Any, NamedTuple
+
+from ..shared.arithmetic import Real, choose, log2, product
+from ..shared.casts import float64
+from ..shared.compiling import rule
+from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.primitives import Pointer
+from ..shared.terms import Frame, Product, plain_sum, scaled
+
+# A row's inputs. The last is its `count_score`, which is the most that it can add to a score.
+COUNT, EXPOSURE, CEILING = range(3)
+_LN2 = math.log(2)
+
+
+@rule
+def count_score(count: Real, exposure: Real) -> Real:
+    """The log-likelihood at the best rate, in bits, less what is the same for every grouping."""
+    return product(count, log2(choose(count > 0.0, count / exposure, 1.0)))
+
+
+@rule
+def rate_of(node: Node) -> float:
+    ranges = node.scene.ranges
+    rate = node.total.at(1 + COUNT) / node.total.at(1 + EXPOSURE)
+    return rate * scaled(ranges, EXPOSURE).scale / scaled(ranges, COUNT).scale
+
+
+@criterion
+class Poisson(NamedTuple):
+    fixed_labels: tuple[int]
+
+    def n_inputs(self) -> int:
+        return CEILING + 1
+
+    def n_moments(self) -> int:
+        return 2
+
+    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
+        return plain_sum(frame, ranges, moment, CEILING)
+
+    def score(self, group: Group, scene: Scene) -> Fraction:
+        return count_score(group.at(1 + COUNT), group.at(1 + EXPOSURE)), 1.0
+
+    def loss(self, score: float, scene: Scene) -> float:
+        """Half the deviance."""
+        if scene.totals[1 + COUNT] == 0.0:
+            return 0.0
+        scale = scaled(scene.ranges, COUNT).scale
+        ceiling = product(float64(scene.squares), scale / scaled(scene.ranges, CEILING).scale)
+        shift = log2(scale) - log2(scaled(scene.ranges, EXPOSURE).scale)
+        return max(ceiling + product(scene.totals[1 + COUNT], shift) - score, 0.0)
+
+    def real_loss(self, loss: float, scene: Scene) -> float:
+        return loss * _LN2 / scene.frame.unit / scaled(scene.ranges, COUNT).scale
+
+    def slack(self, score: float, loss: float, scene: Scene) -> float:
+        return product(abs(score) + loss + scene.totals[1 + COUNT], 2.0**-40)
+
+    def is_settled(self, node: Node) -> bool:
+        return node.loss <= node.slack
+
+    def least_total(self) -> float:
+        """A side without a count would predict a rate of 0, and so an infinite deviance for any event."""
+        return 1.0
+
+    def restrict(self, is_legal: Any, score: Real, left: Group, right: Group, limits: Any) -> Any:
+        return is_legal & (limits.total <= left.at(1 + COUNT)) & (limits.total <= right.at(1 + COUNT))
+
+    def mean(self, group: Group, scene: Scene) -> float:
+        return group.at(1 + COUNT) / group.at(1 + EXPOSURE)
+
+    def write_values(self, node: Node, values: Pointer) -> None:
+        values[0] = rate_of(node)

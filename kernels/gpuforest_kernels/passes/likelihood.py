@@ -1,0 +1,339 @@
+"""Logistic regression, and proportional hazards as a Poisson likelihood, by Newton's method.
+
+A row's inputs are its outcome, its exposure, then its regressors. As in `criteria.linear`, splits are scored
+with a tiny ridge in proportion to weight, which each row carries with it. So a separated group has a finite
+optimum, and dividing a group cannot lower its score. The ridge also bounds a fit's distance from that
+optimum, by its gradient. A fit ends only when that is within the node's slack, and is UNKNOWN otherwise.
+"""
+
+from typing import Any, NamedTuple
+
+from ..cpu.toolchain import counting, load, repeated
+from ..criteria.triangles import restore_units, slot_at, solve
+from ..shared.arithmetic import VECTOR, Real, choose, greater, lane_of, log, product
+from ..shared.casts import int64
+from ..shared.compiling import routine, rule
+from ..shared.criteria import UNKNOWN, Fraction, Group, Node, Scene, criterion
+from ..shared.cuts import Best, better, no_split
+from ..shared.exponential import bounded_exp
+from ..shared.job import Job, Rows, inputs_of
+from ..shared.primitives import Pointer, local_square, lowest_bit, shifted, viewed
+from ..shared.terms import are_constant, centred
+from ..shared.workspace import Table, line
+from .lines import (
+    COORDINATES,
+    CPU_ONLY,
+    EVENTS,
+    LEVELS,
+    MASKED_LEVELS,
+    N_PLACES,
+    N_ROWS,
+    NODE_LOSS,
+    NODE_SCORE,
+    NODE_VALUES,
+    OWN_SCORE,
+    Lines,
+    count_words,
+    lines_of,
+    mask_of,
+    own_line,
+    own_score,
+)
+from .thread import PassThread
+
+OUTCOME, EXPOSURE = 0, 1
+_RIDGE, _LEAF_RIDGE = 2.0**-26, 2.0**-44
+# How far below its optimum a fit may end, for each unit of weight.
+_TOLERANCE = 2.0**-26
+_MOST_STEPS = 200
+# Lines: the scores of each cut's sides; a queue of pairs of cuts; then the weights and inputs in the order
+# of the sequence; then the same in the node's order.
+_LEFT, _RIGHT, _QUEUE, _ORDERED = 0, 1, 2, 4
+
+
+class Stretch(NamedTuple):
+    """Rows from `start` up to `stop` of the lines from number `line`; or those of the levels in `mask`."""
+
+    line: int
+    start: int
+    stop: int
+    mask: int
+
+
+@rule
+def _add_rows(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, sums: Pointer) -> None:
+    """Adds to the normal equations of a Newton step, which the likelihood and the weight follow."""
+    size, values = len(model.penalties), local_square(repeated(0.0), model.penalties)
+    end = slot_at(size, size)
+    for start in range(stretch.start, stretch.stop, VECTOR):
+        first = shifted(own_line(lines, stretch.line), start)
+        # Rows past the end weigh nothing, and must not overflow.
+        is_inside, predictor = counting() < stretch.stop - start, repeated(coefficients[0])
+        values[0] = repeated(1.0)
+        for number in range(1, size):
+            values[number] = load(shifted(first, (2 + number) * lines.room))
+            predictor += product(values[number], coefficients[number])
+        outcome, exposure = load(shifted(first, lines.room)), load(shifted(first, 2 * lines.room))
+        weight = choose(is_inside, load(first), 0.0)
+        likelihood, expected, curvature = model.at_point(choose(is_inside, predictor, 0.0), outcome, exposure)
+        residual, curvature = product(outcome - expected, weight), product(curvature, weight)
+        sums[end], sums[end + 1] = sums[end] + product(likelihood, weight), sums[end + 1] + weight
+        for row in range(size):
+            sums[slot_at(size, row)] = sums[slot_at(size, row)] + product(residual, values[row])
+            bent = product(curvature, values[row])
+            for column in range(row + 1):
+                sums[slot_at(row, column)] = sums[slot_at(row, column)] + product(bent, values[column])
+
+
+@routine
+def _evaluate(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, out: Pointer) -> None:
+    n_sums = slot_at(len(model.penalties), len(model.penalties)) + 2
+    sums, mask, part = local_square(repeated(0.0), model.penalties), stretch.mask, stretch
+    for slot in range(n_sums):
+        sums[slot] = repeated(0.0)
+    while True:
+        if mask:
+            position, mask = lines.positions[lowest_bit(mask)], mask & (mask - 1)
+            part = Stretch(stretch.line, lines.starts[position], lines.starts[position + 1], 0)
+        _add_rows(model, lines, part, coefficients, sums)
+        if not mask:
+            break
+    for slot in range(n_sums):
+        out[slot] = 0.0
+        for lane in range(VECTOR):
+            out[slot] += lane_of(sums[slot], lane)
+
+
+@routine
+def _maximise(
+    model: Any, lines: Lines, stretch: Stretch, ridges: Pointer, most_gradient: float, coefficients: Pointer
+) -> float:
+    """Improves `coefficients` until the squared gradient, per unit of weight, is at most `most_gradient`."""
+    size, matrix = len(model.penalties), local_square(0.0, model.penalties)
+    end, step, reached = slot_at(size, size), local_square(0.0, model.penalties), -UNKNOWN
+    for _ in range(_MOST_STEPS):
+        _evaluate(model, lines, stretch, coefficients, matrix)
+        score, weight, gradient = matrix[end], matrix[end + 1], 0.0
+        for number in range(size):
+            ridge = product(ridges[number], weight)
+            score -= product(0.5 * ridge * coefficients[number], coefficients[number])
+            matrix[slot_at(number, number)] += ridge
+            matrix[slot_at(size, number)] -= product(ridge, coefficients[number])
+            gradient += product(matrix[slot_at(size, number)], matrix[slot_at(size, number)])
+        if not score >= reached - product(abs(reached) + weight, 2.0**-44):
+            if reached == -UNKNOWN:
+                # The start is far off for these rows.
+                for number in range(size):
+                    step[number] = coefficients[number]
+            for number in range(size):
+                step[number] = product(step[number], 0.5)
+                coefficients[number] -= step[number]
+            continue
+        if gradient <= most_gradient * weight * weight:
+            return score
+        reached, longest, allowed = score, 0.0, 4.0
+        solve(matrix, size, 0.0, step)
+        for number in range(size):
+            longest, allowed = max(longest, abs(step[number])), max(allowed, 2.0 * abs(coefficients[number]))
+        for number in range(size):
+            step[number] = product(step[number], min(allowed / longest, 1.0))
+            coefficients[number] += step[number]
+    return UNKNOWN
+
+
+@rule
+def _fit(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer) -> float:
+    ridges = local_square(0.0, model.penalties)
+    for number in range(len(model.penalties)):
+        ridges[number] = _RIDGE
+    return _maximise(model, lines, stretch, ridges, 2 * _RIDGE * _TOLERANCE, coefficients)
+
+
+@routine
+def _score_of(model: Any, lines: Lines, stretch: Stretch) -> float:
+    """Every fit starts from the node's, so that a score does not depend on which others were skipped."""
+    coefficients = local_square(0.0, model.penalties)
+    for number in range(len(model.penalties)):
+        coefficients[number] = lines.node[NODE_VALUES + number]
+    return _fit(model, lines, stretch, coefficients)
+
+
+@rule
+def _positions(lines: Lines, first: int, stop: int) -> Stretch:
+    return Stretch(_ORDERED, lines.starts[first], lines.starts[stop], 0)
+
+
+@rule
+def _whole_node(model: Any, lines: Lines) -> Stretch:
+    return Stretch(_ORDERED + 2 + len(model.penalties), 0, lines.sizes[N_ROWS], 0)
+
+
+@rule
+def _try_cut(model: Any, lines: Lines, cut: int, best: Best) -> Best:
+    left = _score_of(model, lines, _positions(lines, 0, cut + 1))
+    right = _score_of(model, lines, _positions(lines, cut + 1, lines.sizes[N_PLACES]))
+    own_line(lines, _LEFT)[cut], own_line(lines, _RIGHT)[cut] = left, right
+    return better(best, Best(left + right, cut)) if left + right < UNKNOWN / 2 else best
+
+
+class _Fields(NamedTuple):
+    fixed_labels: tuple[int]
+    room: int
+    # In a leaf, what half the square of each coefficient costs beside one row's log-likelihood.
+    penalties: tuple[float, ...]
+
+
+@criterion
+class Logistic(_Fields):
+    team = PassThread
+    why_cpu_only = why_not_streamed = CPU_ONLY
+
+    def at_point(self, predictor: Real, outcome: Real, exposure: Real) -> tuple[Real, Real, Real]:
+        """A row's log-likelihood, and the mean and the variance of its outcome."""
+        odds = bounded_exp(0.0 - greater(predictor, 0.0 - predictor))
+        likelier = 1.0 / (odds + 1.0)
+        likelihood = product(outcome, predictor) - greater(predictor, 0.0) + log(likelier)
+        other = product(odds, likelier)
+        return likelihood, choose(predictor > 0.0, likelier, other), product(other, likelier)
+
+    def ceiling(self, outcome: float, exposure: float) -> float:
+        """The highest log-likelihood that a row can have."""
+        return 0.0
+
+    def is_settled(self, node: Node) -> bool:
+        return are_constant(node.scene.ranges, 1) or not node.loss > 64 * node.slack
+
+    def n_inputs(self) -> int:
+        return len(self.penalties) + 1
+
+    def n_moments(self) -> int:
+        return COORDINATES - 1 + len(self.penalties)
+
+    def n_factors(self) -> int:
+        return count_words(self.room, _ORDERED + 2 * (2 + len(self.penalties)))
+
+    def sort_entries(self, job: Job, rows: Rows) -> None:
+        pass
+
+    def begin_node(self, job: Job, rows: Rows, lines: Lines) -> None:
+        whole, coefficients, ceiling = _whole_node(self, lines), shifted(lines.node, NODE_VALUES), 0.0
+        for row in range(rows.n):
+            inputs = inputs_of(job, rows.entries[row])
+            own_line(lines, whole.line)[row] = lines.weights[row]
+            own_line(lines, whole.line + 1)[row] = inputs[OUTCOME]
+            own_line(lines, whole.line + 2)[row] = inputs[EXPOSURE]
+            ceiling += product(self.ceiling(inputs[OUTCOME], inputs[EXPOSURE]), lines.weights[row])
+        for number in range(1, len(self.penalties)):
+            regressor, out = (
+                centred(lines.ranges, EXPOSURE + number),
+                own_line(lines, whole.line + 2 + number),
+            )
+            for row in range(rows.n):
+                out[row] = (
+                    inputs_of(job, rows.entries[row])[regressor.input] - regressor.centre
+                ) * regressor.scale
+        for number in range(len(self.penalties)):
+            coefficients[number] = 0.0
+        lines.node[NODE_SCORE] = _fit(self, lines, whole, coefficients)
+        lines.node[NODE_LOSS] = max(ceiling - lines.node[NODE_SCORE], 0.0)
+
+    def take_sequence(self, lines: Lines) -> None:
+        for number in range(2 + len(self.penalties)):
+            source, out = (
+                own_line(lines, _whole_node(self, lines).line + number),
+                own_line(lines, _ORDERED + number),
+            )
+            for index in range(lines.sizes[N_ROWS]):
+                out[index] = source[lines.sequence[index]]
+
+    def best_prefix(self, lines: Lines, first: int, last: int, floor: float, slack: float) -> Best:
+        """ψ of three groups (before one cut, between it and another, and after) bounds the cuts between."""
+        queue, n_done, n_queued = viewed(own_line(lines, _QUEUE), int64), 0, 1
+        best = _try_cut(self, lines, last, _try_cut(self, lines, first, no_split()))
+        queue[0] = first << 32 | last
+        while n_done < n_queued:
+            low, high, n_done = queue[n_done] >> 32, queue[n_done] & 0xFFFFFFFF, n_done + 1
+            if high - low < 2:
+                continue
+            if slack < UNKNOWN:
+                between = _score_of(self, lines, _positions(lines, low + 1, high + 1))
+                bound = own_line(lines, _LEFT)[low] + between + own_line(lines, _RIGHT)[high]
+                if bound + slack < max(best.score, floor):
+                    continue
+            middle = (low + high) >> 1
+            best = _try_cut(self, lines, middle, best)
+            queue[n_queued], queue[n_queued + 1], n_queued = (
+                low << 32 | middle,
+                middle << 32 | high,
+                n_queued + 2,
+            )
+        return best
+
+    def describe_places(self, lines: Lines, levels: Table) -> None:
+        """A level's coordinates are its gradient at the node's coefficients."""
+        size, sums = len(self.penalties), local_square(0.0, self.penalties)
+        for level in range(lines.sizes[N_PLACES]):
+            stretch = _positions(lines, level, level + 1)
+            if lines.sizes[N_PLACES] > MASKED_LEVELS:
+                line(levels, OWN_SCORE)[level] = _score_of(self, lines, stretch)
+            _evaluate(self, lines, stretch, shifted(lines.node, NODE_VALUES), sums)
+            for number in range(size):
+                line(levels, COORDINATES + number)[level] = sums[slot_at(size, number)]
+
+    def index_places(self, lines: Lines) -> None:
+        pass
+
+    def score(self, group: Group, scene: Scene) -> Fraction:
+        lines = lines_of(self, scene)
+        if group.at(LEVELS) == 0.0:
+            return lines.node[NODE_SCORE], 1.0
+        if lines.sizes[N_PLACES] > MASKED_LEVELS:
+            return own_score(group), 1.0
+        return _score_of(self, lines, Stretch(_ORDERED, 0, 0, mask_of(group, lines))), 1.0
+
+    def loss(self, score: float, scene: Scene) -> float:
+        return lines_of(self, scene).node[NODE_LOSS]
+
+    def slack(self, score: float, loss: float, scene: Scene) -> float:
+        return product(scene.weight, 2 * _TOLERANCE) + product(abs(score), 2.0**-34)
+
+    def restrict(self, is_legal: Any, score: Real, left: Group, right: Group, limits: Any) -> Any:
+        return is_legal and score < UNKNOWN / 2 and limits.total <= min(left.at(EVENTS), right.at(EVENTS))
+
+    def sorts_exactly(self, n_labels: int) -> bool:
+        return False
+
+    def n_coordinates(self, scene: Scene) -> int:
+        return len(self.penalties)
+
+    def coordinate(self, group: Group, scene: Scene, index: int) -> float:
+        return group.at(COORDINATES + index)
+
+    def write_values(self, node: Node, values: Pointer) -> None:
+        lines, ridges = lines_of(self, node.scene), local_square(0.0, self.penalties)
+        for number in range(len(self.penalties)):
+            scale = centred(lines.ranges, EXPOSURE + number).scale if number else 1.0
+            penalty = product(self.penalties[number] * scale, scale) / node.scene.draws
+            # A constant regressor has an enormous scale.
+            ridges[number] = min(max(penalty, _LEAF_RIDGE), 2.0**200)
+            values[number] = 0.0
+        _maximise(self, lines, _whole_node(self, lines), ridges, 2.0**-76, values)
+        restore_units(lines.ranges, EXPOSURE, len(self.penalties), values)
+
+
+@criterion
+class ProportionalHazards(Logistic):
+    """The outcome is an event, and the exposure is the baseline's cumulative hazard."""
+
+    def at_point(self, predictor: Real, outcome: Real, exposure: Real) -> tuple[Real, Real, Real]:
+        expected = product(exposure, bounded_exp(predictor))
+        return product(outcome, predictor) - expected, expected, expected
+
+    def ceiling(self, outcome: float, exposure: float) -> float:
+        return -1.0 - log(exposure) if outcome else 0.0
+
+    def least_total(self) -> float:
+        return 1.0
+
+    def is_settled(self, node: Node) -> bool:
+        return node.total.at(EVENTS) < 2.0 or not node.loss > 64 * node.slack
