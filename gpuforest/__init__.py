@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpuforest.data.files import Files
     from gpuforest.estimators import (
         Criterion,
         DecisionTreeClassifier,
@@ -15,24 +16,33 @@ if TYPE_CHECKING:
         RandomForestRegressor,
         load,
     )
+    from gpuforest.looking import export_text
 
 __all__ = [
     "Criterion",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "Files",
     "ModelFileError",
     "ModelForest",
     "ModelTree",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "export_text",
     "load",
 ]
+
+# Where each name lives, if not among the estimators.
+_HOMES = {"Files": "data.files", "export_text": "looking"}
+_MODULES = ("batch", "criteria", "export", "inspection", "plot")
 
 
 def __getattr__(name: str) -> Any:
     # scikit-learn and Numba are slow to import, and `gpuforest --help` needs neither.
     if name in __all__:
-        return getattr(import_module("gpuforest.estimators"), name)
+        return getattr(import_module(f"gpuforest.{_HOMES.get(name, 'estimators')}"), name)
+    if name in _MODULES:
+        return import_module(f"gpuforest.{name}")
     raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
 
 

@@ -23,5 +23,7 @@ class Fitted:
     fast_stats: FastStats
     stage_seconds: dict[str, float]
     oob_score: float | None = None
+    oob_metric: str | None = None  # the name of the user's function that gave it
+    output_names: list | None = None  # of the columns of y, if it has several
     # What else was learned, by name: one-dimensional arrays of numbers, which model files keep.
     extras: dict[str, np.ndarray] = field(default_factory=dict)

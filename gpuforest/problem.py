@@ -68,6 +68,11 @@ class Targets(NamedTuple):
     exponents: tuple[int, int] | None = None  # for `Forest.top_exponent`, if those of `values` will not do
 
     @property
+    def outcomes(self) -> Array:
+        """What a prediction, times any exposure, is to be compared with. For survival, the event flags."""
+        return self.values[:, 1] if self.leaves.link == "exp" else self.values
+
+    @property
     def arrays(self) -> list[Array]:
         """Those that shape the trees."""
         return [array for array in (self.values, self.weights, self.inputs, self.groups) if array is not None]

@@ -102,6 +102,7 @@ class TreeEstimator(BaseEstimator):
             "fast_stats_": fitted.fast_stats._asdict(),
             "stage_seconds_": fitted.stage_seconds,
             "target_name_": fitted.target_name,
+            "target_names_": fitted.output_names and list(map(str, fitted.output_names)),
             "n_features_in_": schema.n_columns,
             "n_outputs_": 1 if fitted.forest.n_classes else fitted.forest.width,
             "max_features_": fitted.growth.max_features,
@@ -113,9 +114,11 @@ class TreeEstimator(BaseEstimator):
         if fitted.classes is not None:
             learned |= {"classes_": fitted.classes, "n_classes_": len(fitted.classes)}
         if fitted.oob_score is not None:
-            learned["oob_score_"] = fitted.oob_score
+            usual = "R2" if fitted.classes is None else "accuracy"
+            usual = "concordance" if fitted.growth.criterion == "survival" else usual
+            learned |= {"oob_score_": fitted.oob_score, "oob_metric_": fitted.oob_metric or usual}
         stale = {*_DERIVED, "feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_"}
-        stale |= {"classes_", "n_classes_"}
+        stale |= {"classes_", "n_classes_", "oob_metric_"}
         self.__dict__ = {name: value for name, value in vars(self).items() if name not in stale} | learned
 
     def _checked_parameters(self) -> dict[str, Any]:

@@ -69,9 +69,12 @@ class Fit:
         self.schema, self.table, vectors = learn_table(X, vectors, parameters["categorical_features"])
         name = getattr(vectors["y"], "name", None)
         self._target_name = name if isinstance(name, str) and name else None
+        names = getattr(vectors["y"], "column_names", getattr(vectors["y"], "columns", ()))
+        self._output_names = list(map(str, names)) if len(names) > 1 else None
         self.classes, self.targets = encode_targets(vectors, self.schema, self.table)
         if vectors.get("groups") is not None:
             self.targets = encode_groups(vectors["groups"], self.targets, parameters)
+        del vectors  # of a large file, they take much memory
         self._encoding_seconds = time.perf_counter() - started
         _warn_of_pooled_levels(self.schema)
 
@@ -158,6 +161,7 @@ class Fit:
             schema=self.schema,
             classes=self.classes,
             target_name=self._target_name,
+            output_names=self._output_names,
             growth=self.growth,
             n_rows=self.table.n_rows,
             root_weight=self._root_weight,

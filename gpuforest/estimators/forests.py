@@ -40,7 +40,7 @@ class RandomForest(TreeEstimator):
         settings = self.get_params(deep=False) | asdict(fitted.growth)
         names = self._tree_class().get_params().keys() - {"class_weight", "random_state", "ccp_alpha"}
         # These describe the whole forest, and cannot be divided among its trees.
-        common = replace(fitted, fast_stats=FastStats(), stage_seconds={}, oob_score=None)
+        common = replace(fitted, fast_stats=FastStats(), stage_seconds={}, oob_score=None, oob_metric=None)
         trees = []
         for index in range(fitted.forest.n_trees):
             tree = self._tree_class(**{name: settings[name] for name in names if name in settings})
@@ -72,9 +72,10 @@ class RandomForest(TreeEstimator):
                 stacklevel=4,
             )
         scorer = self.oob_score if callable(self.oob_score) else self._score_by_default
+        metric = getattr(scorer, "__name__", "score") if callable(self.oob_score) else None
         truth = targets.values[is_scored]
         score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
-        self._adopt(replace(fitted, oob_score=score), **attributes)
+        self._adopt(replace(fitted, oob_score=score, oob_metric=metric), **attributes)
 
     def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The attributes to set, and each row's prediction as a scorer takes it."""
