@@ -1,0 +1,218 @@
+"""What a description says, apart from how it is laid out."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.data.columns import NOTHING
+from gpuforest.data.levels import Levels
+from gpuforest.fitted import Fitted
+from gpuforest.forest import Forest
+from gpuforest.looking.rules import WordedTree, rules_of
+from gpuforest.looking.words import Columns, as_label, as_name, count, listing, number, percent, shorten
+from gpuforest.storage import redacted
+from gpuforest.structure import feature_importances
+from gpuforest.structure.nodes import parents_and_depths
+from gpuforest_kernels.layout import FEATURE_MASK, LEAF, LINK, TEST
+
+# A forest's trees are drawn alike, so past these sizes the first of them stand for all.
+MOST_NODES_READ = 20_000_000
+MOST_TREES_READ = 2_000
+_WIDTH = 40
+_LEVELS_SHOWN = 4
+_CLASSES_SHOWN = 12
+_CURVE_ROWS = 6
+
+
+class Section(NamedTuple):
+    title: str
+    rows: Sequence[Sequence[str]] = ()
+    # Without a header, each row is a label and a fact. With one, `alignment` has < or > for each column.
+    header: Sequence[str] = ()
+    alignment: str = "<<"
+    bars: Sequence[float] = ()  # from 0 to 1: one for each row, drawn after its second cell
+    note: str = ""
+    listing: str = ""  # lines that keep their layout
+    curve: Any = None  # an OobCurve
+
+
+def sections_of(
+    model: Any, fitted: Fitted, importance: Any, curve: Any, max_columns: int | None
+) -> list[Section]:
+    forest = fitted.forest
+    n_read = int(np.clip(forest.node_starts.searchsorted(MOST_NODES_READ, "right") - 1, 1, MOST_TREES_READ))
+    read = forest.trees(0, n_read)
+    source = f"the first {n_read:,} of the {forest.n_trees:,} trees" if n_read < forest.n_trees else ""
+    sections = [
+        _overview(model, fitted, with_fingerprint=not source),
+        _out_of_bag(model, fitted),
+        curve and _curve(curve),
+        _columns(fitted, read, source, max_columns),
+        importance and _permutation(fitted, importance, max_columns),
+        _trees(forest, read, source),
+        _fast(fitted),
+        _top_of_tree(model, forest),
+    ]
+    return [section for section in sections if section]
+
+
+def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
+    forest, schema, growth = fitted.forest, fitted.schema, fitted.growth
+    defaults = inspect.signature(type(model)).parameters
+    settings = [
+        f"{name}={shorten(as_name(redacted(' '.join(text.splitlines()))), 2 * _WIDTH)}"
+        for name, value in model.get_params(deep=False).items()
+        if (text := getattr(value, "__name__", None) or repr(value)) != repr(defaults[name].default)
+    ]
+    n_categorical = int(schema.is_categorical.sum())
+    labels = [] if fitted.classes is None else fitted.classes
+    stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in fitted.stage_seconds.items())
+    facts = {
+        "Target": fitted.target_name and shorten(as_name(fitted.target_name), _WIDTH),
+        "Classes": listing(
+            [shorten(as_label(label), _WIDTH) for label in labels[:_CLASSES_SHOWN]], len(labels)
+        ),
+        "Outputs": f"{forest.width:,}" if not forest.n_classes and forest.width > 1 else None,
+        "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
+        "Table": f"{count(fitted.n_rows, 'row')}, {count(schema.n_columns, 'column')} ({n_categorical:,} categorical)",
+        "Criterion": as_name(growth.criterion),
+        "Parameters": ", ".join(settings) or "the defaults",
+        "Pruned at": (alpha := getattr(model, "ccp_alpha_", 0)) and f"ccp_alpha={alpha:.4g}",
+        "Fitted on": f"{as_name(fitted.device)}, with seed {growth.seed}",
+        "Stages": stages,
+        "Fingerprint": with_fingerprint and forest.fingerprint(),
+    }
+    return Section("Model", [(label, fact) for label, fact in facts.items() if fact])
+
+
+def _out_of_bag(model: Any, fitted: Fitted) -> Section | None:
+    if fitted.oob_score is None:
+        advice = "Not measured. Fit with oob_score=True."
+        return (
+            None
+            if fitted.growth.n_draws is None or not hasattr(model, "oob_score")
+            else Section("Out of bag", note=advice)
+        )
+    rows = [("Score", f"{fitted.oob_score:.4f} ({as_name(model.oob_metric_)})")]
+    # Model files do not keep each row's prediction.
+    predictions = getattr(model, "oob_decision_function_", getattr(model, "oob_prediction_", None))
+    if predictions is not None:
+        n_scored = np.count_nonzero(~np.isnan(predictions.reshape(len(predictions), -1)[:, 0]))
+        rows.append(("Rows scored", f"{n_scored:,} of {len(predictions):,}"))
+    return Section("Out of bag", rows)
+
+
+def loss_name(result: Any) -> str:
+    return as_name(result.loss.replace("_", " "))
+
+
+def _curve(curve: Any) -> Section:
+    places = np.unique(np.geomspace(1, len(curve.n_trees), _CURVE_ROWS).round().astype(int)) - 1
+    rows = [(f"{curve.n_trees[at]:,}", number(curve.error[at], 4), f"{curve.n_rows[at]:,}") for at in places]
+    header = "Trees", loss_name(curve).capitalize(), "Rows scored"
+    return Section("Out-of-bag error by number of trees", rows, header, ">>>", curve=curve)
+
+
+def ranked(values: np.ndarray, most: int | None) -> np.ndarray:
+    """The places of the largest values, in falling order."""
+    return np.argsort(-values, kind="stable")[:most]
+
+
+def _bars(values: np.ndarray) -> list[float]:
+    largest = np.nanmax(values, initial=0)
+    return np.nan_to_num(values.clip(0) / (largest or 1)).tolist()
+
+
+def _rest(n_shown: int, n_columns: int) -> str:
+    return f" The other {count(n_columns - n_shown, 'column')} rank lower." if n_shown < n_columns else ""
+
+
+def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Section:
+    schema, words = fitted.schema, Columns(fitted.schema, width=_WIDTH)
+    importances = feature_importances(read, schema.n_columns, fitted.growth.criterion)
+    tests = read.nodes[:, TEST][read.nodes[:, LINK] < LEAF]
+    n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
+    shown, level_words = ranked(importances, most), Columns(schema, width=_WIDTH // 2)
+    rows = [
+        (
+            words.name(column),
+            percent(importances[column]),
+            f"{n_splits[column]:,}",
+            _holds(fitted, column, level_words),
+        )
+        for column in shown.tolist()
+    ]
+    note = f"Importance is the share of the fall in impurity{source and f', and splits are counted, in {source}'}."
+    header = "Column", "Importance", "Splits", "Holds"
+    return Section(
+        "Columns", rows, header, "<>><", _bars(importances[shown]), note + _rest(len(shown), schema.n_columns)
+    )
+
+
+def _holds(fitted: Fitted, column: int, words: Columns) -> str:
+    coder = fitted.schema.coders.get(column)
+    if not isinstance(coder, Levels):
+        kind = words.scale(column).kind
+        return "only missing values" if kind == NOTHING else kind
+    n_levels = len(coder.values)
+    shown = [words.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
+    pooled = f" and {coder.n_pooled:,} rare ones pooled" if coder.n_pooled else ""
+    return f"{count(n_levels, 'level')}{pooled}: {', '.join(shown)}{', ...' * (n_levels > len(shown))}"
+
+
+def _permutation(fitted: Fitted, importance: Any, most: int | None) -> Section:
+    words, mean = Columns(fitted.schema, width=_WIDTH), importance.mean
+    if len(mean) != fitted.schema.n_columns or fitted.schema.names not in (None, tuple(importance.names)):
+        raise ValueError("importance was measured on a model with other columns.")
+    shown = ranked(mean, most)
+    rows = [(words.name(at), number(mean[at], 3), number(importance.standard_error[at], 2)) for at in shown]
+    note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled." + _rest(
+        len(shown), len(mean)
+    )
+    return Section(
+        "Permutation importance", rows, ("Column", "Rise", "Standard error"), "<>>", _bars(mean[shown]), note
+    )
+
+
+def _trees(forest: Forest, read: Forest, source: str) -> Section:
+    leaves = (np.diff(forest.node_starts) + 1) // 2
+    depths = np.array(
+        [parents_and_depths(read.tree(tree).arrays[0])[1].max() for tree in range(read.n_trees)]
+    )
+
+    def spread(values: np.ndarray) -> str:
+        low, middle, high = (f"{value:,}" for value in np.quantile(values, [0, 0.5, 1], method="lower"))
+        return low if low == high else f"median {middle}, from {low} to {high}"
+
+    n_bytes = sum(array.nbytes for array in forest.arrays) + sum(
+        item.values.nbytes for item in forest.attached.values()
+    )
+    size = f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
+    rows = [
+        ("Size", f"{count(forest.n_trees, 'tree')}, {count(len(forest.nodes), 'node')}, {size}"),
+        ("Leaves", spread(leaves)),
+        ("Depth", spread(depths) + (source and f", in {source}")),
+    ]
+    return Section("Trees", rows)
+
+
+def _fast(fitted: Fitted) -> Section:
+    stats = fitted.fast_stats
+    if not stats.due:
+        return Section("FAST", note="No search among subsets of levels was recorded.")
+    counts = {"Skipped by FAST": stats.skipped, "Exact": stats.exact, "Heuristic": stats.heuristic}
+    rows = [(name, percent(n / stats.due), f"{n:,}") for name, n in counts.items()]
+    note = f"Of {count(stats.due, 'search', 'searches')} among subsets of levels. {stats.subsets_scored:,} subsets were scored."
+    note += "" if fitted.growth.fast else " FAST was off."
+    return Section(
+        "FAST", rows, ("Searches", "Share", "Count"), "<>>", [n / stats.due for n in counts.values()], note
+    )
+
+
+def _top_of_tree(model: Any, forest: Forest) -> Section:
+    is_alone, tree = forest.n_trees == 1, WordedTree(model, 0, None, 4, _LEVELS_SHOWN, _WIDTH)
+    return Section(
+        "Rules" if is_alone else "Top of the first tree", listing=rules_of(tree, 0, 4 if is_alone else 2)
+    )
