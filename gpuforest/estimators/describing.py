@@ -10,10 +10,10 @@ class Describing:
     def describe(
         self, *, importance: Any = None, curve: Any = None, max_columns: int | None = 30
     ) -> "Description":
-        """The columns, importances, tree sizes, out-of-bag results and FAST's savings, for printing or saving.
+        """The columns, importances, tree sizes, out-of-bag results and FAST's savings, to print or save.
 
-        `importance` and `curve` add the results of `oob_permutation_importance` and `oob_curve`, which need the
-        training data. `max_columns` limits the columns listed to the most important; None lists all.
+        `importance` and `curve` add the results of `oob_permutation_importance` and `oob_curve`, which need
+        the training data. Only the `max_columns` most important columns are listed; with None, all.
         """
         from gpuforest.looking import describe
 

@@ -13,8 +13,8 @@ from gpuforest.looking.words import number
 _STYLE = """
 .gpuforest {font: 14px/1.45 system-ui, sans-serif; max-width: 62em; --line: #8884; --ink: #3b82c4}
 .gpuforest h1 {font-size: 1.6em; margin: .3em 0}
-.gpuforest h2 {font-size: 1.1em; margin: 1.6em 0 .4em; padding-bottom: .2em; border-bottom: 2px solid var(--line)}
-.gpuforest section {overflow-x: auto}
+.gpuforest h2 {font-size: 1.1em; margin: 1.6em 0 .4em; border-bottom: 2px solid var(--line)}
+.gpuforest section, .gpuforest pre {overflow-x: auto; print-color-adjust: exact}
 .gpuforest table {border-collapse: collapse; table-layout: auto; margin: 0; font-size: 1em; color: inherit}
 .gpuforest tr {background: none !important}
 .gpuforest th, .gpuforest td {padding: .2em 1.4em .2em 0; text-align: left; vertical-align: top; border: 0}
@@ -23,9 +23,9 @@ _STYLE = """
 .gpuforest th + td {overflow-wrap: anywhere}
 .gpuforest .number {text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap}
 .gpuforest .bar {width: 12em; min-width: 5em}
-.gpuforest .bar div {height: .9em; margin-top: .3em; border-radius: 2px; background: var(--ink); print-color-adjust: exact}
+.gpuforest .bar div {height: .9em; margin-top: .3em; border-radius: 2px; background: var(--ink)}
 .gpuforest p {margin: .5em 0; opacity: .75}
-.gpuforest pre {margin: 0; padding: .7em; font-size: .92em; background: #8881; overflow-x: auto; white-space: pre}
+.gpuforest pre {margin: 0; padding: .7em; font-size: .92em; background: #8881; white-space: pre}
 .gpuforest svg {display: block; width: 100%; max-width: 44em; margin-bottom: .6em}
 .gpuforest svg text {fill: currentColor; font-size: 12px}
 """
@@ -111,7 +111,7 @@ def _curve(curve: Any) -> Iterator[str]:
         return f"{np.interp(value, up[[0, -1]], [_BOTTOM, _TOP]):.1f}"
 
     name = escape(loss_name(curve))
-    yield f'<svg viewBox="0 0 {_RIGHT + 30} {_BOTTOM + 42}" role="img" aria-label="{name} by number of trees">'
+    yield f'<svg viewBox="0 0 {_RIGHT + 30} {_BOTTOM + 42}" role="img" aria-label="{name} by trees">'
     yield f'<text x="{_LEFT}" y="12">{name}</text>'
     yield f'<text x="{(_LEFT + _RIGHT) // 2}" y="{_BOTTOM + 38}" text-anchor="middle">trees</text>'
     for tick in up:

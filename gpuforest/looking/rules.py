@@ -130,7 +130,7 @@ class WordedTree:
         return 2 * leaves - 1
 
     def _threshold_tests(self, node: int) -> tuple[str, str] | None:
-        """For the left and the right child; or None if all that matters is whether a value is missing."""
+        """For the left and the right child; None if all that matters is whether a value is missing."""
         value = float(self.view.threshold[node])
         if value == np.inf:
             return None
@@ -156,15 +156,14 @@ class WordedTree:
         leaves = self._tree.leaves
         if leaves.link == "logistic":
             subject = "log odds" if self.fitted.classes is None else f"log odds of {self.label(-1)}"
+        elif leaves.link == "exp":
+            subject = "log risk"
         else:
-            subject = (
-                "log risk"
-                if leaves.link == "exp"
-                else shorten(as_label(self.fitted.target_name or "y"), self._width)
-            )
+            subject = shorten(as_label(self.fitted.target_name or "y"), self._width)
+        names = map(self._columns.regressor, leaves.regressors)
         terms = [
-            f"{'-' if value < 0 else '+'} {number(abs(value), self._digits)} * {self._columns.regressor(column)}"
-            for value, column in zip(coefficients[1:], leaves.regressors, strict=True)
+            f"{'-' if value < 0 else '+'} {number(abs(value), self._digits)} * {name}"
+            for value, name in zip(coefficients[1:], names, strict=True)
         ]
         return [f"{subject} = {number(coefficients[0], self._digits)}", *terms]
 

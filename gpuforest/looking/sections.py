@@ -66,7 +66,7 @@ def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
         for name, value in model.get_params(deep=False).items()
         if (text := getattr(value, "__name__", None) or repr(value)) != repr(defaults[name].default)
     ]
-    n_categorical = int(schema.is_categorical.sum())
+    columns = f"{count(schema.n_columns, 'column')} ({schema.is_categorical.sum():,} categorical)"
     labels = [] if fitted.classes is None else fitted.classes
     stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in fitted.stage_seconds.items())
     facts = {
@@ -76,7 +76,7 @@ def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
         ),
         "Outputs": f"{forest.width:,}" if not forest.n_classes and forest.width > 1 else None,
         "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
-        "Table": f"{count(fitted.n_rows, 'row')}, {count(schema.n_columns, 'column')} ({n_categorical:,} categorical)",
+        "Table": f"{count(fitted.n_rows, 'row')}, {columns}",
         "Criterion": as_name(growth.criterion),
         "Parameters": ", ".join(settings) or "the defaults",
         "Pruned at": (alpha := getattr(model, "ccp_alpha_", 0)) and f"ccp_alpha={alpha:.4g}",
@@ -144,7 +144,7 @@ def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Sec
         )
         for column in shown.tolist()
     ]
-    note = f"Importance is the share of the fall in impurity{source and f', and splits are counted, in {source}'}."
+    note = "Importance is the share of the fall in impurity." + (source and f" The figures are for {source}.")
     header = "Column", "Importance", "Splits", "Holds"
     return Section(
         "Columns", rows, header, "<>><", _bars(importances[shown]), note + _rest(len(shown), schema.n_columns)
@@ -204,7 +204,7 @@ def _fast(fitted: Fitted) -> Section:
         return Section("FAST", note="No search among subsets of levels was recorded.")
     counts = {"Skipped by FAST": stats.skipped, "Exact": stats.exact, "Heuristic": stats.heuristic}
     rows = [(name, percent(n / stats.due), f"{n:,}") for name, n in counts.items()]
-    note = f"Of {count(stats.due, 'search', 'searches')} among subsets of levels. {stats.subsets_scored:,} subsets were scored."
+    note = f"The searches among subsets of levels scored {count(stats.subsets_scored, 'subset')}."
     note += "" if fitted.growth.fast else " FAST was off."
     return Section(
         "FAST", rows, ("Searches", "Share", "Count"), "<>>", [n / stats.due for n in counts.values()], note

@@ -103,7 +103,7 @@ class Columns:
         return shorten(repr(text) if _CONFUSING.search(text) else as_name(text), self._width)
 
     def threshold(self, column: int, value: float, digits: int) -> tuple[str, bool]:
-        """A threshold, given as the engine holds it, in the column's own terms; and whether it was rounded up."""
+        """A threshold of encoded values in the column's own terms, and whether it was rounded up."""
         scale = self.scale(column)
         if scale == PLAIN or np.isinf(value):
             text = number(value, digits)
