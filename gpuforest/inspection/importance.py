@@ -1,0 +1,207 @@
+"""Out-of-bag permutation importance: what each tree loses on unseen rows when a column is shuffled."""
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.interface import Backend, moved
+from gpuforest.bags import Draws
+from gpuforest.estimators.parameters import RULES, check, choose_seed
+from gpuforest.forest import Forest
+from gpuforest.inspection.losses import Loss, choose_loss
+from gpuforest.inspection.models import TrainingRows, bagged_fit_of, column_names, training_rows
+from gpuforest.problem import Array
+from gpuforest.voting import voting_of
+from gpuforest_kernels.inspection import shuffling, shuffling_cpu
+from gpuforest_kernels.inspection.shuffling import N_BATCHES, N_PARTS, Donors, Rows, Scoring, scratch_length
+from gpuforest_kernels.shared.routing import Trees
+
+# Donors are all the rows, or an even sample of them with at most this many values and (tree, row) pairs.
+_DONOR_CELLS, _DONOR_PAIRS = 1 << 23, 1 << 26
+_FEWEST_DONORS = 1 << 8
+# In a block. Ctrl-C waits for the block.
+_BLOCK_PAIRS = 1 << 24
+_KERNEL_LOSSES = {
+    "error_rate": shuffling.WRONG_SIDE,
+    "brier": shuffling.SQUARED_ERROR,
+    "squared_error": shuffling.SQUARED_ERROR,
+    "absolute_error": shuffling.ABSOLUTE_ERROR,
+    "poisson_deviance": shuffling.POISSON_DEVIANCE,
+}
+
+
+class PermutationImportance(NamedTuple):
+    """The rise in a tree's mean loss on its out-of-bag rows when a column is shuffled among them."""
+
+    names: tuple[str, ...]
+    mean: np.ndarray  # for each column, over the trees
+    standard_error: np.ndarray  # of the mean, from the choice of trees and the sample of rows
+    by_tree: np.ndarray  # (trees, columns); NaN for a tree that drew every row
+    loss: str
+
+
+def oob_permutation_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    loss: str | None = None,
+    n_repeats: int = 1,
+    random_state: Any = None,
+    **fit_arguments: Any,
+) -> PermutationImportance:
+    """Breiman's importance of each column, worked out on the model's `device`.
+
+    `X`, `y`, `sample_weight` and any further arguments are those that the model's `fit` was given. Without a
+    `random_state`, the shuffles follow from the model's seed.
+    """
+    fitted = bagged_fit_of(model, "oob_permutation_importance")
+    name = choose_loss(fitted, loss, for_classes="brier")
+    if not isinstance(n_repeats, Integral) or n_repeats < 1:
+        raise ValueError(f"n_repeats must be an integer of at least 1, not {n_repeats!r}.")
+    check("oob_permutation_importance", {"random_state": random_state}, RULES)
+    random = np.random.default_rng(
+        fitted.growth.seed if random_state is None else choose_seed(random_state, None)
+    )
+    rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
+    scorer = Loss.on(name, rows.targets)
+    with rows.backend.stage("importance"):
+        by_tree, by_batch = _tally(rows, scorer, random, n_repeats)
+    is_scored = by_tree[:, -1] > 0
+    if not is_scored.any():
+        raise ValueError("Every tree drew every row, so none is out of bag. Lower max_samples, or add trees.")
+    means = np.full(by_tree[:, :-1].shape, np.nan)
+    means[is_scored] = by_tree[is_scored, :-1] / by_tree[is_scored, -1:]
+    # Noise that belongs to one row in one tree is in both parts, so this errs on the large side.
+    error = np.sqrt(_variance_of_mean(by_tree) + _variance_of_mean(by_batch))
+    results = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
+    return PermutationImportance(column_names(fitted), *results, name)
+
+
+def _variance_of_mean(tally: np.ndarray) -> np.ndarray:
+    """From independent lines, each with the columns' totals and then their count. NaN if only one has any."""
+    totals, counts = np.hsplit(tally[tally[:, -1] > 0], [-1])
+    residuals = (totals - counts * (totals.sum(axis=0) / counts.sum())) / counts.sum()
+    return (residuals**2).sum(axis=0) * (len(counts) / (len(counts) - 1) if len(counts) > 1 else np.nan)
+
+
+def _gather_donors(
+    rows: TrainingRows, draws: Draws, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their values, and bool (trees, donors): whether the tree left the donor out.
+
+    They come from the whole table, which may be sorted. And a tree takes none that it drew, since it
+    treats such a row's ID, say, unlike any new row's.
+    """
+    table, backend, n_trees = rows.table, rows.backend, rows.fitted.forest.n_trees
+    room = max(min(_DONOR_CELLS // len(table.n_levels), _DONOR_PAIRS // n_trees), _FEWEST_DONORS)
+    n_donors = min(table.n_rows, room)
+    edges = np.arange(n_donors + 1) * table.n_rows // n_donors
+    chosen = random.integers(edges[:-1], edges[1:])
+    values, is_left_out = np.empty((n_donors, len(table.n_levels))), np.empty((n_trees, n_donors), bool)
+    for start, block, in_bag in draws.marked_blocks(backend, table):
+        here = slice(*chosen.searchsorted([start, start + len(block)]))
+        places = backend.bring(chosen[here] - start)
+        values[here] = backend.to_host(backend.near(block)[places])
+        is_left_out[:, here] = backend.to_host(in_bag.take(places, 1)) == 0
+    return values, is_left_out
+
+
+def _scoring(forest: Forest, hard: bool, scorer: Loss, backend: Backend) -> Scoring:
+    voting, regressors = voting_of(forest, hard or scorer.name == "error_rate"), forest.leaves.regressors
+    if regressors:
+        voting = voting._replace(columns=(0, *range(len(regressors))))
+    n_outputs, n_limbs = (1, 1) if forest.n_classes else (forest.width, voting.n_totals // forest.width)
+    return Scoring(
+        voting=voting,
+        loss=_KERNEL_LOSSES[scorer.name],
+        classifies=forest.n_classes > 0,
+        n_outputs=n_outputs,
+        n_limbs=n_limbs,
+        regressors=backend.bring(np.array([*regressors, 0], np.int64)),
+        n_regressors=len(regressors),
+    )
+
+
+def _tally(rows: TrainingRows, scorer: Loss, random: np.random.Generator, n_repeats: int) -> list[np.ndarray]:
+    """Each column's total rise in loss, then the number of rows scored: by tree, and by batch of rows."""
+    forest, backend, xp, groups = rows.fitted.forest, rows.backend, rows.backend.xp, rows.targets.groups
+    draws, scoring = rows.draws(), _scoring(forest, rows.hard, scorer, backend)
+    values, is_left_out = _gather_donors(rows, draws, random)
+    choices = [np.flatnonzero(line).astype(np.int32) for line in is_left_out]
+    starts = np.cumsum([0, *map(len, choices)])
+    donors = moved(Donors(values, np.concatenate(choices), starts, seed=0), backend.bring)
+    has_no_donor = backend.bring(~is_left_out.any(axis=1, keepdims=True))
+    del values, is_left_out, choices
+
+    seeds, shuffle = (
+        random.integers(1 << 63, size=n_repeats).tolist(),
+        _shuffle_on_cpu if xp is np else _shuffle_on_gpu,
+    )
+    by_tree, by_batch = (
+        xp.zeros((n, len(rows.table.n_levels) + 1, N_PARTS)) for n in (forest.n_trees, N_BATCHES)
+    )
+    vote_scale = math.ldexp(1.0, 1 - math.frexp(scoring.voting.unit)[1] - scorer.exponent)
+    most_rows = max(min(_BLOCK_PAIRS // forest.n_trees, backend.block_cells // scoring.n_outputs), 1)
+    for start, block, in_bag in draws.marked_blocks(backend, rows.table, most_rows=most_rows):
+        here = slice(start, start + len(block))
+        units = np.arange(here.start, here.stop) if groups is None else groups[here].astype(np.int64)
+        part = Rows(
+            values=backend.near(block).astype(np.float64, order="C"),
+            n_rows=len(block),
+            n_columns=block.shape[1],
+            first_row=start,
+            in_bag=in_bag | has_no_donor,
+            units=backend.bring(units),
+            truths=scorer.truths(backend, here),
+            factors=scorer.exposures(backend, here) * vote_scale,
+        )
+        for seed in seeds:
+            shuffle(backend, forest, part, donors._replace(seed=seed), scoring, by_tree, by_batch)
+    return [backend.to_host(tally).sum(axis=2) for tally in (by_tree, by_batch)]
+
+
+def _shuffle_on_cpu(
+    backend: Any,
+    forest: Forest,
+    rows: Rows,
+    donors: Donors,
+    scoring: Scoring,
+    by_tree: Array,
+    by_batch: Array,
+) -> None:
+    trees, n_parts = Trees._make([*forest.arrays, forest.n_trees]), min(backend.n_threads, forest.n_trees)
+
+    def shuffle(part: int) -> np.ndarray:
+        first, stop = forest.n_trees * part // n_parts, forest.n_trees * (part + 1) // n_parts
+        scratch, own_batches = np.empty(scratch_length(scoring)), np.zeros(by_batch.shape)
+        shuffling_cpu.shuffle_columns(
+            trees, first, stop, rows, donors, scoring, scratch, by_tree, own_batches
+        )
+        return own_batches
+
+    for own_batches in backend.each(shuffle, list(range(n_parts))):
+        by_batch += own_batches
+
+
+def _shuffle_on_gpu(
+    backend: Any,
+    forest: Forest,
+    rows: Rows,
+    donors: Donors,
+    scoring: Scoring,
+    by_tree: Array,
+    by_batch: Array,
+) -> None:
+    from gpuforest_kernels.cuda.toolchain import LANES
+    from gpuforest_kernels.inspection import shuffling_cuda
+
+    each, n_items = scratch_length(scoring), -(-rows.n_rows // shuffling_cuda.RUN_ROWS) * forest.n_trees
+    n_warps = max(min(n_items, backend.hardware.n_threads // LANES, backend.block_cells // (each * LANES)), 1)
+    scratch, n_blocks = backend.xp.empty(n_warps * LANES * each), backend.hardware.blocks_for_warps(n_warps)
+    shuffling_cuda.shuffle_columns(
+        n_blocks, backend.trees_of(forest), rows, donors, scoring, scratch, each, n_warps, by_tree, by_batch
+    )

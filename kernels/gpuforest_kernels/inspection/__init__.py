@@ -1,0 +1,1 @@
+"""Kernels that explain a fitted forest: SHAP values and permutation importance."""
