@@ -38,14 +38,7 @@ class Grower:
 
 
 def deal(trees, first, second, second_may_start):
-    dealer = Dealer(trees)
-
-    def watch():
-        dealer.add(first)
-        if second_may_start.is_set():
-            dealer.add(second)
-
-    for part, _ in dealer.parts(watch):
+    for part, _ in Dealer(trees).parts(lambda: [first, second] if second_may_start.is_set() else [first]):
         yield from part.numbers
 
 

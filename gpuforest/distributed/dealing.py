@@ -1,10 +1,11 @@
 """Deals batches of trees to devices as they come free, and gives the trees back in order."""
 
 from bisect import insort
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import pairwise
 from threading import Condition, Thread
+from time import perf_counter
 from typing import Protocol
 
 from gpuforest.forest import Forest
@@ -12,7 +13,17 @@ from gpuforest.problem import FastStats
 
 Part = tuple[Forest, FastStats]
 
-_WATCH_SECONDS = 0.05
+WATCH_SECONDS = 0.02
+
+
+@contextmanager
+def timing(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    """For `Trainer.seconds`: the time on the clock, and not the sum over devices."""
+    start = perf_counter()
+    try:
+        yield
+    finally:
+        seconds[stage] = seconds.get(stage, 0.0) + perf_counter() - start
 
 
 def divide(trees: range, n_shares: int) -> list[range]:
@@ -49,22 +60,15 @@ class Dealer:
         self._is_over = False
         self._threads: dict[Grower, Thread] = {}
 
-    def add(self, grower: Grower) -> None:
-        """Sets it to work, unless it was added before."""
-        if grower not in self._threads:
-            thread = Thread(target=self._drive, args=[grower], name="gpuforest grower", daemon=True)
-            thread.start()
-            self._threads[grower] = thread
-
-    def parts(self, watch: Callable[[], None]) -> Generator[Part]:
-        """`watch` is called at the start, and then often. It adds the growers."""
+    def parts(self, growers: Callable[[], Iterable[Grower]]) -> Generator[Part]:
+        """`growers` is asked often, and any new one is set to work."""
         first = self._trees.start
         try:
             while first < self._trees.stop:
-                watch()
+                self._employ(growers())
                 with self._changed:
                     if first not in self._grown and self._error is None:
-                        self._changed.wait(_WATCH_SECONDS)
+                        self._changed.wait(WATCH_SECONDS)
                     part = self._grown.pop(first, None)
                     # Trees that were finished before a failure are still worth a checkpoint.
                     if part is None and self._error is not None:
@@ -78,6 +82,13 @@ class Dealer:
                 grower.interrupt()
             for thread in self._threads.values():
                 thread.join()
+
+    def _employ(self, growers: Iterable[Grower]) -> None:
+        for grower in growers:
+            if grower not in self._threads:
+                thread = Thread(target=self._drive, args=[grower], name="gpuforest grower", daemon=True)
+                thread.start()
+                self._threads[grower] = thread
 
     def _end(self, error: BaseException | None = None) -> None:
         with self._changed:

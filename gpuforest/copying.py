@@ -1,0 +1,19 @@
+"""Copies gigabytes on the host. One thread would be slower at it than several GPUs are at growing trees."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from joblib import cpu_count
+
+# More threads than this only wait for the memory.
+MOST_THREADS = 16
+_THREAD_BYTES = 1 << 25
+
+
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    n_threads = min(source.nbytes // _THREAD_BYTES, MOST_THREADS)
+    if n_threads < 2:
+        target[...] = source
+        return
+    with ThreadPoolExecutor(min(n_threads, cpu_count()), "gpuforest copy") as threads:
+        list(threads.map(np.copyto, np.array_split(target, n_threads), np.array_split(source, n_threads)))
