@@ -70,7 +70,7 @@ class WordedTree:
 
     def label(self, class_number: int) -> str:
         assert self.fitted.classes is not None
-        return shorten(as_label(self.fitted.classes[class_number]), self._width)
+        return self._short(self.fitted.classes[class_number])
 
     def shares(self, node: int) -> np.ndarray:
         """Of each class. A table for all nodes could be many times the size of the tree."""
@@ -103,6 +103,8 @@ class WordedTree:
         else:
             values = self.values[node]
             shown, total = [number(value, self._digits) for value in values[:_OUTPUTS_SHOWN]], len(values)
+            if names := self.fitted.output_names:
+                shown = [f"{self._short(name)} {text}" for name, text in zip(names, shown, strict=False)]
         *pieces, last = [*shown, listing([], total - len(shown))] if total > len(shown) else shown
         return (
             ["rate"] * (self.fitted.growth.criterion == "poisson")
@@ -128,6 +130,9 @@ class WordedTree:
         leaves = (self.view.children_left < 0).astype(np.int64)
         add_up(self._tree.arrays[0], leaves.reshape(-1, 1))
         return 2 * leaves - 1
+
+    def _short(self, label: Any) -> str:
+        return shorten(as_label(label), self._width)
 
     def _threshold_tests(self, node: int) -> tuple[str, str] | None:
         """For the left and the right child; None if all that matters is whether a value is missing."""
@@ -159,7 +164,7 @@ class WordedTree:
         elif leaves.link == "exp":
             subject = "log risk"
         else:
-            subject = shorten(as_label(self.fitted.target_name or "y"), self._width)
+            subject = self._short(self.fitted.target_name or "y")
         names = map(self._columns.regressor, leaves.regressors)
         terms = [
             f"{'-' if value < 0 else '+'} {number(abs(value), self._digits)} * {name}"

@@ -58,6 +58,10 @@ def sections_of(
     return [section for section in sections if section]
 
 
+def _labels(labels: Any) -> str:
+    return listing([shorten(as_label(label), _WIDTH) for label in labels[:_CLASSES_SHOWN]], len(labels))
+
+
 def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
     forest, schema, growth = fitted.forest, fitted.schema, fitted.growth
     defaults = inspect.signature(type(model)).parameters
@@ -67,14 +71,12 @@ def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
         if (text := getattr(value, "__name__", None) or repr(value)) != repr(defaults[name].default)
     ]
     columns = f"{count(schema.n_columns, 'column')} ({schema.is_categorical.sum():,} categorical)"
-    labels = [] if fitted.classes is None else fitted.classes
+    n_outputs = 1 if forest.n_classes else forest.width
     stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in fitted.stage_seconds.items())
     facts = {
         "Target": fitted.target_name and shorten(as_name(fitted.target_name), _WIDTH),
-        "Classes": listing(
-            [shorten(as_label(label), _WIDTH) for label in labels[:_CLASSES_SHOWN]], len(labels)
-        ),
-        "Outputs": f"{forest.width:,}" if not forest.n_classes and forest.width > 1 else None,
+        "Classes": fitted.classes is not None and _labels(fitted.classes),
+        "Outputs": n_outputs > 1 and (_labels(fitted.output_names or []) or f"{n_outputs:,}"),
         "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
         "Table": f"{count(fitted.n_rows, 'row')}, {columns}",
         "Criterion": as_name(growth.criterion),

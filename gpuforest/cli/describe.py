@@ -1,0 +1,40 @@
+"""`gpuforest describe`"""
+
+import argparse
+import sys
+
+import gpuforest
+from gpuforest.cli.files import check_output
+from gpuforest.cli.parsing import at_least
+from gpuforest.cli.reporting import report
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by 'gpuforest train' or model.save")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    add = parser.add_argument
+    add(
+        "--out",
+        metavar="FILE",
+        help="write an HTML page, or text if the name ends in .txt (default: print text)",
+    )
+    add("--max-columns", type=at_least(1), default=30, metavar="N", help="columns to list (default: 30)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out:
+        check_output(arguments.out, arguments.model)
+    description = gpuforest.load(arguments.model, device="cpu").describe(max_columns=arguments.max_columns)
+    if arguments.out:
+        description.save(arguments.out)
+        report("Saved", arguments.out)
+    else:
+        show(str(description))
+
+
+def show(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))

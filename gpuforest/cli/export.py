@@ -1,0 +1,44 @@
+"""`gpuforest export`"""
+
+import argparse
+from pathlib import Path
+
+import gpuforest
+from gpuforest.cli.describe import add_model_argument
+from gpuforest.cli.files import check_output
+from gpuforest.cli.reporting import report
+from gpuforest.files import atomic_write
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    add = parser.add_argument
+    add(
+        "--out",
+        required=True,
+        metavar="FILE",
+        help="the .onnx file, or the Treelite checkpoint (.tl), to write",
+    )
+    add(
+        "--dtype",
+        choices=("float64", "float32"),
+        default="float64",
+        help="of the inputs, thresholds and leaves; Triton takes float32 (default: float64)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    suffix = Path(arguments.out.partition("?")[0]).suffix.lower()
+    if suffix not in (".onnx", ".tl"):
+        raise ValueError(f"--out must end in .onnx or .tl, which sets its format, but is {arguments.out}.")
+    check_output(arguments.out, arguments.model)
+    from gpuforest.export import to_onnx
+    from gpuforest.export.treelite_checkpoint import checkpoint_parts
+
+    model = gpuforest.load(arguments.model, device="cpu")
+    with atomic_write(arguments.out) as temporary, temporary.open("wb") as file:
+        if suffix == ".onnx":
+            file.write(to_onnx(model, dtype=arguments.dtype).SerializeToString())
+        else:
+            file.writelines(checkpoint_parts(model, arguments.dtype))
+    report("Saved", f"{arguments.out}, for rows from gpuforest.export.Encoder")

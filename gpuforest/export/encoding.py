@@ -1,0 +1,109 @@
+"""The JSON that travels with an export, and the encoder of rows that it describes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpuforest.data.arrays import array_module, on_device_of
+from gpuforest.data.labels import classes_from_parts, classes_to_parts
+from gpuforest.data.schema import Schema
+from gpuforest.fitted import Fitted
+from gpuforest.optional import require
+from gpuforest.problem import Array
+
+# Of the JSON, among a Treelite model's attributes or an ONNX model's metadata.
+KEY = "gpuforest"
+_VERSION = 1
+
+
+def encoding_of(fitted: Fitted, dtype: np.dtype) -> dict[str, Any]:
+    schema, arrays = fitted.schema.to_parts()
+    schema["levels"] = [entry | _as_text(arrays[f"levels.{entry['column']}"]) for entry in schema["levels"]]
+    classes = None
+    if fitted.classes is not None:
+        classes, labels = classes_to_parts(fitted.classes)
+        classes |= _as_text(labels)
+    outputs = fitted.output_names
+    return {"version": _VERSION, "dtype": dtype.name, **schema, "classes": classes, "outputs": outputs}
+
+
+def _as_text(values: pa.Array) -> dict[str, Any]:
+    """JSON's numbers lack infinities, and many of its readers round 64-bit integers."""
+    if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
+        return {"type": "binary", "values": [value.hex() for value in values.to_pylist()]}
+    if pa.types.is_timestamp(values.type):
+        # Dates with a time zone are stored in UTC.
+        zone, values = values.type.tz, values.cast(pa.timestamp(values.type.unit))
+        return {"type": str(values.type), "zone": zone, "values": values.cast(pa.string()).to_pylist()}
+    try:
+        entry = {"type": str(values.type), "values": values.cast(pa.large_string()).to_pylist()}
+        _from_text(entry)
+    except (ValueError, pa.ArrowException):
+        # Only class labels have types that Arrow cannot read back, such as decimals.
+        return {"type": "string", "values": [str(value) for value in values.to_pylist()]}
+    return entry
+
+
+def _from_text(entry: dict[str, Any]) -> pa.Array:
+    if entry["type"] == "binary":
+        return pa.array(map(bytes.fromhex, entry["values"]), pa.large_binary())
+    type_, values = pa.type_for_alias(entry["type"]), pa.array(entry["values"], pa.large_string())
+    values = (values.cast(pa.int64()) if pa.types.is_duration(type_) else values).cast(type_)
+    return values.cast(pa.timestamp(type_.unit, entry["zone"])) if entry.get("zone") else values
+
+
+def _read_encoding(exported: Any) -> dict[str, Any]:
+    if isinstance(exported, str | os.PathLike):
+        if Path(exported).suffix.lower() == ".onnx":
+            exported = require("onnx", "export").load(exported, load_external_data=False)
+        else:
+            exported = require("treelite", "export").Model.deserialize(exported)
+    if hasattr(exported, "get_modelmeta"):
+        encoding = json.loads(exported.get_modelmeta().custom_metadata_map.get(KEY, "null"))
+    elif hasattr(exported, "metadata_props"):
+        encoding = json.loads(
+            next((item.value for item in exported.metadata_props if item.key == KEY), "null")
+        )
+    elif hasattr(exported, "get_header_accessor"):
+        encoding = json.loads(exported.get_header_accessor().get_field("attributes") or "{}").get(KEY)
+    elif isinstance(exported, dict):
+        encoding = exported
+    else:
+        raise TypeError(
+            "Encoder takes a Treelite model, an ONNX model or session, the path of one, or another "
+            f"Encoder's encoding; not a {type(exported).__name__}."
+        )
+    if not encoding or "version" not in encoding:
+        raise ValueError("This has no gpuforest encoding. Was it made by to_treelite or to_onnx?")
+    if encoding["version"] != _VERSION:
+        raise ValueError(
+            f"The export has version {encoding['version']!r} of the encoding. Upgrade gpuforest."
+        )
+    return encoding
+
+
+class Encoder:
+    """Turns tables into the matrix that an exported model takes, using nothing but the export.
+
+    `exported` is a Treelite model, an ONNX model, an ONNX Runtime session, the path of a saved export
+    (ONNX if it ends in .onnx), or the `encoding` of another Encoder.
+    """
+
+    def __init__(self, exported: Any) -> None:
+        self.encoding = encoding = _read_encoding(exported)
+        levels = {f"levels.{entry['column']}": _from_text(entry) for entry in encoding["levels"]}
+        self._schema = Schema.from_parts(encoding, levels)
+        labels = encoding["classes"]
+        self.classes = classes_from_parts(labels, _from_text(labels)) if labels else None
+
+    def encode(self, X: Any) -> Array:
+        """The rows of anything that `predict` takes, with codes for levels and seconds for dates."""
+        table = self._schema.encode(X, "the exported model")
+        block = table.block(0, table.n_rows)
+        # Past float32's range, infinity takes the same branches.
+        with on_device_of(block), np.errstate(over="ignore"):
+            return array_module(block).array(block, self.encoding["dtype"], order="C")

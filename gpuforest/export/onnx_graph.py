@@ -1,0 +1,184 @@
+"""A model as an ONNX graph.
+
+A leaf of the operator TreeEnsemble adds one number to one target. That serves for one value, and for two
+classes. Otherwise each tree has a target of its own, and its leaves hold row numbers in a table of values.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from gpuforest.data.labels import classes_to_arrow
+from gpuforest.data.scales import FLOAT32_WHOLE
+from gpuforest.export.encoding import KEY, encoding_of
+from gpuforest.export.onnx_ensemble import Ensemble, refuse_if_too_large
+from gpuforest.export.trees import Exported
+from gpuforest.optional import require
+from gpuforest.voting import voting_of
+from gpuforest_kernels.shared.routing import ONE
+
+# The oldest that have TreeEnsemble.
+_OPSETS = {"": 21, "ai.onnx.ml": 5}
+_IR_VERSION = 10
+_INPUT = "X"
+_LEAST_BYTES_PER_NODE = 11
+
+
+def to_onnx(model: Any, *, dtype: DTypeLike = "float64") -> Any:
+    """The model as an `onnx.ModelProto`, whose input "X" takes rows from `Encoder`.
+
+    A classifier's outputs are "label" and "probabilities", and any other model's is "prediction".
+    `dtype` is the type of its inputs, thresholds and leaves: float64, or float32.
+    """
+    onnx, exported = require("onnx", "export"), Exported(model, dtype)
+    forest, classes, graph = exported.forest, exported.fitted.classes, _Graph(onnx, exported)
+    refuse_if_too_large(_LEAST_BYTES_PER_NODE * len(forest.nodes))
+    if forest.leaves.link:
+        mean = graph.mean_of_trees(_apply_models(graph, exported, _look_up(graph, exported)))
+    elif forest.width == 1 or forest.n_classes == 2:
+        mean = _average(graph, exported)
+    else:
+        mean = graph.mean_of_trees(_look_up(graph, exported))
+
+    if classes is None:
+        graph.output("prediction", mean, exported.dtype, forest.width)
+    else:
+        if forest.leaves.link:
+            mean = graph.add("Concat", graph.add("Sub", graph.real(1), mean), mean, axis=1)
+        labels = _labels(classes)
+        best = graph.add("ArgMax", mean, axis=1, keepdims=0)
+        graph.output("label", graph.add("Gather", graph.constant(labels), best), labels.dtype)
+        graph.output("probabilities", mean, exported.dtype, len(classes))
+    graph.model.metadata_props.add(key=KEY, value=json.dumps(encoding_of(exported.fitted, exported.dtype)))
+    graph.check_size()
+    return graph.model
+
+
+class _Graph:
+    """Each method adds to the graph, and returns the name of its result."""
+
+    def __init__(self, onnx: Any, exported: Exported) -> None:
+        self._onnx, self._dtype, self._n_trees = onnx, exported.dtype, exported.forest.n_trees
+        self.model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="gpuforest")
+        self.model.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items())
+        self._graph = self.model.graph
+        self._graph.name = exported.name
+        self._graph.input.append(self._matrix(_INPUT, self._dtype, exported.fitted.schema.n_columns))
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{operator.lower()}_{len(self._graph.node)}"
+        self._graph.node.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def constant(self, values: np.ndarray) -> str:
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(self._onnx.numpy_helper.from_array(values, name))
+        return name
+
+    def real(self, values: Any) -> str:
+        return self.constant(np.asarray(values, self._dtype))
+
+    def integers(self, values: Any) -> str:
+        return self.constant(np.asarray(values, np.int64))
+
+    def within(self, values: str, limit: float) -> str:
+        limit = min(limit, float(np.finfo(self._dtype).max))
+        return self.add("Clip", values, self.real(-limit), self.real(limit))
+
+    def trees(self, ensemble: Ensemble, n_targets: int) -> str:
+        """The sum of the leaves' weights for each target."""
+        name = self.add("TreeEnsemble", _INPUT, domain="ai.onnx.ml", n_targets=n_targets)
+        ensemble.write(self._onnx, self._graph.node[-1])
+        return name
+
+    def as_indices(self, values: str) -> str:
+        return self.add("Cast", values, to=self._onnx.TensorProto.INT32)
+
+    def mean_of_trees(self, values: str) -> str:
+        """For values shaped (rows, trees, n)."""
+        return self.per_tree(self.add("ReduceSum", values, self.integers([1]), keepdims=0))
+
+    def per_tree(self, total: str) -> str:
+        return self.add("Div", total, self.real(self._n_trees))
+
+    def output(self, name: str, value: str, dtype: np.dtype, *shape: int) -> None:
+        self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
+        self._graph.output.append(self._matrix(name, dtype, *shape))
+
+    def check_size(self) -> None:
+        from google.protobuf.message import EncodeError
+
+        try:
+            size: float = self.model.ByteSize()
+        except EncodeError:
+            size = np.inf  # Protocol Buffers measures a message by writing it
+        refuse_if_too_large(size)
+
+    def _matrix(self, name: str, dtype: np.dtype, *shape: int) -> Any:
+        helper = self._onnx.helper
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["rows", *shape])
+
+
+def _average(graph: _Graph, exported: Exported) -> str:
+    """For one value, or for two classes, whose leaves hold the second one's lead."""
+    ensemble, is_binary = Ensemble(exported.dtype), exported.forest.n_classes == 2
+    for tree in exported.trees():
+        ensemble.add(tree, tree.values[:, -1] - (tree.values[:, 0] if is_binary else 0), 0)
+        refuse_if_too_large(ensemble.least_bytes)
+    mean = graph.per_tree(graph.trees(ensemble, 1))
+    if not is_binary:
+        return mean
+    return graph.add("Add", graph.add("Mul", mean, graph.real([-0.5, 0.5])), graph.real(0.5))
+
+
+def _look_up(graph: _Graph, exported: Exported) -> str:
+    """The values of each row's leaf in each tree, shaped (rows, trees, classes or values)."""
+    ensemble, forest, dtype = Ensemble(exported.dtype), exported.forest, exported.dtype
+    row_bytes = (forest.n_classes or forest.leaves.n_values) * dtype.itemsize
+    # Most of a classifier's leaves are pure, and those of one class share a row.
+    n_rows = forest.n_classes
+    refuse_if_too_large(n_rows * row_bytes)
+    table = [np.eye(n_rows, dtype=dtype)] if n_rows else []
+    for number, tree in enumerate(exported.trees()):
+        needs_row = tree.values.max(axis=1) < 1 if forest.n_classes else np.ones(len(tree.values), bool)
+        ensemble.add(
+            tree, np.where(needs_row, n_rows + needs_row.cumsum() - 1, tree.values.argmax(axis=1)), number
+        )
+        table.append(tree.values[needs_row].astype(dtype))
+        n_rows += len(table[-1])
+        refuse_if_too_large(ensemble.least_bytes + n_rows * row_bytes)
+        if dtype == np.float32 and n_rows > FLOAT32_WHOLE:
+            raise ValueError(
+                f"In ONNX, float32 cannot number over {FLOAT32_WHOLE:,} leaves. Export as float64."
+            )
+    rows = graph.as_indices(graph.trees(ensemble, forest.n_trees))
+    return graph.add("Gather", graph.constant(np.concatenate(table)), rows)
+
+
+def _apply_models(graph: _Graph, exported: Exported, coefficients: str) -> str:
+    """What the model in each row's leaf of each tree predicts, within the bounds of our own prediction."""
+    leaves, largest = exported.forest.leaves, 1.7e308
+    # The intercept's cell is taken from any column, and replaced by 1.
+    cells = graph.add("Gather", _INPUT, graph.integers([[0, *leaves.regressors]]), axis=1)
+    is_intercept = graph.constant(np.arange(leaves.n_values) == 0)
+    is_filled = graph.add("Or", graph.add("IsNaN", cells), is_intercept)
+    cells = graph.add("Where", is_filled, graph.real([1, *leaves.fills]), graph.within(cells, largest))
+    terms = graph.within(graph.add("Mul", coefficients, cells), largest)
+    value = graph.add("ReduceSum", terms, graph.integers([2]))
+    if leaves.link == "exp":
+        value = graph.add("Exp", value)
+    elif leaves.link == "logistic":
+        odds_against = graph.add("Exp", graph.add("Neg", value))
+        value = graph.add("Div", graph.real(1), graph.add("Add", graph.real(1), odds_against))
+    return graph.within(value, ONE / voting_of(exported.forest, False).unit)
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """Numbers and booleans as they are, and all else as text."""
+    labels = classes_to_arrow(classes)
+    if pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type) or labels.type == pa.bool_():
+        return labels.to_numpy(zero_copy_only=False)
+    return np.array([str(label) for label in classes], object)

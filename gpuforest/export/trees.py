@@ -1,0 +1,71 @@
+"""What both formats need of a model: each tree's tests and leaves as plain arrays."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuforest.arguments import fitted_of
+from gpuforest.forest import Forest
+from gpuforest.structure import TreeView
+from gpuforest.structure.entries import Codes, class_weights, encoded_view, left_codes
+from gpuforest.structure.nodes import node_values
+from gpuforest_kernels.layout import LEAF_RECORD, TEST
+from gpuforest_kernels.shared.routing import ONE
+
+
+class PlainTree(NamedTuple):
+    view: TreeView
+    is_leaf: np.ndarray
+    threshold: np.ndarray  # of the export's type, in encoded units; 0 where a node has none
+    codes: Codes
+    values: np.ndarray  # (leaves, classes or values), in node order
+
+
+class Exported:
+    """A fitted model, on its way to a format whose numbers are of `dtype`."""
+
+    def __init__(self, model: Any, dtype: DTypeLike) -> None:
+        self.fitted = fitted_of(model)
+        self.forest = self.fitted.forest
+        self.name = type(model).__name__
+        self.dtype = np.dtype(dtype)
+        if self.dtype not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be float64 or float32, not {self.dtype}.")
+        self._hard = model._votes_hard()
+
+    def trees(self) -> Iterator[PlainTree]:
+        for tree in map(self.forest.tree, range(self.forest.n_trees)):
+            view = encoded_view(tree, self.fitted)
+            is_leaf = view.children_left < 0
+            threshold = self._round_down(np.where(is_leaf | view.is_categorical, 0.0, view.threshold))
+            values = self._shares(tree) if tree.n_classes else self._checked(node_values(tree)[is_leaf])
+            yield PlainTree(view, is_leaf, threshold, left_codes(tree), values)
+
+    def _round_down(self, threshold: np.ndarray) -> np.ndarray:
+        """No number of the type lies between a threshold and its result, so none changes sides."""
+        with np.errstate(over="ignore"):
+            nearest = threshold.astype(self.dtype)
+            return np.where(nearest > threshold, np.nextafter(nearest, -np.inf), nearest)
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        largest = abs(values).max()
+        if largest > np.finfo(self.dtype).max / self.forest.n_trees:
+            advice = "Export it as float64." if self.dtype == np.float32 else "Fit on smaller targets."
+            raise ValueError(
+                f"A leaf holds {largest:.3g}, so the sum over the trees could overflow {self.dtype}. {advice}"
+            )
+        return values
+
+    def _shares(self, tree: Forest) -> np.ndarray:
+        """Rounded as in our own votes, so that sums of them break ties between classes in the same way."""
+        nodes, classes, weights = class_weights(tree)
+        weights[tree.nodes[nodes, TEST] < LEAF_RECORD] = 1  # such a leaf's vote is not rounded
+        leaves = np.cumsum(np.diff(nodes, prepend=nodes[0]) > 0)
+        table = np.zeros((leaves[-1] + 1, tree.n_classes))
+        table[leaves, classes] = weights
+        if self._hard:
+            return (np.arange(tree.n_classes) == table.argmax(axis=1)[:, None]).astype(np.float64)
+        table *= ONE / np.bincount(leaves, weights)[:, None]
+        return np.floor(table, out=table) / ONE
