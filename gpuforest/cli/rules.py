@@ -1,6 +1,7 @@
 """`gpuforest rules`"""
 
 import argparse
+from typing import Any
 
 import gpuforest
 from gpuforest.cli.describe import add_model_argument, show
@@ -19,7 +20,7 @@ def add_tree_arguments(parser: argparse.ArgumentParser, depth: str, levels: int,
     add("--digits", type=at_least(1, 17), metavar="N", help=f"significant digits (default: {digits})")
 
 
-def tree_options(arguments: argparse.Namespace) -> dict[str, int]:
+def tree_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in _TREE_OPTIONS}
 
 

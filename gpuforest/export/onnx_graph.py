@@ -109,11 +109,9 @@ class _Graph:
         self._graph.output.append(self._matrix(name, dtype, *shape))
 
     def check_size(self) -> None:
-        from google.protobuf.message import EncodeError
-
         try:
             size: float = self.model.ByteSize()
-        except EncodeError:
+        except require("google.protobuf.message", "export").EncodeError:
             size = np.inf  # Protocol Buffers measures a message by writing it
         refuse_if_too_large(size)
 

@@ -30,7 +30,7 @@ class Exported:
         self.fitted = fitted_of(model)
         self.forest = self.fitted.forest
         self.name = type(model).__name__
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype = np.dtype(dtype)
         if self.dtype not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float64 or float32, not {self.dtype}.")
         self._hard = model._votes_hard()
