@@ -5,7 +5,8 @@ FROM python:3.12.11-slim-bookworm
 COPY pyproject.toml README.md /tmp/source/
 COPY gpuforest /tmp/source/gpuforest
 COPY kernels /tmp/source/kernels
-RUN pip install --no-cache-dir /tmp/source && rm -r /tmp/source
+ARG EXTRAS=
+RUN pip install --no-cache-dir "/tmp/source[${EXTRAS}]" && rm -r /tmp/source
 
 # Group 0 may write too, so that the image runs under any user ID.
 RUN useradd --uid 10001 --gid 0 --no-create-home --home-dir /cache forest \

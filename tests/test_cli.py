@@ -172,7 +172,9 @@ TRAIN = "train t.csv --target y --out model"
 )
 def test_bad_input_is_one_line_and_changes_nothing(run, content, line, message):
     Path("t.csv").write_bytes(content.encode("latin-1"))
-    (error,) = (text for text in run(line, code=2).err.splitlines() if "warning: " not in text)
+    (error,) = (
+        text for text in run(line, code=2).err.splitlines() if not re.search(r"warning: |^\S+Z ", text)
+    )
     assert re.match("gpuforest: error: ", error)
     assert re.search(message, error)
     assert {path.name: path.read_text("latin-1") for path in Path().iterdir()} == {"t.csv": content}
@@ -184,7 +186,9 @@ def test_progress_bars_are_shown_only_on_a_terminal(run, table, monkeypatch):
         f"train t.csv --target target --out model {QUICK}",
         "predict model t.csv --out p.csv --device cpu",
     ]
-    assert [run(line).err for line in lines] == ["", ""]
+    logged = "".join(run(line).err for line in lines)
+    assert re.fullmatch(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ [^\r\n\x1b]+\n)+", logged)
+    assert "Growing: 3 of 3 trees" in logged
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert all("100%" in run(line).err for line in lines)
 

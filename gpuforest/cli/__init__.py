@@ -6,23 +6,24 @@ import NumPy, Arrow and the estimators inside their functions, so that help and 
 
 import atexit
 import gc
-import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
+from gpuforest.cli.failures import Terminated, explain, raising_on_sigterm
 from gpuforest.cli.parsing import CommandParser
-from gpuforest.cli.reporting import complain
+from gpuforest.cli.reporting import complain, showing_the_log
 
 COMMANDS = {
     "train": "train a random forest on a Parquet or CSV file",
+    "merge": "join the shards of 'train --shard' into one model",
     "predict": "write a model's predictions for a Parquet or CSV file",
     "demo": "train on a generated table, and report speed and accuracy",
     "benchmark": "measure the speed and memory of fit and predict on this machine's devices",
 }
-
-BAD_INPUT = 2
-INTERRUPTED = 130
+# These make several small fits, whose plans and progress would bury their results.
+_WITHOUT_A_LOG = ("demo", "benchmark")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,20 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         module = import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, shows_log=name not in _WITHOUT_A_LOG)
+        command.take_options_from_a_file(name, COMMANDS)
         module.add_arguments(command)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), raising_on_sigterm():
             warnings.showwarning = lambda message, *_: complain("warning", message)
             arguments = parser.parse_args(argv)
-            arguments.run(arguments)
-    except (ValueError, TypeError, OSError) as error:
-        complain("error", error)
-        return BAD_INPUT
-    except MemoryError as error:
-        complain("error", f"Out of memory. {error}")
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return INTERRUPTED
+            with showing_the_log() if arguments.shows_log else nullcontext():
+                arguments.run(arguments)
+    except (Exception, KeyboardInterrupt, Terminated) as error:
+        return explain(error)
     return 0

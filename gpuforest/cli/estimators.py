@@ -31,6 +31,8 @@ def add_parameter_arguments(parser: argparse.ArgumentParser, without: Collection
         else:
             default = ", ".join(f"{value} for {task}" for task, value in shown.items())
         settings: dict[str, Any] = {"type": _literal, "metavar": "VALUE"}
+        if name == "scratch_dir":
+            settings = {"metavar": "DIR"}
         if all(isinstance(value, bool) for value in by_task.values()):
             settings = {"action": argparse.BooleanOptionalAction}
         group.add_argument(_option(name), help=f"(default: {default})", **settings)
@@ -47,7 +49,7 @@ def make_estimator(task: str, parameters: dict[str, Any]) -> Any:
     return model.set_params(**parameters)
 
 
-def check_device(device: str) -> None:
+def check_device(device: Any) -> None:
     """Refuse a device that is unknown or absent before any data is read."""
     from gpuforest.backends import select_backend
 

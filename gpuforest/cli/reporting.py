@@ -1,30 +1,74 @@
 """What the commands print."""
 
+import logging
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from gpuforest.progress import logger
+from gpuforest.storage import redacted
+
+
+def _one_line(message: object) -> str:
+    """A message may quote a file or a URL, so control characters and credentials are taken out."""
+    return "".join(character if character.isprintable() else " " for character in redacted(message)).strip()
 
 
 def complain(severity: str, message: object) -> None:
-    """One line on standard error. It may quote a file, so control characters are taken out."""
-    printable = "".join(character if character.isprintable() else " " for character in str(message))
-    print(f"gpuforest: {severity}: {printable.strip()}", file=sys.stderr)
+    print(f"gpuforest: {severity}: {_one_line(message)}", file=sys.stderr)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = _one_line(record.getMessage())
+        if shows_progress():
+            from tqdm import tqdm
+
+            tqdm.write(line, sys.stderr)  # above any bar
+        else:
+            print(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created)), line, file=sys.stderr)
+
+
+@contextmanager
+def showing_the_log() -> Iterator[None]:
+    handler, level = _LogLines(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(handler)
+
+
+def show(text: str) -> None:
+    # A name that the console's encoding lacks must not end a long job.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def report(heading: str, text: str) -> None:
-    # A name that the console's encoding lacks must not end a long job.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(f"{heading + ':':<14}{text}".encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    show(f"{heading + ':':<14}{redacted(text)}")
 
 
 def shows_progress() -> bool:
     return sys.stderr.isatty()
 
 
+def name_of_score(model: Any) -> str:
+    return "accuracy" if hasattr(model, "classes_") else "R2"
+
+
 def report_quality(model: Any) -> None:
     """A fitted forest's out-of-bag score, if it has one, and what FAST saved, if it had anything to do."""
     if hasattr(model, "oob_score_"):
-        report("Out of bag", f"{'accuracy' if hasattr(model, 'classes_') else 'R2'} {model.oob_score_:.4f}")
-    stats = model.fast_stats_
+        report("Out of bag", f"{name_of_score(model)} {model.oob_score_:.4f}")
+    report_savings(model.fast_stats_)
+
+
+def report_savings(stats: dict[str, int]) -> None:
     if stats["due"]:
         report(
             "FAST",

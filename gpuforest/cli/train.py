@@ -1,44 +1,117 @@
 """`gpuforest train`"""
 
 import argparse
+import os
+import re
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuforest.cli import estimators
 from gpuforest.cli.files import check_output
+from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
 from gpuforest.cli.parsing import CommandParser
-from gpuforest.cli.reporting import report, report_quality, shows_progress
+from gpuforest.cli.reporting import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.training_file import add_column_arguments, read_training_data
+
+if TYPE_CHECKING:
+    from gpuforest.batch.jobs import Outcome
+    from gpuforest.batch.shards import Shard
 
 
 def add_arguments(parser: CommandParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a Parquet or CSV file")
     add("--target", required=True, metavar="COL", help="the column to predict")
-    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--out", required=True, metavar="MODEL", help="the model file to write")
     add_column_arguments(parser)
+
+    group = parser.add_argument_group("batch jobs")
+    add = group.add_argument
+    add("--checkpoint", metavar="DIR", help="save finished trees there; the same command resumes")
+    add("--checkpoint-every", type=float, metavar="SECONDS", help="time between saves (default: 60)")
+    add(
+        "--shard",
+        metavar="I/N",
+        help="grow share I of N, for 'gpuforest merge'. I is a number from 0, or the name of an environment "
+        "variable, and replaces {shard} in --out and --report",
+    )
+    add_report_argument(group)
     parser.add_slow_arguments = estimators.add_parameter_arguments
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_output(arguments.out, arguments.data)
-    from gpuforest.data.labels import NamedColumn
-    from gpuforest.data.reading import listing
-
+    started = time.perf_counter()
     parameters = estimators.given_parameters(arguments)
-    estimators.check_device(str(parameters.get("device", "auto")))
+    shard = _prepare_shard(arguments, parameters) if arguments.shard is not None else None
+    if arguments.checkpoint_every is not None and arguments.checkpoint is None:
+        raise ValueError("--checkpoint-every needs --checkpoint.")
+    refuse_one_name(arguments.out, arguments.report)
+    for path in filter(None, [arguments.out, arguments.report]):
+        check_output(path, *filter(None, [arguments.data, arguments.config]))
+    estimators.check_device(parameters.get("device", "auto"))
     X, y, task, categorical = read_training_data(arguments)
+    from gpuforest.data.labels import NamedColumn
+
+    vectors = {"y": NamedColumn(arguments.target, y)}
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}
     model = estimators.make_estimator(task, parameters | settings)
 
-    started = time.perf_counter()
-    model.fit(X, NamedColumn(arguments.target, y))
+    fitted, n_resumed = _train(model, X, vectors, shard, arguments)
+    if shard:
+        report_savings(fitted.fast_stats._asdict())
+        report("Saved", f"{arguments.out}, shard {shard}")
+    else:
+        report_quality(model)
+        report("Saved", f"{arguments.out}, fingerprint {model.fingerprint()}")
+    if arguments.report:
+        about = {name: getattr(arguments, name) for name in ("data", "target", "out", "checkpoint")}
+        about |= {"shard": shard and str(shard), "seconds": time.perf_counter() - started}
+        write_report(arguments.report, model, fitted, n_resumed, command="train", **about)
+
+
+def _train(
+    model: Any, X: Any, vectors: dict, shard: "Shard | None", arguments: argparse.Namespace
+) -> "Outcome":
+    """Grow and save the model or the shard."""
+    from gpuforest.batch.jobs import DEFAULT_EVERY, Job
+    from gpuforest.data.reading import listing
+
+    started, every = time.perf_counter(), arguments.checkpoint_every
+    job = Job(model, shard, arguments.checkpoint, DEFAULT_EVERY if every is None else every)
+    fitted, n_resumed = outcome = job.fit_shard(X, vectors, arguments.out) if shard else job.fit(X, vectors)
     seconds = time.perf_counter() - started
-    model.save(arguments.out)
-    report(
-        "Trained", f"{model.n_estimators:,} trees on {model.device_} in {seconds:.2f} s, seed {model.seed_}"
-    )
-    if task == "classification":
-        report("Classes", listing(model.classes_.tolist()))
-    report_quality(model)
-    report("Saved", f"{arguments.out}, fingerprint {model.fingerprint()}")
+    if not shard:
+        model.save(arguments.out)
+    if n_resumed:
+        report("Resumed", f"{n_resumed:,} trees from {arguments.checkpoint}")
+    n_grown = fitted.forest.n_trees - n_resumed
+    report("Trained", f"{n_grown:,} trees on {fitted.device} in {seconds:.2f} s, seed {fitted.growth.seed}")
+    if fitted.classes is not None:
+        report("Classes", listing(fitted.classes.tolist()))
+    return outcome
+
+
+def _prepare_shard(arguments: argparse.Namespace, parameters: dict[str, Any]) -> "Shard":
+    """The shard, whose number is put into the names of the files to write."""
+    parts = re.fullmatch(r"(?:(\d+)|([A-Za-z_]\w*))/(\d+)", arguments.shard, re.ASCII)
+    if not parts:
+        raise ValueError(f"--shard must be like 0/8 or JOB_COMPLETION_INDEX/8, not {arguments.shard!r}.")
+    from gpuforest.batch.shards import PLACEHOLDER, Shard, check_shard, numbered
+
+    number, variable, count = parts.groups()
+    if variable:
+        if not (number := os.environ.get(variable, "")).isdecimal():
+            raise ValueError(
+                f"--shard names the environment variable {variable}, which is not set to a number."
+            )
+        for option in ("out", "report"):
+            if (path := getattr(arguments, option)) and PLACEHOLDER not in path:
+                raise ValueError(
+                    f"--{option} needs {PLACEHOLDER} in it, or every task would write the same file."
+                )
+    shard = Shard(int(number), int(count))
+    check_shard(shard, parameters)
+    arguments.out = numbered(arguments.out, shard.number)
+    arguments.report = arguments.report and numbered(arguments.report, shard.number)
+    return shard

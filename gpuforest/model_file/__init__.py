@@ -1,6 +1,18 @@
 """The model file, which docs/model-file.md specifies."""
 
+from gpuforest.model_file.checks import refuse_faults
 from gpuforest.model_file.container import FORMAT_VERSION, ModelFileError, blaming_the_file
-from gpuforest.model_file.contents import SavedModel, read, write
+from gpuforest.model_file.contents import Piece, SavedModel, read, read_piece, storable, write
 
-__all__ = ["FORMAT_VERSION", "ModelFileError", "SavedModel", "blaming_the_file", "read", "write"]
+__all__ = [
+    "FORMAT_VERSION",
+    "ModelFileError",
+    "Piece",
+    "SavedModel",
+    "blaming_the_file",
+    "read",
+    "read_piece",
+    "refuse_faults",
+    "storable",
+    "write",
+]

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import asdict, fields
+from types import MappingProxyType
 from typing import Any, NamedTuple, get_origin
 
 import numpy as np
@@ -14,13 +15,14 @@ from gpuforest.data.schema import Schema
 from gpuforest.fitted import Fitted
 from gpuforest.forest import Forest, PerTree
 from gpuforest.model_file.checks import refuse_faults
-from gpuforest.model_file.container import blaming_the_file, read_arrays, write_arrays
+from gpuforest.model_file.container import ModelFileError, blaming_the_file, read_arrays, write_arrays
 from gpuforest.problem import FastStats, Growth, Leaves
-from gpuforest.storage import Location
+from gpuforest.storage import Location, redacted
 from gpuforest_kernels.layout import NODE_WORDS
 
 _FOREST_ARRAYS = {"nodes": np.uint32, "records": np.int64, "node_starts": np.int64, "record_starts": np.int64}
 _SCHEMA, _ATTACHED, _ATTACHED_STARTS, _EXTRAS = "schema/", "attached/", "attached_starts/", "extras/"
+_ROWS = "rows/"
 _NUMBER_TYPES = {pa.from_numpy_dtype(kind): kind for kind in map(np.dtype, "bhiqBHIQefd")}
 
 
@@ -45,7 +47,19 @@ class SavedModel(NamedTuple):
     fitted: Fitted
 
 
-def write(path: Location, model: SavedModel) -> None:
+class Piece(NamedTuple):
+    """Marks a file that holds only a run of a model's trees: a shard, or part of a checkpoint."""
+
+    first_tree: int
+    shard: int = 0
+    n_shards: int = 0  # 0 in a checkpoint
+    rows: Mapping[str, np.ndarray] = MappingProxyType({})  # one-dimensional, about the training rows
+
+
+_PIECE_FIELDS = dict.fromkeys(("first_tree", "shard", "n_shards"), int)
+
+
+def write(path: Location, model: SavedModel, piece: Piece | None = None) -> None:
     fitted, forest = model.fitted, model.fitted.forest
     schema_json, schema_arrays = fitted.schema.to_parts()
     arrays = {_SCHEMA + name: array for name, array in schema_arrays.items()}
@@ -56,6 +70,8 @@ def write(path: Location, model: SavedModel) -> None:
     for name, (values, starts) in forest.attached.items():
         numbers |= {_ATTACHED + name: values, _ATTACHED_STARTS + name: np.asarray(starts, np.int64)}
     numbers |= {_EXTRAS + name: values for name, values in fitted.extras.items()}
+    if piece:
+        numbers |= {_ROWS + name: values for name, values in piece.rows.items()}
     arrays |= {name: _to_arrow(name, values) for name, values in numbers.items()}
     score = fitted.oob_score
     metadata = {
@@ -69,12 +85,25 @@ def write(path: Location, model: SavedModel) -> None:
         "fast_stats": fitted.fast_stats._asdict(),
         # JSON has no NaN or infinity.
         "oob_score": score if score is None or math.isfinite(score) else str(score),
+        "piece": piece and {name: getattr(piece, name) for name in _PIECE_FIELDS},
         **{name: getattr(fitted, name) for name in _FITTED_FIELDS},
     }
     write_arrays(path, {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays})
 
 
 def read(path: Location, memory_map: bool) -> SavedModel:
+    """A whole model."""
+    model, piece = read_piece(path, memory_map)
+    if piece is None:
+        return model
+    if piece.n_shards:
+        raise ModelFileError(
+            f"{redacted(path)} is one shard of a model. Join them all with 'gpuforest merge'."
+        )
+    raise ModelFileError(f"{redacted(path)} is part of a checkpoint. Run its job again to get the model.")
+
+
+def read_piece(path: Location, memory_map: bool) -> tuple[SavedModel, Piece | None]:
     arrays = read_arrays(path, memory_map)
     with blaming_the_file(path):
         metadata = json.loads(_numbers(arrays, "metadata", np.uint8).tobytes())
@@ -84,7 +113,11 @@ def read(path: Location, memory_map: bool) -> SavedModel:
             labels: Any = [] if fitted.classes is None else fitted.classes
             pairs = zip(labels, weights, strict=True)
             parameters["class_weight"] = {label: weight for label, weight in pairs if weight is not None}
-        return SavedModel(metadata["estimator"], parameters, fitted)
+        piece = None
+        if metadata.get("piece") is not None:
+            rows = {name: _numbers(arrays, _ROWS + name) for name in _names_after(_ROWS, arrays)}
+            piece = Piece(**_typed(metadata["piece"], _PIECE_FIELDS), rows=rows)
+        return SavedModel(**_typed(metadata, {"estimator": str}), parameters=parameters, fitted=fitted), piece
 
 
 def storable(parameters: Mapping[str, Any], fitted: Fitted) -> dict[str, Any]:
@@ -114,6 +147,8 @@ def _to_json(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """NumPy values, and collections that are not lists, for JSON."""
+    if isinstance(value, Set):
+        return sorted(value, key=str)  # the same in every process
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 

@@ -1,0 +1,66 @@
+"""The JSON that `--report` writes."""
+
+import argparse
+import json
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+from gpuforest.cli.reporting import name_of_score
+from gpuforest.files import atomic_write
+from gpuforest.storage import Location, redacted
+
+if TYPE_CHECKING:
+    from gpuforest.fitted import Fitted
+
+
+def add_report_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--report", metavar="FILE", help="also write parameters, times and scores as JSON")
+
+
+def refuse_one_name(out: Location, report: Location | None) -> None:
+    if report is not None and os.path.realpath(out) == os.path.realpath(report):
+        raise ValueError(f"--report and --out are both {out}. Choose another name for one.")
+
+
+def write_report(path: Location, model: Any, fitted: "Fitted", n_resumed: int = 0, **more: Any) -> None:
+    """`fitted` is the model's, or one shard of it. `more` says what was read and written."""
+    from gpuforest.model_file import storable
+
+    saved, stats, seconds = model._as_saved(fitted), fitted.fast_stats, fitted.stage_seconds
+    n_grown, growing_seconds = fitted.forest.n_trees - n_resumed, seconds.get("grow")
+    speed = fitted.n_rows * n_grown / growing_seconds if growing_seconds else None
+    chosen = {"ccp_alpha": model.ccp_alpha_} if hasattr(model, "ccp_alpha_") else {}
+    content = {
+        **more,
+        "estimator": saved.estimator,
+        "parameters": storable(saved.parameters, fitted),
+        "seed": fitted.growth.seed,
+        **chosen,
+        "devices": sorted({device.strip() for device in fitted.device.split(",")}),
+        "rows": fitted.n_rows,
+        "columns": fitted.schema.n_columns,
+        "trees": fitted.forest.n_trees,
+        "trees_resumed": n_resumed,
+        "nodes": len(fitted.forest.nodes),
+        "stage_seconds": seconds,
+        "throughput": {"rows_times_trees_per_second": speed},
+        "fast": stats._asdict() | {"share_skipped": stats.skipped / stats.due if stats.due else None},
+        "scores": {}
+        if fitted.oob_score is None
+        else {f"oob_{name_of_score(model).lower()}": fitted.oob_score},
+        "fingerprint": fitted.forest.fingerprint(),
+    }
+    with atomic_write(path) as temporary:
+        temporary.write_text(json.dumps(_fit_to_publish(content), indent=1, allow_nan=False) + "\n")
+
+
+def _fit_to_publish(value: Any) -> Any:
+    """Without credentials, and without the numbers that JSON lacks."""
+    if isinstance(value, dict):
+        return {name: _fit_to_publish(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_fit_to_publish(item) for item in value]
+    if isinstance(value, str | os.PathLike):
+        return redacted(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
