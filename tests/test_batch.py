@@ -3,10 +3,12 @@
 import errno
 import math
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 from object_store import SECRET, bucket  # noqa: F401
+from oracles import families
 from sklearn.base import clone
 
 import gpuforest
@@ -28,10 +30,17 @@ def forest(**parameters):
     return RandomForestClassifier(**COMMON | parameters)
 
 
+def family(name):
+    problem = families.problem(name, 0, 120)
+    return clone(problem.fit(**COMMON)), problem.X, problem.y, problem.vectors
+
+
 KINDS = {
-    "classes": lambda: (forest(), Y, {}),
-    "hard votes": lambda: (forest(voting="hard", class_weight={Y[0].as_py(): 2}), Y, {}),
-    "values": lambda: (RandomForestRegressor(**COMMON), AGE, {"sample_weight": np.arange(300) % 3}),
+    "classes": lambda: (forest(), X, Y, {}),
+    "hard votes": lambda: (forest(voting="hard", class_weight={Y[0].as_py(): 2}), X, Y, {}),
+    "groups": lambda: (forest(), X, Y, {"groups": np.arange(300) // 7}),
+    "values": lambda: (RandomForestRegressor(**COMMON), X, AGE, {"sample_weight": np.arange(300) % 3}),
+    **{name: partial(family, name) for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]},
 }
 
 
@@ -72,14 +81,14 @@ def assert_same(model, whole):
     np.testing.assert_equal(model._fitted.extras, whole._fitted.extras)
 
 
-def write_shards(model, y=Y, count=3, numbers=None, out="s{shard}", **more):
+def write_shards(model, X=X, y=Y, count=3, numbers=None, out="s{shard}", **more):
     for number in range(count) if numbers is None else numbers:
         batch.fit_shard(model, X, y, shard=(number, count), out=out, **more)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_resumed_fit_and_merged_shards_are_the_single_fit(kind, grown):
-    model, y, more = KINDS[kind]()
+    model, X, y, more = KINDS[kind]()
     whole = clone(model).fit(X, y, **more)
     fit_until(4, model, X, y, checkpoint="c", **more)
     assert not model.__sklearn_is_fitted__()
@@ -87,7 +96,7 @@ def test_a_resumed_fit_and_merged_shards_are_the_single_fit(kind, grown):
     assert_same(batch.fit(model, X, y, checkpoint="c", **more), whole)
     assert grown == [4, 5, 6, 7, 8]
     if not isinstance(model.ccp_alpha, str):
-        write_shards(model, y, 4, **more)
+        write_shards(model, X, y, 4, **more)
         merged = batch.merge(["s2", "s0", "s3", "s1"])
         assert_same(merged, whole)
         np.testing.assert_array_equal(merged.predict(X), whole.predict(X))

@@ -24,7 +24,7 @@ JOB = f"{TRAIN} --n-estimators 8 --oob-score --device cpu --n-jobs 1"
 
 pytestmark = pytest.mark.usefixtures("table")
 
-# The real command, but for a pause before tree 3, so that a signal finds it there whatever the machine's speed.
+# The real command, but for a pause before tree 3, so that a signal finds it there on any machine.
 PAUSING = """
 import pathlib, sys, time
 from gpuforest.cli import main

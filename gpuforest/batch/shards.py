@@ -29,7 +29,7 @@ def numbered(path: Location, number: int) -> str:
 
 
 def check_shard(shard: Shard, parameters: Mapping[str, Any]) -> None:
-    """Refuse what could not be merged into the single job's model. It is enough to give those that were set."""
+    """Refuse what could not be merged into the single job's model. Defaults may be left out."""
     if not shard.is_possible():
         raise ValueError(f"There is no shard {shard}: N shards are numbered from 0 to N - 1.")
     if not isinstance(parameters.get("random_state"), Integral):

@@ -44,7 +44,9 @@ def add_arguments(parser: CommandParser) -> None:
     ):
         add(f"--{name}", type=kind, metavar="N", help=f"{meaning} (default: {_SHAPE[name]})")
     add("--levels", type=_levels, metavar="N[-M]", help="in a categorical column (default: 8-30)")
-    parser.add_slow_arguments = partial(estimators.add_parameter_arguments, without=["device"])
+    parser.add_slow_arguments = partial(
+        estimators.add_parameter_arguments, without=["device", *estimators.MODEL_PARAMETERS]
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

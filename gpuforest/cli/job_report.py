@@ -6,7 +6,6 @@ import math
 import os
 from typing import TYPE_CHECKING, Any
 
-from gpuforest.cli.reporting import name_of_score
 from gpuforest.files import atomic_write
 from gpuforest.storage import Location, redacted
 
@@ -46,9 +45,7 @@ def write_report(path: Location, model: Any, fitted: "Fitted", n_resumed: int = 
         "stage_seconds": seconds,
         "throughput": {"rows_times_trees_per_second": speed},
         "fast": stats._asdict() | {"share_skipped": stats.skipped / stats.due if stats.due else None},
-        "scores": {}
-        if fitted.oob_score is None
-        else {f"oob_{name_of_score(model).lower()}": fitted.oob_score},
+        "scores": {} if fitted.oob_score is None else {f"oob_{model.oob_metric_.lower()}": fitted.oob_score},
         "fingerprint": fitted.forest.fingerprint(),
     }
     with atomic_write(path) as temporary:

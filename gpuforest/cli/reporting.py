@@ -57,14 +57,10 @@ def shows_progress() -> bool:
     return sys.stderr.isatty()
 
 
-def name_of_score(model: Any) -> str:
-    return "accuracy" if hasattr(model, "classes_") else "R2"
-
-
 def report_quality(model: Any) -> None:
     """A fitted forest's out-of-bag score, if it has one, and what FAST saved, if it had anything to do."""
     if hasattr(model, "oob_score_"):
-        report("Out of bag", f"{name_of_score(model)} {model.oob_score_:.4f}")
+        report("Out of bag", f"{model.oob_metric_} {model.oob_score_:.4f}")
     report_savings(model.fast_stats_)
 
 

@@ -50,6 +50,10 @@ def run(arguments: argparse.Namespace) -> None:
     for path in filter(None, [arguments.out, arguments.report]):
         check_output(path, *filter(None, [arguments.data, arguments.config]))
     estimators.check_device(parameters.get("device", "auto"))
+    if leaves := parameters.get("model"):
+        if arguments.task not in (None, estimators.MODEL_TASKS[leaves]):
+            raise ValueError(f"--model {leaves} cannot go with --task {arguments.task}.")
+        arguments.task = estimators.MODEL_TASKS[leaves]
     X, y, task, categorical = read_training_data(arguments)
     from gpuforest.data.labels import NamedColumn
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpuforest.criteria.survival import find_baseline_fault
 from gpuforest.fitted import Fitted
 from gpuforest.structure import find_fault
 from gpuforest_kernels.layout import MAX_COLUMNS
@@ -27,7 +28,8 @@ def _fault_in_trees(fitted: Fitted) -> str | None:
 
 def _fault_in_classes(fitted: Fitted) -> str | None:
     n_classes = 0 if fitted.classes is None else len(fitted.classes)
-    return None if n_classes == fitted.forest.n_classes else "its classes do not match its trees"
+    expected = 2 if fitted.forest.leaves.link == "logistic" else fitted.forest.n_classes
+    return None if n_classes == expected else "its classes do not match its trees"
 
 
 # Each says what is wrong, or gives None, and may rely on those before it. Whatever reads an attachment or
@@ -36,6 +38,7 @@ _CHECKS: tuple[Callable[[Fitted], str | None], ...] = (
     _fault_in_offsets,
     _fault_in_trees,
     _fault_in_classes,
+    find_baseline_fault,
 )
 
 

@@ -207,7 +207,7 @@ def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitte
     fitted = Fitted(
         forest=forest,
         schema=Schema.from_parts(metadata["schema"], schema_arrays),
-        classes=classes_from_parts(metadata["classes"], arrays["classes"]) if forest.n_classes else None,
+        classes=classes_from_parts(metadata["classes"], arrays["classes"]) if "classes" in arrays else None,
         growth=Growth(**_typed(metadata["growth"], settings)),
         fast_stats=FastStats(**_typed(metadata["fast_stats"], dict.fromkeys(FastStats._fields, int))),
         oob_score=None if metadata["oob_score"] is None else float(metadata["oob_score"]),
