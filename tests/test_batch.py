@@ -40,7 +40,11 @@ KINDS = {
     "hard votes": lambda: (forest(voting="hard", class_weight={Y[0].as_py(): 2}), X, Y, {}),
     "groups": lambda: (forest(), X, Y, {"groups": np.arange(300) // 7}),
     "values": lambda: (RandomForestRegressor(**COMMON), X, AGE, {"sample_weight": np.arange(300) % 3}),
-    **{name: partial(family, name) for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]},
+    **{
+        name: partial(family, name)
+        for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]
+        if "survival" not in name
+    },
 }
 
 

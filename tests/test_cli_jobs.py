@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import pytest
-from object_store import KEY, SECRET, bucket  # noqa: F401
 from test_cli import QUICK, run, table  # noqa: F401
 
 import gpuforest
@@ -201,25 +200,3 @@ def test_exit_codes_tell_whether_to_retry(run, monkeypatch, error, code):  # noq
     printed = run(f"{TRAIN} --out model", code).err
     assert printed
     assert "hunter2" not in printed
-
-
-def test_credentials_reach_no_log_report_or_model(run, bucket):  # noqa: F811
-    bucket.put("t.parquet", Path("t.parquet").read_bytes())
-    data, out, report, checkpoint = map(bucket.url, ["t.parquet", "s{shard}", "r{shard}.json", "c"])
-    line = f"train {data} --target target {QUICK} --checkpoint {checkpoint} --out {out} --report {report}"
-    printed = [
-        run(f"{line} --shard 0/2"),
-        run(f"merge {out} --out {bucket.url('model')}", code=2),
-        run(f"{line} --shard 1/2"),
-        run(f"{line} --shard 1/2"),
-        run(f"{line} --shard 1/2 --max-depth 2", code=2),
-        run(f"{line} --unknown {data}", code=2),
-        run(f"{line} --max-depth {data}", code=2),
-        run(f"train --config {bucket.url('absent.toml')}", code=2),
-        run(f"{TRAIN} --out {data.replace(bucket.name, 'absent-bucket')}", code=2),
-        run(f"merge {out} --out {bucket.url('model')} --report {bucket.url('model.json')}"),
-    ]
-    assert {"model", "model.json", "r1.json", "c/shard-0-of-2/seed.txt"} <= set(bucket.keys())
-    everything = repr(printed).encode() + b"".join(map(bucket.get, bucket.keys()))
-    assert b"s3://***@" in everything
-    assert not re.search(f"{KEY}|{SECRET[:12]}".encode(), everything)

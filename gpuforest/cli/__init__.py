@@ -16,9 +16,12 @@ from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.reporting import complain, showing_the_log
 
 COMMANDS = {
-    "train": "train a random forest on a Parquet or CSV file",
+    "train": "train a random forest on Parquet or CSV files",
     "merge": "join the shards of 'train --shard' into one model",
     "predict": "write a model's predictions for a Parquet or CSV file",
+    "describe": "show a model's columns, importances, tree sizes and out-of-bag results",
+    "rules": "print the rules of one of a model's trees",
+    "export": "write a model for ONNX Runtime, or for Treelite, nvForest and Triton",
     "demo": "train on a generated table, and report speed and accuracy",
     "benchmark": "measure the speed and memory of fit and predict on this machine's devices",
 }
