@@ -41,7 +41,7 @@ def test_splits_are_the_best_with_weights_and_many_levels(name):
 
 @pytest.mark.parametrize("name", [*POOLED, *WITH_PASSES, "chi2"])
 def test_fast_skips_searches_and_changes_no_tree(name):
-    task = problem(name, 3, 500, values=(3, 300), levels=(3, 5, 9, 20, 70))
+    task = problem(name, 3, 900, values=(3, 300), levels=(3, 5, 9, 20, 70))
     on, off = (task.fit(fast=fast, max_features=0.8, max_depth=5, n_jobs=1 + fast) for fast in (True, False))
     assert on.fingerprint() == off.fingerprint()
     assert on.fast_stats_["skipped"] > off.fast_stats_["skipped"] == 0

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from ..cpu.toolchain import counting, load, repeated
 from ..criteria.triangles import restore_units, slot_at, solve
 from ..shared.arithmetic import VECTOR, Real, choose, greater, lane_of, log, product
-from ..shared.casts import int64
 from ..shared.compiling import routine, rule
 from ..shared.criteria import UNKNOWN, Fraction, Group, Node, Scene, criterion
 from ..shared.cuts import Best, better, no_split
 from ..shared.exponential import bounded_exp
 from ..shared.job import Job, Rows, inputs_of
-from ..shared.primitives import Pointer, local_square, lowest_bit, shifted, viewed
+from ..shared.primitives import Pointer, local_square, lowest_bit, shifted
 from ..shared.terms import are_constant, centred
 from ..shared.workspace import Table, line
 from .lines import (
@@ -46,9 +45,12 @@ _RIDGE, _LEAF_RIDGE = 2.0**-26, 2.0**-44
 # How far below its optimum a fit may end, for each unit of weight.
 _TOLERANCE = 2.0**-26
 _MOST_STEPS = 200
-# Lines: the scores of each cut's sides; a queue of pairs of cuts; then the weights and inputs in the order
-# of the sequence; then the same in the node's order.
-_LEFT, _RIGHT, _QUEUE, _ORDERED = 0, 1, 2, 4
+_STRIDE = 12
+# In a smaller node, a bound costs as much as the fits that it saves.
+_FEWEST_BOUNDED_ROWS = 400
+# Lines: the scores of each cut's sides; the weights and inputs in the order of the sequence; then the same
+# in the node's order.
+_LEFT, _RIGHT, _ORDERED = range(3)
 
 
 class Stretch(NamedTuple):
@@ -247,26 +249,21 @@ class Logistic(_Fields):
                 out[index] = source[lines.sequence[index]]
 
     def best_prefix(self, lines: Lines, first: int, last: int, floor: float, slack: float) -> Best:
-        """ψ of three groups (before one cut, between it and another, and after) bounds the cuts between."""
-        queue, n_done, n_queued = viewed(own_line(lines, _QUEUE), int64), 0, 1
-        best = _try_cut(self, lines, last, _try_cut(self, lines, first, no_split()))
-        queue[0] = first << 32 | last
-        while n_done < n_queued:
-            low, high, n_done = queue[n_done] >> 32, queue[n_done] & 0xFFFFFFFF, n_done + 1
-            if high - low < 2:
-                continue
-            if slack < UNKNOWN:
-                between = _score_of(self, lines, _positions(lines, low + 1, high + 1))
-                bound = own_line(lines, _LEFT)[low] + between + own_line(lines, _RIGHT)[high]
-                if bound + slack < max(best.score, floor):
-                    continue
-            middle = (low + high) >> 1
-            best = _try_cut(self, lines, middle, best)
-            queue[n_queued], queue[n_queued + 1], n_queued = (
-                low << 32 | middle,
-                middle << 32 | high,
-                n_queued + 2,
-            )
+        """Scores every few cuts. A cut between two of those is bounded by ψ of four groups: the outer two
+        are scored already, and the inner two are small."""
+        best = _try_cut(self, lines, first, no_split())
+        for low in range(first, last, _STRIDE):
+            best = _try_cut(self, lines, min(low + _STRIDE, last), best)
+        for low in range(first, last, _STRIDE):
+            high = min(low + _STRIDE, last)
+            outer = own_line(lines, _LEFT)[low] + own_line(lines, _RIGHT)[high]
+            for cut in range(low + 1, high):
+                if slack < UNKNOWN and lines.sizes[N_ROWS] >= _FEWEST_BOUNDED_ROWS:
+                    inner = _score_of(self, lines, _positions(lines, low + 1, cut + 1))
+                    inner += _score_of(self, lines, _positions(lines, cut + 1, high + 1))
+                    if outer + inner + slack < max(best.score, floor):
+                        continue
+                best = _try_cut(self, lines, cut, best)
         return best
 
     def describe_places(self, lines: Lines, levels: Table) -> None:
