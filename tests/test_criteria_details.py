@@ -20,7 +20,9 @@ from gpuforest_kernels.criteria.chi2 import log_p_value
 
 
 def regressor(task, **parameters):
-    return DecisionTreeRegressor(categorical_features=task.categorical, device="cpu", random_state=0, **parameters)
+    return DecisionTreeRegressor(
+        categorical_features=task.categorical, device="cpu", random_state=0, **parameters
+    )
 
 
 @pytest.mark.parametrize("name", ["poisson", "absolute_error", "outputs"])
@@ -51,7 +53,9 @@ def test_absolute_error_has_median_leaves_and_ignores_an_outlier():
     ]
     np.testing.assert_array_equal(*(tree.predict(task.X) for tree in trees))
     tree = regressor(task, criterion="absolute_error", min_samples_leaf=4).fit(task.X, task.y)
-    np.testing.assert_allclose(tree.predict(task.X), pd.Series(task.y).groupby(tree.apply(task.X)).transform("median"))
+    np.testing.assert_allclose(
+        tree.predict(task.X), pd.Series(task.y).groupby(tree.apply(task.X)).transform("median")
+    )
 
 
 def test_poisson_leaves_are_rates_that_exposure_multiplies():
@@ -71,7 +75,9 @@ def test_each_output_keeps_its_own_digits():
     task = problem("outputs", 0, 200)
     y = task.y * [1e20, 1e-9, 1]
     tree = regressor(task, max_depth=3).fit(task.X, pd.DataFrame(y, columns=list("abc")))
-    np.testing.assert_allclose(tree.predict(task.X), pd.DataFrame(y).groupby(tree.apply(task.X)).transform("mean"), 1e-9)
+    np.testing.assert_allclose(
+        tree.predict(task.X), pd.DataFrame(y).groupby(tree.apply(task.X)).transform("mean"), 1e-9
+    )
     assert (tree.n_outputs_, tree.target_names_) == (3, ["a", "b", "c"])
 
 
@@ -106,7 +112,9 @@ def test_chi2_takes_the_highest_statistic_while_it_is_significant(significance):
     tree = DecisionTreeClassifier(**settings, categorical_features=task.categorical).fit(task.X, task.y).tree_
 
     def statistic(y, side):
-        observed = np.array([[(part == label).sum() for label in np.unique(y)] for part in (y[side], y[~side])])
+        observed = np.array(
+            [[(part == label).sum() for label in np.unique(y)] for part in (y[side], y[~side])]
+        )
         expected = stats.contingency.expected_freq(observed)
         return ((observed - expected) ** 2 / expected).sum()
 
@@ -125,7 +133,17 @@ def test_our_log_and_exp_are_within_two_units_of_the_last_place():
     ours = njit(lambda x: both(x))
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        for x in [*rng.normal(size=300) * 10.0 ** rng.integers(-8, 3, 300), 0, 1, 5e-324, 709.7, 1e9, -740, math.inf, math.nan]:
+        for x in [
+            *rng.normal(size=300) * 10.0 ** rng.integers(-8, 3, 300),
+            0,
+            1,
+            5e-324,
+            709.7,
+            1e9,
+            -740,
+            math.inf,
+            math.nan,
+        ]:
             np.testing.assert_allclose(ours(float(x)), [np.log(x), np.exp(x)], rtol=5e-16, atol=1e-323)
 
 
@@ -138,7 +156,10 @@ def test_a_score_that_falls_under_refinement_is_refused():
     GAMMA.check(task.y)
     # Forgetting to weigh the variance is the usual slip.
     unweighted = Criterion(lambda y: (y, y * y), lambda *sums: -_spread(*sums), lambda n, total, _: total / n)
-    for attempt in (lambda: unweighted.check(task.y), lambda: regressor(task, criterion=unweighted).fit(task.X, task.y)):
+    for attempt in (
+        lambda: unweighted.check(task.y),
+        lambda: regressor(task, criterion=unweighted).fit(task.X, task.y),
+    ):
         with pytest.raises(ValueError, match="falls when a group is divided"):
             attempt()
 
@@ -164,7 +185,10 @@ def test_a_criterion_with_branches_tuples_and_weights():
     predicted = tree.fit(X, np.column_stack([y + X[:, 0], X[:, 0]]), weights).predict(X)
     assert (tree.tree_.feature[0], tree.tree_.threshold[0]) == (1, 6.5)
     rows = X[:, 1] > 6
-    expected = np.average(y[rows], weights=weights[rows]), np.cov(y[rows], aweights=weights[rows], ddof=0) ** 0.5
+    expected = (
+        np.average(y[rows], weights=weights[rows]),
+        np.cov(y[rows], aweights=weights[rows], ddof=0) ** 0.5,
+    )
     np.testing.assert_allclose(predicted[rows][0], [*expected, weights[rows].sum()], rtol=1e-6)
     identity, floor = normal.saved_form(), 1e-2
     assert normal.saved_form() != identity

@@ -55,7 +55,10 @@ def test_unpenalised_leaves_match_statsmodels(name):
     settings = task.parameters | {"leaf_penalty": 0, "min_samples_leaf": 200, "device": "cpu"}
     tree = ModelTree(**settings, categorical_features=task.categorical, random_state=0).fit(task.X, task.y)
     design = np.column_stack([np.ones(1200), task.X[:, settings["regressors"]]])
-    leaves, predicted = tree.apply(task.X), (tree.predict_proba(task.X)[:, 1] if "logistic" in name else tree.predict(task.X))
+    leaves, predicted = (
+        tree.apply(task.X),
+        (tree.predict_proba(task.X)[:, 1] if "logistic" in name else tree.predict(task.X)),
+    )
     assert tree.get_n_leaves() > 2
     for leaf in np.unique(leaves):
         rows = leaves == leaf
@@ -65,7 +68,9 @@ def test_unpenalised_leaves_match_statsmodels(name):
         else:
             peer = (sm.OLS if name == "linear" else sm.Logit)(task.y[rows], design[rows])
         fit = peer.fit(**{"disp": 0} if "logistic" in name else {})
-        np.testing.assert_allclose([tree.intercept_[leaf], *tree.coef_[leaf]], fit.params, rtol=1e-6, atol=1e-8)
+        np.testing.assert_allclose(
+            [tree.intercept_[leaf], *tree.coef_[leaf]], fit.params, rtol=1e-6, atol=1e-8
+        )
         np.testing.assert_allclose(predicted[rows], fit.predict(design[rows]), rtol=1e-6, atol=1e-8)
 
 
@@ -123,7 +128,11 @@ def test_a_survival_score_is_the_share_of_concordant_pairs():
     times, events, risks = y.time.to_numpy(), y.event.to_numpy(), tree.predict(X)
     first = events[:, None] & ((times[:, None] < times) | (times[:, None] == times) & ~events)
     expected = (np.sign(risks[:, None] - risks)[first].mean() + 1) / 2
-    assert tree.score(X, y) == tree.score(X, y[["event", "time"]].to_records(index=False)) == pytest.approx(expected)
+    assert (
+        tree.score(X, y)
+        == tree.score(X, y[["event", "time"]].to_records(index=False))
+        == pytest.approx(expected)
+    )
 
 
 @every_model
