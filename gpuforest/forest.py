@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.copying import copy_into
 from gpuforest.problem import Array, Leaves
 from gpuforest_kernels.layout import NODE_WORDS
 
@@ -104,9 +105,9 @@ class _Growing:
             # Pages that are never written take no memory, so a generous guess is free.
             room = needed if n_done >= n_trees else needed * n_trees // n_done * 5 // 4
             earlier, self._array = self._array, np.empty((room, *part.shape[1:]), part.dtype)
-            self._array[:used] = earlier[:used]
+            copy_into(self._array[:used], earlier[:used])
         if isinstance(part, np.ndarray):
-            self._array[used:needed] = part
+            copy_into(self._array[used:needed], part)
         elif len(part):
             part.get(out=self._array[used:needed])
 

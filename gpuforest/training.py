@@ -12,7 +12,7 @@ from gpuforest.data.binning import find_bins
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
 from gpuforest.voting import Votes
-from gpuforest.work import Finisher, integer_weights, make_work, refuse_past_limits
+from gpuforest.work import Finisher, grow_parts, integer_weights, make_work, refuse_past_limits
 
 
 class Trainer(Protocol):
@@ -102,7 +102,10 @@ class Training:
             return digest_of(self.backend, job.bins, self.backend.checksum(job.ranks), self._targets)
 
     def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        with self._stage("grow"), closing(self.backend.grow(self._work, trees)) as parts:
+        with (
+            self._stage("grow"),
+            closing(grow_parts(self.backend, self._work, self._targets, trees)) as parts,
+        ):
             for part, stats in parts:
                 yield self._finish(part), stats
 

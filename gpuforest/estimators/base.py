@@ -1,5 +1,6 @@
 """What all estimators share: fitting, routing rows, importances and saving."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -14,9 +15,10 @@ from gpuforest import model_file, prediction, structure
 from gpuforest.backends import select_backend
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
+from gpuforest.estimators.describing import Describing
 from gpuforest.estimators.finishing import finish_forest
 from gpuforest.estimators.fitting import Fit, Vectors
-from gpuforest.estimators.parameters import RULES, Allowed, check
+from gpuforest.estimators.parameters import RULES, Allowed, check, count_bytes
 from gpuforest.fitted import Fitted
 from gpuforest.placement import by_partition
 from gpuforest.problem import Array, Table, Targets
@@ -25,13 +27,14 @@ from gpuforest.problem import Array, Table, Targets
 _DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
 
 
-class TreeEstimator(BaseEstimator):
+class TreeEstimator(Describing, BaseEstimator):
     """An estimator made of one tree or of many."""
 
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES
     _fitted: Fitted | None = None
     device: Any
     n_jobs: int | None
+    memory_limit: int | str | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow trees on the table `X` and the targets `y`. If that fails, the estimator stays as it was."""
@@ -136,7 +139,8 @@ class TreeEstimator(BaseEstimator):
         """The forest, table and back end that the functions of `prediction` take."""
         fitted = self._require_fit()
         table = fitted.schema.encode(X, type(self).__name__)
-        return fitted.forest, table, select_backend(self.device, self.n_jobs, table.gpu)
+        backend = select_backend(self.device, self.n_jobs, table.gpu)
+        return fitted.forest, table, backend.within(count_bytes(self.memory_limit))
 
     def _decision_path(self, X: Any) -> Any:
         forest, table, backend = self._prepare(X)
@@ -155,9 +159,11 @@ class TreeEstimator(BaseEstimator):
         return {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        # A pickle may be older than some parameters.
+        defaults = inspect.signature(type(self).__init__).parameters.values()
+        super().__setstate__({it.name: it.default for it in defaults if it.default is not it.empty} | state)
         # The trees belong to no device, so they must predict on a machine that lacks the one they grew on.
-        if self._fitted is not None and str(self.device).startswith("cuda"):
+        if self._fitted is not None and "cuda" in str(self.device):
             try:
                 select_backend(self.device, None)
             except (RuntimeError, ValueError):

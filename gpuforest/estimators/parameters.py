@@ -165,6 +165,7 @@ def count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[
 def count_bytes(size: int | str | None) -> int | None:
     if not isinstance(size, str):
         return None if size is None else int(size)
+    check("an estimator", {"memory_limit": size}, RULES)  # it may have been set since the fit
     number, prefix, is_binary = _BYTES.findall(size)[0]
     return int(float(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix.lower()) + 1))
 

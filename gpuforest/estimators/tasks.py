@@ -97,20 +97,18 @@ class Regressor(RegressorMixin, TreeEstimator):
         """
         return self._fit(X, {"y": y, "sample_weight": sample_weight, "groups": groups, "exposure": exposure})
 
+    @by_partition
     def predict(self, X: Any, exposure: Any = None) -> Array:
         """The predicted value or values of each row. For "poisson", that is its rate times its `exposure`."""
         if exposure is None:
             return self._predict_values(X)
         _refuse_exposure(self._require_fit().growth.criterion)
         rates = self._predict_values(X)
-        if hasattr(rates, "dask"):
-            return rates * exposure
         with on_device_of(rates):
             return rates * array_module(rates).asarray(
                 encode_exposure(exposure, len(rates), allows_zero=True)
             )
 
-    @by_partition
     def _predict_values(self, X: Any) -> Array:
         values = prediction.predict(*self._prepare(X))
         return values[:, 0] if values.shape[1] == 1 else values

@@ -1,6 +1,7 @@
 """The one module that binds Numba-CUDA: launching kernels on CuPy arrays, and warp instructions."""
 
 import ctypes
+from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,6 +16,7 @@ from ..shared.caching import cache_on_disk
 from ..shared.casts import int64, uint32
 from ..shared.compiling import rule, share_methods_with
 from ..shared.primitives import Pointer, pointers, shifted, viewed
+from .arguments import marshal
 
 # Numba-CUDA 0.30 registers this alias, which NumPy 2.5 removed.
 vars(np).setdefault("row_stack", np.vstack)
@@ -31,8 +33,6 @@ BLOCK_WARPS = 4
 BLOCK_THREADS = BLOCK_WARPS * LANES
 # What every GPU gives a block without being asked for more.
 SHARED_BYTES = 48 << 10
-# Numba warns about smaller grids. Every kernel strides over its work, so idle blocks just return.
-_FEWEST_BLOCKS = 128
 _ALL_LANES = 0xFFFFFFFF
 _INT32 = ir.IntType(32)
 
@@ -66,14 +66,21 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], max_registers: int | None = None) -> None:
         self.dispatcher = cache_on_disk(cuda.jit(function, max_registers=max_registers))
+        self._loaded: dict[tuple, int] = {}  # the driver's handles, by GPU and kinds of argument
 
     def __call__(
         self, n_blocks: int, *arguments: Any, shared_bytes: int = 0, n_warps: int = BLOCK_WARPS
     ) -> None:
-        pointer = cupy.cuda.get_current_stream().ptr
-        stream = cuda.external_stream(pointer) if pointer else 0
-        launch = self.dispatcher[max(n_blocks, _FEWEST_BLOCKS), n_warps * LANES, stream, shared_bytes]
-        launch(*addresses(arguments))
+        marshalled = [marshal(argument) for argument in arguments]
+        key = cupy.cuda.runtime.getDevice(), *[argument.kind for argument in marshalled]
+        if key not in self._loaded:
+            signature = tuple(map(self.dispatcher.typeof_pyval, addresses(arguments)))
+            self._loaded[key] = int(self.dispatcher.compile(signature).library.get_cufunc().handle)
+        parameters = array("Q", b"".join([argument.slot_addresses for argument in marshalled]))
+        cupy.cuda.driver.launchKernel(
+            *(self._loaded[key], max(n_blocks, 1), 1, 1, n_warps * LANES, 1, 1, shared_bytes),
+            *(cupy.cuda.get_current_stream().ptr, parameters.buffer_info()[0], 0),
+        )
 
 
 def _assembly(builder: Any, text: str, constraints: str, *arguments: Any, result: Any = _INT32) -> Any:

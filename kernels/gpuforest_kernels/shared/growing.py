@@ -208,7 +208,7 @@ def split_words(team: Team, job: Job, route: Route, sides: Sides, tally: Tally, 
 
 
 @rule
-def _find_route(
+def find_route(
     team: Team, job: Job, node: Node, rows: Rows, task: Task, tree_weight: int
 ) -> tuple[Route, int]:
     team.prepare(job, node, rows, task.depth)
@@ -240,7 +240,7 @@ def grow_subtree(team: Team, job: Job, bags: Bags, tree: int, task: Task, nodes:
         if may_split(job, tally, task.depth):
             node = describe(job, team.near, tally, rows.n, squares, tree_weight)
             if not job.criterion.is_settled(node):
-                route, n_in_wave = _find_route(team, job, node, rows, task, tree_weight)
+                route, n_in_wave = find_route(team, job, node, rows, task, tree_weight)
         if route.payload < 0:
             return OUT_OF_RECORDS
 
