@@ -1,17 +1,13 @@
 """Dask clusters of real worker processes give what one CPU gives."""
 
-import os
-import signal
 import time
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.data.generated import higgs_shaped, mixed_table
-from gpuforest.forest import join
 
 pd = pytest.importorskip("pandas")
 da = pytest.importorskip("dask.array")

@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cache
 
@@ -55,7 +56,15 @@ def _cuda_is_usable(gpu: int | None) -> bool:
     return True
 
 
-_count_cores = cache(cpu_count)
+_count_machine_cores = cache(cpu_count)
+
+
+def _count_cores() -> int:
+    """A Dask worker shares its machine with others. Its tasks all draw on one pool of its own threads."""
+    if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
+        with suppress(ValueError):
+            return get_worker().state.nthreads
+    return _count_machine_cores()
 
 
 def named_gpus(device: object) -> list[int]:
@@ -78,12 +87,6 @@ def named_gpus(device: object) -> list[int]:
     return numbers
 
 
-def count_threads(n_jobs: int | None, n_cores: int) -> int:
-    """As in joblib, but None takes every core."""
-    n_jobs = -1 if n_jobs is None else n_jobs
-    return n_jobs if n_jobs > 0 else max(n_cores + 1 + n_jobs, 1)
-
-
 def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: int | None = None) -> Backend:
     """Without a number, a GPU is the one that holds the data, or else CuPy's current one.
 
@@ -91,7 +94,8 @@ def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: in
     """
     numbers = named_gpus(device)
     if device == "cpu" or (device == "auto" and not _cuda_is_usable(data_gpu)):
-        return CpuBackend(count_threads(n_jobs, _count_cores()))
+        n_jobs = -1 if n_jobs is None else n_jobs
+        return CpuBackend(n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1))
     if device == "cuda:all":
         numbers = list(range(count_gpus()))
     if len(numbers) < 2:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from distributed import Future, as_completed
 
+from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.bags import Draws, bagging_of
 from gpuforest.binned import BinnedTable, blocks_to_bin, rank_rows
@@ -18,7 +19,7 @@ from gpuforest.data.rows import EncodedTable
 from gpuforest.distributed.crew import Crew, Load
 from gpuforest.distributed.dealing import WATCH_SECONDS, Dealer, Part, divide, timing
 from gpuforest.distributed.resident import Settings, worker_memory
-from gpuforest.distributed.session import send, worker_backend, worker_device
+from gpuforest.distributed.session import send, worker_device
 from gpuforest.distributed.table import ClusterTable, reduced
 from gpuforest.forest import Forest
 from gpuforest.problem import Growth, Targets
@@ -99,20 +100,19 @@ class ClusterTraining:
 
     def close(self) -> None:
         self._crew.close()
-        self._table.close()
 
 
 # The rest runs on the workers.
 
 
 def _backend(settings: Settings) -> Backend:
-    backend = worker_backend(settings.device, settings.n_jobs)
+    backend = select_backend(settings.device, settings.n_jobs)
     return backend.within(worker_memory(settings.memory_limit))
 
 
 def _summarise(start: int, values: np.ndarray, n_rows: int, n_levels: np.ndarray) -> TableSummary:
     # Summaries travel only if they were made on the CPU, and merge only if made within the same limits.
-    backend = worker_backend("cpu")
+    backend = select_backend("cpu", None)
     summary = TableSummary(backend, n_rows, n_levels)
     for first, block in blocks_to_bin(EncodedTable(values, len(values), n_levels), backend):
         summary.add(start + first, block)
@@ -120,7 +120,7 @@ def _summarise(start: int, values: np.ndarray, n_rows: int, n_levels: np.ndarray
 
 
 def _merge_summaries(n_rows: int, n_levels: np.ndarray, summaries: list[TableSummary]) -> TableSummary:
-    merged = TableSummary(worker_backend("cpu"), n_rows, n_levels)
+    merged = TableSummary(select_backend("cpu", None), n_rows, n_levels)
     for summary in summaries:
         merged.merge(summary)
     return merged
@@ -141,7 +141,7 @@ def _rank(start: int, values: np.ndarray, table: BinnedTable, settings: Settings
 
 
 def _bagging(targets: Targets, growth: Growth) -> Bagging:
-    return bagging_of(targets, growth, worker_backend("cpu"))
+    return bagging_of(targets, growth, select_backend("cpu", None))
 
 
 def _count_draws(bagging: Bagging, trees: range, settings: Settings) -> np.ndarray:

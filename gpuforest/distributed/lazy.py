@@ -10,42 +10,34 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask import delayed, is_dask_collection
-from distributed import Client, Future
 
 from gpuforest.data.arrays import to_host
 from gpuforest.distributed.inputs import in_whole_rows
-from gpuforest.distributed.session import current_client, send, worker_device, worker_threads
+from gpuforest.distributed.session import current_client, send, worker_device
 
 # These are as long as the training table, and no prediction reads them.
 _NOT_SENT = ("oob_decision_function_", "oob_prediction_")
 
 
-def _variant(model: Any, **changes: Any) -> Any:
-    """`copy` would go through `__setstate__`, which looks for the model's GPU."""
-    variant = object.__new__(type(model))
-    vars(variant).update(
-        {name: value for name, value in vars(model).items() if name not in _NOT_SENT}, **changes
-    )
-    return variant
-
-
-def send_model(client: Client, model: Any) -> Future:
+def portable(model: Any) -> Any:
+    """The estimator as workers need it. `copy` would go through `__setstate__`, and look for its GPU."""
     model._require_fit()
-    return send(client, _variant(model, device=worker_device(model.device)))
-
-
-def on_this_worker(model: Any) -> Any:
-    return _variant(model, n_jobs=worker_threads(model.n_jobs))
+    light = object.__new__(type(model))
+    vars(light).update({name: value for name, value in vars(model).items() if name not in _NOT_SENT})
+    light.device = worker_device(model.device)
+    return light
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
+    """A method, with the arguments that are the same for all rows."""
+
     method: Callable
     arguments: dict[str, Any]
 
     def on(self, model: Any, rows: Any, exposure: Any) -> np.ndarray:
         per_row = {} if exposure is None else {"exposure": exposure}
-        return to_host(self.method(on_this_worker(model), rows, **self.arguments, **per_row))
+        return to_host(self.method(model, rows, **self.arguments, **per_row))
 
     def on_no_rows(self, model: Any, has_exposure: bool) -> np.ndarray:
         """Gives the type and the shape of results, from a row of missing values."""
@@ -58,15 +50,15 @@ class _Call:
         return self.on(model, row, np.ones(1) if has_exposure else None)[:0]
 
 
-def _as_array(rows: Any, model: Any, call: _Call, empty: np.ndarray, exposure: Any = None) -> np.ndarray:
+def _as_array(rows: Any, model: Any, call: Call, empty: np.ndarray, exposure: Any = None) -> np.ndarray:
     return call.on(model, rows, exposure) if len(rows) else empty
 
 
-def _as_pandas(rows: Any, model: Any, call: _Call, empty: np.ndarray, exposure: Any = None) -> Any:
+def _as_pandas(rows: Any, model: Any, call: Call, empty: np.ndarray, exposure: Any = None) -> Any:
     return _indexed(_as_array(rows, model, call, empty, exposure), rows.index, model, call)
 
 
-def _indexed(result: np.ndarray, index: Any, model: Any, call: _Call) -> Any:
+def _indexed(result: np.ndarray, index: Any, model: Any, call: Call) -> Any:
     if result.ndim == 1:
         return pd.Series(
             result,
@@ -99,9 +91,9 @@ def _cut_like(X: Any, exposure: Any) -> Any:
 def call_lazily(method: Callable, model: Any, X: Any, arguments: dict[str, Any]) -> Any:
     """A DataFrame gives a Series or DataFrame with its index, if the result allows. Else this is an array."""
     client, X = current_client(), in_whole_rows(X)
-    per_row = [_cut_like(X, arguments.pop("exposure"))] if _is_vector(arguments.get("exposure")) else []
-    call, sent = _Call(method, arguments), send_model(client, model)
-    empty = client.submit(_Call.on_no_rows, call, sent, bool(per_row), pure=False).result()
+    per_row = [_cut_like(X, arguments.pop("exposure"))] if is_vector(arguments.get("exposure")) else []
+    call, sent = Call(method, arguments), send(client, portable(model))
+    empty = client.submit(Call.on_no_rows, call, sent, bool(per_row), pure=False).result()
     if isinstance(X, dd.DataFrame) and empty.ndim < 3:
         meta = _indexed(empty, X._meta.index, model, call)
         return X.map_partitions(
@@ -119,6 +111,6 @@ def call_lazily(method: Callable, model: Any, X: Any, arguments: dict[str, Any])
     )
 
 
-def _is_vector(exposure: Any) -> bool:
+def is_vector(exposure: Any) -> bool:
     """And not one number for all rows, or the name of a column."""
     return exposure is not None and not np.isscalar(exposure)

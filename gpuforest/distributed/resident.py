@@ -14,9 +14,9 @@ import numpy as np
 from distributed import get_worker
 from distributed.core import Status
 
+from gpuforest.backends import select_backend
 from gpuforest.binned import BinnedTable
 from gpuforest.distributed.dealing import GrowerLost, Part
-from gpuforest.distributed.session import worker_backend
 from gpuforest.forest import on_host
 from gpuforest.problem import Growth, Targets
 from gpuforest.training import Training
@@ -84,7 +84,7 @@ def worker_memory(memory_limit: int | None) -> int | None:
 
 
 def settle(name: str, table: BinnedTable, targets: Targets, growth: Growth, settings: Settings) -> None:
-    worker, backend = get_worker(), worker_backend(settings.device, settings.n_jobs)
+    worker, backend = get_worker(), select_backend(settings.device, settings.n_jobs)
     limit, folder = worker_memory(settings.memory_limit), settings.scratch_dir or worker.local_directory
     _Resident(name, Training(table, targets, growth, backend, limit, folder))
 

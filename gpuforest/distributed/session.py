@@ -1,14 +1,13 @@
-"""The connection to a Dask cluster, and what a task knows of its worker."""
+"""The connection to a Dask cluster."""
 
 import pickle
 import warnings
 from typing import Any
 
 import cloudpickle
-from distributed import Client, Future, get_client, get_worker
+from distributed import Client, Future, get_client
 
-from gpuforest.backends import count_threads, named_gpus, select_backend
-from gpuforest.backends.interface import Backend
+from gpuforest.backends import named_gpus
 
 
 def current_client() -> Client:
@@ -16,7 +15,7 @@ def current_client() -> Client:
         return get_client()
     except ValueError:
         raise ValueError(
-            "X is a Dask collection, but there is no distributed.Client to run it on. Start one with "
+            "There is no distributed.Client, which Dask collections and on_cluster() need. Start one with "
             "Client() or Client('tcp://scheduler:8786'), or pass X.compute() to work in this process."
         ) from None
 
@@ -44,12 +43,3 @@ def worker_device(device: Any) -> str:
             f"not {device!r}."
         )
     return device if device in ("auto", "cpu") else "cuda"
-
-
-def worker_threads(n_jobs: int | None) -> int:
-    """Tasks that run side by side draw on one pool of this many threads."""
-    return count_threads(n_jobs, get_worker().state.nthreads)
-
-
-def worker_backend(device: str, n_jobs: int | None = None) -> Backend:
-    return select_backend(device, worker_threads(n_jobs))

@@ -2,7 +2,7 @@
 
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import accumulate, compress
 from typing import Any
 from uuid import uuid4
@@ -55,11 +55,9 @@ class ClusterTable:
 
     gpu = None
 
-    def __init__(self, client: Client, schema: Schema, partitions: Sequence[Future]) -> None:
-        """No partition is empty."""
-        self.client, self.n_levels = client, schema.n_levels
-        sent = send(client, schema)
-        self._values = [client.submit(_encode, partition, sent, pure=False) for partition in partitions]
+    def __init__(self, client: Client, n_levels: np.ndarray, values: list[Future]) -> None:
+        """`values` has a block for each partition, and none is empty."""
+        self.client, self.n_levels, self._values = client, n_levels, values
         self._stamps = client.gather(client.map(_stamp, self._values, pure=False))
         *self.starts, self.n_rows = accumulate((n_rows for n_rows, _ in self._stamps), initial=0)
 
@@ -78,7 +76,8 @@ class ClusterTable:
         return np.concatenate(self.client.gather(self.map(_rows, start, stop, indices=indices)))
 
     def close(self) -> None:
-        self._values.clear()
+        for values in self._values:
+            values.release()
 
 
 def learn_partitions(
@@ -92,4 +91,6 @@ def learn_partitions(
 
     lengths = client.map(len, partitions, pure=False)
     schema = learn_schema_in_pieces(over_pieces, categorical_features)
-    return schema, ClusterTable(client, schema, list(compress(partitions, client.gather(lengths))))
+    sent, filled = send(client, schema), compress(partitions, client.gather(lengths))
+    values = [client.submit(_encode, partition, sent, pure=False) for partition in filled]
+    return schema, ClusterTable(client, schema.n_levels, values)
