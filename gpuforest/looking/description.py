@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from textwrap import indent
+from textwrap import indent, wrap
 from typing import Any
 
 from gpuforest.arguments import check_count, fitted_of
@@ -12,7 +12,7 @@ from gpuforest.looking import page
 from gpuforest.looking.sections import Section, sections_of
 from gpuforest.storage import Location
 
-_BAR_LENGTH = 20
+_BAR_LENGTH, _FACT_WIDTH = 20, 90
 
 
 class Description:
@@ -58,6 +58,12 @@ def _width(text: str) -> int:
 
 def _lines(section: Section) -> Iterator[str]:
     rows, alignment = [list(row) for row in (section.header, *section.rows) if row], list(section.alignment)
+    if not section.header:
+        rows = [
+            [label * (not at), line]
+            for label, fact in rows
+            for at, line in enumerate(wrap(fact, _FACT_WIDTH))
+        ]
     if section.bars:
         alignment.insert(2, "<")
         for row, bar in zip(rows, [0.0, *section.bars], strict=True):

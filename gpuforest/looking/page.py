@@ -18,7 +18,8 @@ _STYLE = """
 .gpuforest table {border-collapse: collapse; table-layout: auto; margin: 0; font-size: 1em; color: inherit}
 .gpuforest tr {background: none !important}
 .gpuforest th, .gpuforest td {padding: .2em 1.4em .2em 0; text-align: left; vertical-align: top; border: 0}
-.gpuforest th {font-weight: 600; white-space: nowrap}
+.gpuforest th {font-weight: 600}
+.gpuforest th, .gpuforest td:first-child {white-space: nowrap}
 .gpuforest thead ~ tbody td {border-top: 1px solid var(--line)}
 .gpuforest th + td {overflow-wrap: anywhere}
 .gpuforest .number {text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap}
@@ -87,11 +88,12 @@ def _table(section: Section) -> Iterator[str]:
     yield "</tbody></table>"
 
 
-def _ticks(highest: float, least_step: float = 0) -> np.ndarray:
-    """Round numbers from 0 to at least `highest`."""
-    steps = 10 ** np.floor(np.log10(highest / 5)) * np.array([1, 2, 5, 10, 20])
-    step = max(steps[5 * steps >= highest][0], least_step)
-    return step * np.arange(np.ceil(highest / step) + 1)
+def _ticks(lowest: float, highest: float, least_step: float = 0) -> np.ndarray:
+    """About five round numbers that span a range."""
+    span = max(highest - lowest, abs(highest) / 100) or 1
+    steps = 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10, 20])
+    step = max(steps[5 * steps >= span][0], least_step)
+    return step * np.arange(np.floor(lowest / step), np.ceil((lowest + span) / step) + 1)
 
 
 def _curve(curve: Any) -> Iterator[str]:
@@ -100,9 +102,7 @@ def _curve(curve: Any) -> Iterator[str]:
         return
     known = known[np.unique(np.geomspace(1, len(known), _CURVE_POINTS).round().astype(int)) - 1]
     trees, errors = curve.n_trees[known], curve.error[known]
-    across, up = _ticks(trees[-1], 1), _ticks(abs(errors).max() or 1)
-    if errors.min() < 0:
-        up = np.concatenate([-up[:0:-1], up])
+    across, up = _ticks(0, trees[-1], 1), _ticks(errors.min(), errors.max())
 
     def x(value: float) -> str:
         return f"{np.interp(value, across[[0, -1]], [_LEFT, _RIGHT]):.1f}"
@@ -116,7 +116,7 @@ def _curve(curve: Any) -> Iterator[str]:
     yield f'<text x="{(_LEFT + _RIGHT) // 2}" y="{_BOTTOM + 38}" text-anchor="middle">trees</text>'
     for tick in up:
         yield f'<path d="M{_LEFT} {y(tick)}H{_RIGHT}" stroke="#8884"/>'
-        yield f'<text x="{_LEFT - 8}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.3g}</text>'
+        yield f'<text x="{_LEFT - 8}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.4g}</text>'
     for tick in across:
         yield f'<text x="{x(tick)}" y="{_BOTTOM + 18}" text-anchor="middle">{number(tick, 3)}</text>'
     points = " ".join(f"{x(n)},{y(error)}" for n, error in zip(trees, errors, strict=True))

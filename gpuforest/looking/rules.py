@@ -54,17 +54,17 @@ class WordedTree:
         while stack:
             node, depth, condition, complete = stack.pop()
             left = int(self.view.children_left[node])
-            is_end = left < 0 or depth == max_depth
+            is_end = bool(left < 0 or depth == max_depth)
             yield Step(node, depth, condition, is_end)
             if is_end:
                 continue
-            column, takes_missing = int(self.view.feature[node]), 1 - self.view.missing_go_to_left[node]
+            column, takes_missing = int(self.view.feature[node]), 1 - int(self.view.missing_go_to_left[node])
             tests = self._level_tests(node) if self.view.is_categorical[node] else self._threshold_tests(node)
             for side in (1, 0):
                 if tests is None:
                     test = "is missing" if side == takes_missing else "is not missing"
                 else:
-                    test = tests[side] + " or missing" * (side == takes_missing and column not in complete)
+                    test = tests[side] + ", or missing" * (side == takes_missing and column not in complete)
                 known = complete if side == takes_missing or column in complete else complete | {column}
                 stack.append((left + side, depth + 1, f"{self._columns.name(column)} {test}", known))
 
@@ -97,20 +97,16 @@ class WordedTree:
             present = np.flatnonzero(shares)
             largest = present[np.argsort(-shares[present], kind="stable")[:_CLASSES_SHOWN]]
             shown, total = (
-                [f"{self.label(index)} {percent(shares[index])}" for index in largest],
+                [f"{self.label(index)}: {percent(shares[index])}" for index in largest],
                 len(present),
             )
         else:
             values = self.values[node]
             shown, total = [number(value, self._digits) for value in values[:_OUTPUTS_SHOWN]], len(values)
-            if names := self.fitted.output_names:
-                shown = [f"{self._short(name)} {text}" for name, text in zip(names, shown, strict=False)]
+            if names := self.fitted.output_names or (total == 1 and [self._subject]):
+                shown = [f"{self._short(name)} = {text}" for name, text in zip(names, shown, strict=False)]
         *pieces, last = [*shown, listing([], total - len(shown))] if total > len(shown) else shown
-        return (
-            ["rate"] * (self.fitted.growth.criterion == "poisson")
-            + [f"{piece}," for piece in pieces]
-            + [last]
-        )
+        return [*(f"{piece}," for piece in pieces), last]
 
     def size(self, step: Step) -> str:
         """How much of the training data reached a node, its number, and what is hidden below it."""
@@ -157,20 +153,26 @@ class WordedTree:
             else (f"in {{{levels}}}", f"not in {{{levels}}}")
         )
 
+    @property
+    def _subject(self) -> str:
+        """What a node's one value, or its formula, gives."""
+        if self._tree.leaves.link == "logistic":
+            return f"log odds of {self.label(-1)}"
+        if self._tree.leaves.link == "exp":
+            return "log risk"
+        return (
+            "rate"
+            if self.fitted.growth.criterion == "poisson"
+            else self._short(self.fitted.target_name or "y")
+        )
+
     def _formula(self, coefficients: np.ndarray) -> list[str]:
-        leaves = self._tree.leaves
-        if leaves.link == "logistic":
-            subject = "log odds" if self.fitted.classes is None else f"log odds of {self.label(-1)}"
-        elif leaves.link == "exp":
-            subject = "log risk"
-        else:
-            subject = self._short(self.fitted.target_name or "y")
-        names = map(self._columns.regressor, leaves.regressors)
+        names = map(self._columns.regressor, self._tree.leaves.regressors)
         terms = [
             f"{'-' if value < 0 else '+'} {number(abs(value), self._digits)} * {name}"
             for value, name in zip(coefficients[1:], names, strict=True)
         ]
-        return [f"{subject} = {number(coefficients[0], self._digits)}", *terms]
+        return [f"{self._subject} = {number(coefficients[0], self._digits)}", *terms]
 
 
 def export_text(

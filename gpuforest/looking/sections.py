@@ -11,7 +11,7 @@ from gpuforest.data.levels import Levels
 from gpuforest.fitted import Fitted
 from gpuforest.forest import Forest
 from gpuforest.looking.rules import WordedTree, rules_of
-from gpuforest.looking.words import Columns, as_label, as_name, count, listing, number, percent, shorten
+from gpuforest.looking.words import Columns, as_label, as_name, count, listing, percent, shorten
 from gpuforest.storage import redacted
 from gpuforest.structure import feature_importances
 from gpuforest.structure.nodes import parents_and_depths
@@ -24,6 +24,7 @@ _WIDTH = 40
 _LEVELS_SHOWN = 4
 _CLASSES_SHOWN = 12
 _CURVE_ROWS = 6
+_LOSSES = {"brier": "Brier score", "poisson_deviance": "Poisson deviance"}
 
 
 class Section(NamedTuple):
@@ -107,12 +108,12 @@ def _out_of_bag(model: Any, fitted: Fitted) -> Section | None:
 
 
 def loss_name(result: Any) -> str:
-    return as_name(result.loss.replace("_", " "))
+    return as_name(_LOSSES.get(result.loss) or result.loss.replace("_", " "))
 
 
 def _curve(curve: Any) -> Section:
     places = np.unique(np.geomspace(1, len(curve.n_trees), _CURVE_ROWS).round().astype(int)) - 1
-    rows = [(f"{curve.n_trees[at]:,}", number(curve.error[at], 4), f"{curve.n_rows[at]:,}") for at in places]
+    rows = [(f"{curve.n_trees[at]:,}", f"{curve.error[at]:#.4g}", f"{curve.n_rows[at]:,}") for at in places]
     header = "Trees", loss_name(curve).capitalize(), "Rows scored"
     return Section("Out-of-bag error by number of trees", rows, header, ">>>", curve=curve)
 
@@ -136,13 +137,13 @@ def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Sec
     importances = feature_importances(read, schema.n_columns, fitted.growth.criterion)
     tests = read.nodes[:, TEST][read.nodes[:, LINK] < LEAF]
     n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
-    shown, level_words = ranked(importances, most), Columns(schema, width=_WIDTH // 2)
+    shown = ranked(importances, most)
     rows = [
         (
             words.name(column),
             percent(importances[column]),
             f"{n_splits[column]:,}",
-            _holds(fitted, column, level_words),
+            _holds(fitted, column, words),
         )
         for column in shown.tolist()
     ]
@@ -160,6 +161,7 @@ def _holds(fitted: Fitted, column: int, words: Columns) -> str:
         return "only missing values" if kind == NOTHING else kind
     n_levels = len(coder.values)
     shown = [words.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
+    shown = shown[: 1 + np.cumsum([len(level) for level in shown[1:]]).searchsorted(_WIDTH - len(shown[0]))]
     pooled = f" and {coder.n_pooled:,} rare ones pooled" if coder.n_pooled else ""
     return f"{count(n_levels, 'level')}{pooled}: {', '.join(shown)}{', ...' * (n_levels > len(shown))}"
 
@@ -168,8 +170,10 @@ def _permutation(fitted: Fitted, importance: Any, most: int | None) -> Section:
     words, mean = Columns(fitted.schema, width=_WIDTH), importance.mean
     if len(mean) != fitted.schema.n_columns or fitted.schema.names not in (None, tuple(importance.names)):
         raise ValueError("importance was measured on a model with other columns.")
-    shown = ranked(mean, most)
-    rows = [(words.name(at), number(mean[at], 3), number(importance.standard_error[at], 2)) for at in shown]
+    shown, errors, largest = ranked(mean, most), importance.standard_error, abs(mean).max()
+    # The same decimals throughout, so that the numbers line up.
+    form = f",.{max(3 - int(np.log10(largest)), 0)}f" if 1e-6 < largest < 1e12 else ".3g"
+    rows = [(words.name(at), f"{mean[at]:{form}}", f"{errors[at]:{form}}") for at in shown]
     note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled." + _rest(
         len(shown), len(mean)
     )

@@ -15,7 +15,8 @@ from gpuforest.data.scales import PLAIN, Scale
 from gpuforest.data.schema import Schema
 
 # What would make a level read as several, or as part of the rule around it.
-_CONFUSING = re.compile(r"""[,{}]|^['"<]|^not |^missing$| or missing$|^\.\.\.""")
+_CONFUSING = re.compile(r"""[,{}]|^(['"]|not |\.\.\.|missing$|<rare levels>$)""")
+_HALF_DAY = 43_200
 _DECIMALS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
@@ -46,9 +47,11 @@ def number(value: float, digits: int) -> str:
 
 def percent(share: float) -> str:
     """Never 0% or 100% unless exactly so."""
-    if 0 < share < 0.001 or 0.999 < share < 1:
+    if share in (0, 1):
+        return f"{share:.0%}"
+    if not 0.001 <= share <= 0.999:
         return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+    return f"{share:.1%}"
 
 
 def count(n: int, noun: str, plural: str | None = None) -> str:
@@ -74,7 +77,7 @@ def _time(ticks: int, decimals: int, kind: str) -> str:
 
 
 class Columns:
-    """The words for a model's columns. `width` limits each name and level."""
+    """The words for a model's columns. With a `width`, they are cut to it, and dates are rounded."""
 
     def __init__(self, schema: Schema, names: Sequence[Any] | None = None, width: int | None = None) -> None:
         if names is not None and (isinstance(names, str) or len(names) != schema.n_columns):
@@ -109,6 +112,10 @@ class Columns:
             text = number(value, digits)
             return text, float(text) > value
         exact = Fraction(value) + scale.offset
+        half_days = round(exact / _HALF_DAY) * _HALF_DAY
+        if self._width and scale.kind != NUMBERS and float(np.float32(half_days - scale.offset)) == value:
+            # Between whole days, a threshold is the float32 nearest to a noon or a midnight.
+            exact = Fraction(half_days)
         # Without an offset, float64 holds today's dates to about a microsecond.
         decimals = 1 if scale.kind == NUMBERS else 9 if scale.offset else 6
         ticks = round(exact * 10**decimals)
