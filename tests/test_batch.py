@@ -40,11 +40,7 @@ KINDS = {
     "hard votes": lambda: (forest(voting="hard", class_weight={Y[0].as_py(): 2}), X, Y, {}),
     "groups": lambda: (forest(), X, Y, {"groups": np.arange(300) // 7}),
     "values": lambda: (RandomForestRegressor(**COMMON), X, AGE, {"sample_weight": np.arange(300) % 3}),
-    **{
-        name: partial(family, name)
-        for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]
-        if "survival" not in name
-    },
+    **{name: partial(family, name) for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]},
 }
 
 
@@ -292,7 +288,7 @@ def test_pacing_on_a_pretend_clock(seconds_a_tree, most_in_a_part, monkeypatch):
             yield type("Part", (), {"n_trees": n_trees}), FastStats()
 
     pace = pacing.Pace(60)
-    for _ in pace.in_rounds(grow, range(4000), 8):
+    for _ in pace.in_rounds(grow, range(4000), lambda: 8):
         if pace.is_time_to_save():
             pace.note_saved()
             saves.append(now)

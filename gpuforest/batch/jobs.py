@@ -143,7 +143,7 @@ class Job:
         if checkpoint is None:
             return Outcome(fit.gather(fit.parts(self._trees), len(self._trees)), 0)
         parts = checkpoint.parts(
-            lambda trees: pace.in_rounds(fit.parts, trees, fit.training.least_trees),
+            lambda trees: pace.in_rounds(fit.parts, trees, lambda: fit.training.least_trees),
             lambda forest, stats: self._model._as_saved(fit.fitted(forest, stats)),
             pace,
         )

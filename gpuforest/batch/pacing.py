@@ -30,13 +30,16 @@ class Pace:
     def note_saved(self) -> None:
         self._saved_at = monotonic()
 
-    def in_rounds(self, grow: Callable[[range], Parts], trees: range, least_trees: int) -> Parts:
+    def in_rounds(self, grow: Callable[[range], Parts], trees: range, least_trees: Callable[[], int]) -> Parts:
         """The parts of `grow(trees)`, asked for in rounds so that none is awaited for much over the interval.
 
         A GPU would otherwise take as many trees at once as its memory holds, and finish them together.
+        A round has a multiple of `least_trees()`, which changes as a cluster's workers come and go.
         """
-        size = least_trees
+        size = 0
         while trees:
+            least = least_trees()
+            size = max(size // least, 1) * least
             asked, trees = trees[:size], trees[size:]
             longest_wait, largest_part, since = 0.0, 0, monotonic()
             with closing(grow(asked)) as parts:
@@ -49,4 +52,4 @@ class Pace:
             is_one_by_one = largest_part == 1 < len(asked)
             is_quick = longest_wait * _MOST_GROWTH <= self._interval
             growth = _MOST_GROWTH if is_one_by_one or is_quick else self._interval / longest_wait
-            size = max(int(size * growth) // least_trees, 1) * least_trees
+            size = int(size * growth)

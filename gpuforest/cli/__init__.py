@@ -14,6 +14,7 @@ from importlib import import_module
 from gpuforest.cli.failures import Terminated, explain, raising_on_sigterm
 from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.reporting import complain, showing_the_log
+from gpuforest.cli.scheduler import connected
 
 COMMANDS = {
     "train": "train a random forest on Parquet or CSV files",
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), raising_on_sigterm():
             warnings.showwarning = lambda message, *_: complain("warning", message)
             arguments = parser.parse_args(argv)
-            with showing_the_log() if arguments.shows_log else nullcontext():
+            with showing_the_log() if arguments.shows_log else nullcontext(), connected(arguments):
                 arguments.run(arguments)
     except (Exception, KeyboardInterrupt, Terminated) as error:
         return explain(error)

@@ -72,7 +72,13 @@ def make_estimator(task: str, parameters: dict[str, Any]) -> Any:
 def check_device(device: Any) -> None:
     """Refuse a device that is unknown or absent before any data is read."""
     from gpuforest.backends import select_backend
+    from gpuforest.distributed import client_for_files
 
+    if client_for_files():  # the GPUs are the workers'
+        from gpuforest.distributed.session import worker_device
+
+        worker_device(device)
+        return
     try:
         select_backend(device, None)
     except RuntimeError as error:

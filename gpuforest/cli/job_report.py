@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import re
 from typing import TYPE_CHECKING, Any
 
 from gpuforest.files import atomic_write
@@ -11,6 +12,9 @@ from gpuforest.storage import Location, redacted
 
 if TYPE_CHECKING:
     from gpuforest.fitted import Fitted
+
+# One of a list such as "cuda:0,cuda:1" or "cpu, dask (cpu, cuda)".
+_DEVICE = re.compile(r"[\w:]+(?: \(.*?\))?")
 
 
 def add_report_argument(parser: argparse._ActionsContainer) -> None:
@@ -36,7 +40,7 @@ def write_report(path: Location, model: Any, fitted: "Fitted", n_resumed: int = 
         "parameters": storable(saved.parameters, fitted),
         "seed": fitted.growth.seed,
         **chosen,
-        "devices": sorted({device.strip() for device in fitted.device.split(",")}),
+        "devices": sorted(set(_DEVICE.findall(fitted.device))),
         "rows": fitted.n_rows,
         "columns": fitted.schema.n_columns,
         "trees": fitted.forest.n_trees,

@@ -12,6 +12,7 @@ from gpuforest.cli.files import check_output
 from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
 from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.reporting import report, report_quality, report_savings, shows_progress
+from gpuforest.cli.scheduler import add_scheduler_argument
 from gpuforest.cli.training_file import add_column_arguments, read_training_data
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def add_arguments(parser: CommandParser) -> None:
     add("--target", required=True, metavar="COL", help="the column to predict")
     add("--out", required=True, metavar="MODEL", help="the model file to write")
     add_column_arguments(parser)
+    add_scheduler_argument(parser)
 
     group = parser.add_argument_group("batch jobs")
     add = group.add_argument
