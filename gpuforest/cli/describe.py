@@ -1,12 +1,11 @@
 """`gpuforest describe`"""
 
 import argparse
-import sys
 
 import gpuforest
 from gpuforest.cli.files import check_output
 from gpuforest.cli.parsing import at_least
-from gpuforest.cli.reporting import report
+from gpuforest.cli.reporting import report, show
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +32,3 @@ def run(arguments: argparse.Namespace) -> None:
         report("Saved", arguments.out)
     else:
         show(str(description))
-
-
-def show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -4,8 +4,9 @@ import argparse
 from typing import Any
 
 import gpuforest
-from gpuforest.cli.describe import add_model_argument, show
+from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.parsing import at_least
+from gpuforest.cli.reporting import show
 
 _TREE_OPTIONS = "tree", "node", "max_depth", "max_levels", "digits"
 

@@ -12,6 +12,8 @@ _AT_MOST, _MEMBER = 0, 6
 _NO_CODE = 2 * MAX_RANK
 # Protocol Buffers cannot hold a longer message.
 MAX_BYTES = (1 << 31) - 1
+# ONNX Runtime loads a tree by recursion, and crashes between 10,000 and 20,000 levels on an 8 MB stack.
+_MAX_DEPTH = 5_000
 _TENSORS = "nodes_modes", "nodes_splits", "membership_values", "leaf_weights"
 
 
@@ -34,6 +36,11 @@ class Ensemble:
     def add(self, tree: PlainTree, weights: np.ndarray, target: int) -> None:
         """Each leaf of the tree adds its weight to the target."""
         view, is_leaf = tree.view, tree.is_leaf
+        if view.max_depth > _MAX_DEPTH:
+            raise ValueError(
+                f"A tree has a depth of {view.max_depth:,}, and the limit for ONNX is {_MAX_DEPTH:,}. "
+                "Set max_depth, or export to Treelite."
+            )
         numbers = (
             np.where(is_leaf, self._n_leaves + is_leaf.cumsum(), self._n_splits + (~is_leaf).cumsum()) - 1
         )
