@@ -260,7 +260,7 @@ def test_bad_arguments(forest):
 def test_commands(forest, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     forest.save("model.arrow")
-    description = gpuforest.load("model.arrow", device="cpu").describe()
+    description = gpuforest.load("model.arrow").describe()
     assert main(["describe", "model.arrow"]) == 0
     assert capsys.readouterr().out == f"{description}\n"
     assert main(["rules", "model.arrow", "--tree", "2", "--max-depth", "3"]) == 0

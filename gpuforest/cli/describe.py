@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.out:
         check_output(arguments.out, arguments.model)
-    description = gpuforest.load(arguments.model, device="cpu").describe(max_columns=arguments.max_columns)
+    description = gpuforest.load(arguments.model).describe(max_columns=arguments.max_columns)
     if arguments.out:
         description.save(arguments.out)
         report("Saved", arguments.out)

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     from gpuforest.export import to_onnx
     from gpuforest.export.treelite_checkpoint import checkpoint_parts
 
-    model = gpuforest.load(arguments.model, device="cpu")
+    model = gpuforest.load(arguments.model)
     with atomic_write(arguments.out) as temporary, temporary.open("wb") as file:
         if suffix == ".onnx":
             file.write(to_onnx(model, dtype=arguments.dtype).SerializeToString())

@@ -33,4 +33,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from gpuforest.looking.rules import export_text
 
-    show(export_text(gpuforest.load(arguments.model, device="cpu"), **tree_options(arguments)))
+    show(export_text(gpuforest.load(arguments.model), **tree_options(arguments)))
