@@ -65,37 +65,45 @@ class Fit:
                 f"n_estimators={self.n_trees} is below the {earlier.forest.n_trees} trees that a warm start "
                 "keeps. Raise it, or set warm_start=False."
             )
+        self._holdings = ExitStack()
+        try:
+            self._encode(X, vectors, encode_targets)
+            self._start(earlier)
+        except BaseException:
+            self.close()
+            raise
+
+    def _encode(self, X: Any, vectors: Vectors, encode_targets: TargetEncoder) -> None:
         started = time.perf_counter()
-        self.schema, self.table, vectors = learn_table(X, vectors, parameters["categorical_features"])
+        self.schema, self.table, vectors = learn_table(X, vectors, self.parameters["categorical_features"])
+        if hasattr(self.table, "close"):  # a cluster's holds memory on the workers
+            self._holdings.callback(self.table.close)
         name = getattr(vectors["y"], "name", None)
         self._target_name = name if isinstance(name, str) and name else None
         names = getattr(vectors["y"], "column_names", getattr(vectors["y"], "columns", ()))
         self._output_names = list(map(str, names)) if len(names) > 1 else None
         self.classes, self.targets = encode_targets(vectors, self.schema, self.table)
         if vectors.get("groups") is not None:
-            self.targets = encode_groups(vectors["groups"], self.targets, parameters)
-        del vectors  # of a large file, they take much memory
+            self.targets = encode_groups(vectors["groups"], self.targets, self.parameters)
         self._encoding_seconds = time.perf_counter() - started
         _warn_of_pooled_levels(self.schema)
 
+    def _start(self, earlier: Fitted | None) -> None:
+        parameters, n_rows = self.parameters, self.table.n_rows
         seed = choose_seed(parameters["random_state"], earlier.growth.seed if earlier else None)
         n_draws, self._root_weight = self._plan_sample()
         self.growth = plan_growth(parameters, self.targets, self.schema.n_columns, n_draws, seed)
-        if earlier and (
-            changes := _changes(earlier, self.schema, self.classes, self.table.n_rows, self.growth)
-        ):
+        if earlier and (changes := _changes(earlier, self.schema, self.classes, n_rows, self.growth)):
             raise ChangedFit(" and ".join(changes))
         self.training = start_training(
             *(self.table, self.targets, self.growth, parameters["device"], parameters["n_jobs"]),
             count_bytes(parameters["memory_limit"]),
             parameters["scratch_dir"],
         )
-        with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self.digest = self.training.digest()
-            if earlier and self.digest != earlier.digest:
-                raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
-            on_failure.pop_all()
+        self._holdings.callback(self.training.close)
+        self.digest = self.training.digest()
+        if earlier and self.digest != earlier.digest:
+            raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
 
     def _plan_sample(self) -> tuple[int | None, float]:
         """The draws of a tree, if it has a bootstrap, and what its rows weigh together."""
@@ -172,7 +180,7 @@ class Fit:
         )
 
     def close(self) -> None:
-        self.training.close()
+        self._holdings.close()
 
 
 def _changes(
