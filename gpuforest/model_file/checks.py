@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest.criteria.survival import find_baseline_fault
+from gpuforest import pruning, quantiles
 from gpuforest.fitted import Fitted
 from gpuforest.structure import find_fault
 from gpuforest_kernels.layout import MAX_COLUMNS
@@ -38,6 +39,8 @@ _CHECKS: tuple[Callable[[Fitted], str | None], ...] = (
     _fault_in_offsets,
     _fault_in_trees,
     _fault_in_classes,
+    lambda fitted: pruning.find_fault(fitted.extras),
+    lambda fitted: quantiles.find_fault(fitted.forest),
     find_baseline_fault,
 )
 
