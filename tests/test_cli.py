@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from pyarrow import csv, parquet
 
 import gpuforest
-from gpuforest.cli import main, predict
+from gpuforest.cli import main, results
 from gpuforest.cli.targets import infer_task
 from gpuforest.data.generated import mixed_table
 
@@ -61,7 +61,7 @@ def test_predictions_are_written_in_row_order(run, table, monkeypatch, out, read
     run(f"train t.parquet --target target --out model {QUICK}")
     model = gpuforest.load("model", device="cpu")
     csv.write_csv(table.select(table.column_names[::-1]), "reordered.csv")
-    monkeypatch.setattr(predict, "BATCH_CELLS", 1000)
+    monkeypatch.setattr(results, "BATCH_CELLS", 1000)
     run(f"predict model reordered.csv --out {out} --probabilities --device cpu")
     written = read(out)
     assert written.column_names == ["prediction", *(f"probability_{label}" for label in model.classes_)]
@@ -184,7 +184,7 @@ def test_progress_bars_are_shown_only_on_a_terminal(run, table, monkeypatch):
     pytest.importorskip("tqdm")
     lines = [
         f"train t.csv --target target --out model {QUICK}",
-        "predict model t.csv --out p.csv --device cpu",
+        "predict model t.parquet --out p.csv --device cpu",
     ]
     logged = "".join(run(line).err for line in lines)
     assert re.fullmatch(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ [^\r\n\x1b]+\n)+", logged)

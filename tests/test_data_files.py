@@ -9,27 +9,37 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import csv, parquet
 
-from gpuforest.data.cells import CsvOptions
+from gpuforest import Files
+from gpuforest.data import reading
+from gpuforest.data.datasets import open_dataset
 from gpuforest.data.generated import higgs_shaped, mixed_table
-from gpuforest.data.reading import open_table
 from gpuforest.data.schema import learn_schema
 from gpuforest.data.writing import write_tables
 
 MARCH = datetime.datetime(2024, 3, 1)
 
 
-@pytest.fixture
-def saved(tmp_path):
+@pytest.fixture(params=["whole", "in batches"])
+def saved(tmp_path, request, monkeypatch):
+    """Every answer must be the same when the file is read a row or two at a time."""
+
     def save(content, name="data.csv", **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return open_table(path, CsvOptions(**options))
+        dataset = open_dataset(Files(path, **options))
+        if request.param == "in batches":
+            monkeypatch.setattr(reading, "BLOCK_BYTES", 24 if len(content) < 1000 else 500)
+        return dataset
 
     return save
 
 
 def one_column(cells):
     return "c,other\n" + "".join(f'"{cell}",0\n' for cell in cells)
+
+
+def cells_for(schema, dataset):
+    return [cell for batch in dataset.for_model(schema).batches() for cell in batch["c"].to_pylist()]
 
 
 def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
@@ -51,10 +61,9 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     parquet.write_table(table, tmp_path / "t.parquet")
     schema, expected = learn_schema(table)
     for name in ("t.csv", "t.parquet"):
-        file = open_table(tmp_path / name, CsvOptions())
-        learnt, trained_on = learn_schema(file.read_for_training(file.names, ()))
+        learnt, trained_on = learn_schema(tmp_path / name)
         assert learnt == schema
-        for found in (trained_on, schema.encode(file.read_for_model(schema))):
+        for found in (trained_on, schema.encode(tmp_path / name)):
             assert_array_equal(found.block(0, 4), expected.block(0, 4), strict=True)
 
 
@@ -72,7 +81,7 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     ],
 )
 def test_files_as_people_save_them(saved, content, settings):
-    table = saved(content, **settings).read_for_training(["n", "t"], ())
+    table = saved(content, **settings).read()
     assert table.to_pydict() == {"n": [1.5, 2], "t": ["é", "b"]}
 
 
@@ -89,17 +98,24 @@ def test_files_as_people_save_them(saved, content, settings):
         (["1", " 2", "NA"], {"text": ["c"]}, ["1", " 2", "NA"]),
         (["01/03/2024", ""], {"date_format": "%d/%m/%Y"}, [MARCH, None]),
         (["a", "b", "3"], {}, ["a", "b", "3"]),
+        ([""] * 500 + ["x"], {}, [None] * 500 + ["x"]),
+        (["7"] * 500 + ["007"], {}, ["7"] * 500 + ["007"]),
+        (["7"] * 100 + ["a", "b"] * 200, {}, ["7"] * 100 + ["a", "b"] * 200),
+        (["0", "1"] * 250 + ["true"], {}, [False, True] * 250 + [True]),
+        (["1"] * 500 + [str(2**64 - 1)], {}, [1] * 500 + [2**64 - 1]),
+        (["-1"] * 500 + [str(2**64 - 1)], {}, [-1] * 500 + [2.0**64]),
+        (["nan", str(2**60 + 1)], {}, [None, 2**60 + 1]),
     ],
 )
 def test_the_meaning_of_cells(saved, cells, options, expected):
-    assert saved(one_column(cells), **options).read_for_training(["c"], ())["c"].to_pylist() == expected
+    assert saved(one_column(cells), **options).read()["c"].to_pylist() == expected
 
 
 @pytest.mark.parametrize(
     ("cells", "expected"), [(["10", "9.0"], [10, 9]), (["1.1", "1.10"], None), (["1", "2", "many"], None)]
 )
 def test_columns_declared_categorical_are_numbers_unless_that_loses_a_level(saved, cells, expected):
-    assert saved(one_column(cells)).read_for_training(["c"], ["c"])["c"].to_pylist() == (expected or cells)
+    assert saved(one_column(cells)).for_training(["c"]).read()["c"].to_pylist() == (expected or cells)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +126,8 @@ def test_columns_declared_categorical_are_numbers_unless_that_loses_a_level(save
         (["1", "2,5"], {}, "'2,5' in data row 2.* --decimal-point"),
         (["1,5", "1.234"], {"decimal_point": ","}, "'1.234' in data row 2.* --thousands"),
         (["1,200", "1,5"], {"thousands": ","}, "'1,5' in data row 2"),
+        (["2"] * 500 + ["true"], {}, "'true' in data row 501"),
+        (["2024-01-01"] * 99 + ["2024-01-01 01:00Z"], {}, "in data row 100.* one ISO 8601 form"),
         (["$5", "$6"], {}, r"'\$5' in data row 1"),
         (["01/02/2024"], {}, "'01/02/2024' in data row 1.* --date-format"),
         (["5 Jan 2024"], {}, "'5 Jan 2024' in data row 1.* --date-format"),
@@ -118,7 +136,7 @@ def test_columns_declared_categorical_are_numbers_unless_that_loses_a_level(save
 )
 def test_numbers_and_dates_never_silently_become_categories(saved, cells, options, message):
     with pytest.raises(ValueError, match=f"Column 'c' .*{message}"):
-        saved(one_column(cells), **options).read_for_training(["c"], ())
+        saved(one_column(cells), **options).read()
 
 
 @pytest.mark.parametrize(
@@ -135,7 +153,7 @@ def test_numbers_and_dates_never_silently_become_categories(saved, cells, option
 )
 def test_prediction_reads_cells_as_the_model_learnt_them(saved, trained_on, cells, expected):
     schema, _ = learn_schema(pa.table({"c": trained_on}))
-    assert saved(one_column(cells)).read_for_model(schema).to_pydict() == {"c": expected}
+    assert cells_for(schema, saved(one_column(cells))) == expected
 
 
 def test_a_word_among_the_numbers_to_predict_from_is_named(saved):
@@ -143,20 +161,40 @@ def test_a_word_among_the_numbers_to_predict_from_is_named(saved):
     with pytest.raises(
         ValueError, match="'c' holds 'two' in data row 2, but the model was trained on numbers"
     ):
-        saved(one_column(["1", "two"])).read_for_model(schema)
+        cells_for(schema, saved(one_column(["1", "two"])))
 
 
 def test_an_empty_line_in_a_single_column_is_a_row(saved):
     schema, _ = learn_schema(pa.table({"c": [1]}))
-    assert saved("c\n1\n\n3\n").read_for_model(schema)["c"].to_pylist() == [1, None, 3]
+    assert cells_for(schema, saved("c\n1\n\n3\n")) == [1, None, 3]
+
+
+def test_names_match_despite_case_and_spaces_unless_two_could(saved):
+    schema, _ = learn_schema(pa.table({"c": [1], "Top speed": [2]}))
+    assert schema.encode(saved("TOP_SPEED , C\n5,6\n")).block(0, 1).tolist() == [[6, 5]]
+    assert schema.encode(saved("C,c,top speed\n4,5,6\n")).block(0, 1).tolist() == [[5, 6]]
+    with pytest.raises(ValueError, match="no column 'Top speed', which the model needs"):
+        schema.encode(saved("c,top speed,TOP SPEED\n4,5,6\n"))
+
+
+def test_rows_of_empty_cells_get_a_result_unless_they_are_skipped(saved):
+    schema, _ = learn_schema(pa.table({"c": [1]}))
+    with pytest.warns(UserWarning, match="1 rows with every cell empty.*--skip-blank-rows"):
+        assert cells_for(schema, saved("c,id\n1,a\n,\n,b\n")) == [1, None, None]
+    assert cells_for(schema, saved("c,id\n1,a\n,\n,b\n", skip_blank_rows=True)) == [1, None]
+
+
+def test_errors_name_the_option_in_python_too(saved):
+    with pytest.raises(ValueError, match=r"Files\(path, missing=..., text=...\)"):
+        saved(one_column("12?")).read()
 
 
 def test_pandas_categories_and_index_in_parquet(tmp_path):
     pd = pytest.importorskip("pandas")
     pd.DataFrame({"zip": pd.Categorical([30, 4, 30])}, index=[9, 2, 5]).to_parquet(tmp_path / "t.parquet")
-    file = open_table(tmp_path / "t.parquet", CsvOptions())
-    assert file.index_names == ["__index_level_0__"]
-    assert learn_schema(file.read_for_training(["zip"], ()))[0].levels(0).tolist() == [4, 30]
+    schema, _ = learn_schema(tmp_path / "t.parquet")
+    assert schema.names == ("zip",)
+    assert schema.levels(0).tolist() == [4, 30]
 
 
 def test_text_written_to_csv_is_never_a_formula(tmp_path):
@@ -165,6 +203,11 @@ def test_text_written_to_csv_is_never_a_formula(tmp_path):
         write_tables(tmp_path / name, iter([pa.table({"c": labels})]))
     assert csv.read_csv(tmp_path / "t.csv")["c"].to_pylist() == ["'=1+1", "'@A1", "'-2+3", "+", "-1", "a=b"]
     assert parquet.read_table(tmp_path / "t.parquet")["c"].to_pylist() == labels
+
+
+def test_categories_and_names_written_to_csv_are_never_formulas(tmp_path):
+    write_tables(tmp_path / "t.csv", iter([pa.table({"=c": pa.array(["=1", "-1e5"]).dictionary_encode()})]))
+    assert (tmp_path / "t.csv").read_text().split() == ['"\'=c"', '"\'=1"', '"-1e5"']
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -27,7 +27,7 @@ NOON = datetime.datetime(2024, 1, 1, 12)
         (np.ones((3, 0)), ValueError, r"0 feature\(s\) \(shape=\(3, 0\)\) while a minimum of 1 is required."),
         (np.broadcast_to(0.0, (2**31, 1)), ValueError, "limit is 2,147,483,647"),
         (np.broadcast_to(0.0, (1, 2**24 + 1)), ValueError, "limit is 16,777,216"),
-        (scipy.sparse.eye_array(3), TypeError, "Sparse data"),
+        (scipy.sparse.coo_array([1, 0]), ValueError, "got a 1D sparse array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

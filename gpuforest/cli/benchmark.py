@@ -12,6 +12,7 @@ from gpuforest.cli.parsing import CommandParser, at_least
 from gpuforest.cli.reporting import report
 from gpuforest.cli.training_file import TrainingData, add_column_arguments, read_training_data
 from gpuforest.files import atomic_write
+from gpuforest.storage import redacted
 from gpuforest_kernels.layout import MAX_CLASSES, MAX_COLUMNS, MAX_RANK
 
 _SHAPE: dict[str, Any] = {"rows": 200_000, "columns": 28, "categorical": 0, "levels": (8, 30), "classes": 2}
@@ -20,9 +21,7 @@ _FILE_OPTIONS = ("target", "ignore", "categorical_features", "text", "numeric")
 
 def add_arguments(parser: CommandParser) -> None:
     add = parser.add_argument
-    add(
-        "data", type=Path, nargs="?", metavar="DATA", help="a Parquet or CSV file (default: generate a table)"
-    )
+    add("data", nargs="?", metavar="DATA", help="a Parquet or CSV file (default: generate a table)")
     add("--target", metavar="COL", help="the column of DATA to predict")
     add(
         "--device",
@@ -60,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     devices = dict.fromkeys(arguments.devices or usable_devices())
     for device in devices:
         estimators.check_device(device)
-    X, y, task, categorical = _generate(shape) if shape else read_training_data(arguments)
+    X, y, task, categorical, _ = _generate(shape) if shape else _read(arguments)
     parameters = {"random_state": 0} | estimators.given_parameters(arguments)
 
     results = []
@@ -76,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"\n{side_by_side({result['device']: as_row(result) for result in results})}")
 
     if arguments.out:
-        data = shape or {"file": str(arguments.data), "rows": len(y), "columns": X.num_columns}
+        data = shape or {"file": redacted(arguments.data), "rows": len(y), "columns": X.num_columns}
         job = {"data": data, "task": task, "parameters": parameters, "repeats": arguments.repeats}
         with atomic_write(arguments.out) as path:
             path.write_text(json.dumps({"machine": describe_machine(), **job, "results": results}, indent=1))
@@ -112,6 +111,14 @@ def _shape(arguments: argparse.Namespace) -> dict[str, Any] | None:
             raise ValueError("--classes does not apply to regression.")
         shape["classes"] = 0
     return shape
+
+
+def _read(arguments: argparse.Namespace) -> TrainingData:
+    """Into memory, so that reading is not timed."""
+    from gpuforest.data.labels import NamedColumn
+
+    data = read_training_data(arguments)
+    return data._replace(X=data.X.read(), y=data.y.values if isinstance(data.y, NamedColumn) else data.y)
 
 
 def _generate(shape: dict[str, Any]) -> TrainingData:

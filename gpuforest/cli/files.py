@@ -5,16 +5,24 @@ import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gpuforest.cli.parsing import at_least
+from gpuforest.cli.parsing import at_least, column_names
 from gpuforest.storage import Location, redacted
 
 if TYPE_CHECKING:
-    from gpuforest.data.reading import TableFile
+    from gpuforest.data.datasets import Dataset
+
+COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
+DATA_HELP = "Parquet, CSV or .npy files, folders, globs or object-store URLs"
 
 
-def add_csv_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """The options of `gpuforest.Files`. Returns the group of those for CSV."""
+    add = parser.add_argument_group("input files", argument_default=argparse.SUPPRESS).add_argument
+    add("--ignore", help="columns that are not features, separated by commas", **COLUMN_LIST)
+    add("--format", choices=["parquet", "csv", "npy"], help="(default: by suffix, or else csv)")
+    add("--absent-as-missing", action="store_true", help="a column that some files lack is missing in them")
     group = parser.add_argument_group("CSV input", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add(
@@ -22,6 +30,7 @@ def add_csv_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
     )
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--skip-rows", type=at_least(0), metavar="N", help="lines above the header (default: 0)")
+    add("--skip-blank-rows", action="store_true", help="rows with every cell empty get no result")
     add("--decimal-point", type=_character, metavar="CHAR", help="(default: '.')")
     add("--thousands", type=_character, metavar="CHAR", help="the separator in numbers such as 1,200")
     add("--date-format", metavar="FORMAT", help="for dates that are not ISO 8601, such as %%d/%%m/%%Y")
@@ -29,15 +38,14 @@ def add_csv_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
     return group
 
 
-def open_data(arguments: argparse.Namespace) -> "TableFile":
-    from gpuforest.data.cells import CsvOptions
-    from gpuforest.data.reading import open_table
+def open_data(arguments: argparse.Namespace) -> "Dataset":
+    from gpuforest.data.datasets import open_dataset
+    from gpuforest.data.files import Files
 
-    given = {field.name for field in fields(CsvOptions)} & vars(arguments).keys()
-    options = CsvOptions(**{name: getattr(arguments, name) for name in given})
-    if options.thousands == options.decimal_point:
-        raise ValueError(f"--thousands and --decimal-point must differ, but both are {options.thousands!r}.")
-    return open_table(arguments.data, options)
+    # A command may have a --columns of its own.
+    given = ({field.name for field in fields(Files)} - {"columns"}) & vars(arguments).keys()
+    options = {name: getattr(arguments, name) for name in given}
+    return open_dataset(Files(arguments.data, drop=arguments.ignore, **options))
 
 
 def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:

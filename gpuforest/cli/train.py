@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuforest.cli import estimators
@@ -13,7 +12,7 @@ from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write
 from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.reporting import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.scheduler import add_scheduler_argument
-from gpuforest.cli.training_file import add_column_arguments, read_training_data
+from gpuforest.cli.training_file import add_data_arguments, read_training_data
 
 if TYPE_CHECKING:
     from gpuforest.batch.jobs import Outcome
@@ -22,10 +21,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: CommandParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a Parquet or CSV file")
-    add("--target", required=True, metavar="COL", help="the column to predict")
+    add_data_arguments(parser)
     add("--out", required=True, metavar="MODEL", help="the model file to write")
-    add_column_arguments(parser)
     add_scheduler_argument(parser)
 
     group = parser.add_argument_group("batch jobs")
@@ -56,10 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.task not in (None, estimators.MODEL_TASKS[leaves]):
             raise ValueError(f"--model {leaves} cannot go with --task {arguments.task}.")
         arguments.task = estimators.MODEL_TASKS[leaves]
-    X, y, task, categorical = read_training_data(arguments)
-    from gpuforest.data.labels import NamedColumn
-
-    vectors = {"y": NamedColumn(arguments.target, y)}
+    if (leaves == "survival") != (arguments.event is not None):
+        raise ValueError("--model survival and --event go together: --target holds the times.")
+    X, y, task, categorical, others = read_training_data(arguments)
+    vectors = {"y": y, **others}
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}
     model = estimators.make_estimator(task, parameters | settings)
 
@@ -81,7 +78,7 @@ def _train(
 ) -> "Outcome":
     """Grow and save the model or the shard."""
     from gpuforest.batch.jobs import DEFAULT_EVERY, Job
-    from gpuforest.data.reading import listing
+    from gpuforest.data.names import listing
 
     started, every = time.perf_counter(), arguments.checkpoint_every
     job = Job(model, shard, arguments.checkpoint, DEFAULT_EVERY if every is None else every)

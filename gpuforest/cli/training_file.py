@@ -1,17 +1,21 @@
-"""The options of commands that train on a file, and the table and task that they describe."""
+"""The options of commands that train on files, and the table and task that they describe."""
 
 import argparse
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuforest.cli.estimators import ESTIMATORS
-from gpuforest.cli.files import add_csv_arguments, open_data
+from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, open_data
 from gpuforest.cli.parsing import column_names
 from gpuforest.cli.reporting import report
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from gpuforest.data.datasets import Dataset
 
-_COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
+# Options that name a column, by the argument of `fit` that takes it.
+_VECTOR_OPTIONS = {"sample_weight": "weight", "groups": "groups", "exposure": "exposure"}
+_REGRESSION_CRITERIA = ("squared_error", "absolute_error", "poisson")
 
 
 class TrainingData(NamedTuple):
@@ -19,71 +23,147 @@ class TrainingData(NamedTuple):
     y: Any
     task: str
     categorical: list[Any]
+    vectors: Mapping[str, Any] = MappingProxyType({})  # the other arguments of `fit`
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    add_vector_arguments(parser)
+    add_column_arguments(parser)
+
+
+def add_vector_arguments(parser: argparse.ArgumentParser, needs_target: bool = True) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    add(
+        "--target",
+        required=needs_target,
+        action="append",
+        metavar="COL",
+        help="the column to predict; repeatable",
+    )
+    add("--weight", metavar="COL", help="the column of sample weights")
+    add("--groups", metavar="COL", help="rows with the same value here are drawn together")
+    add("--exposure", metavar="COL", help="for --criterion poisson: what each count was counted over")
+    add("--event", metavar="COL", help="for --model survival: 1 or true if the target's time was reached")
 
 
 def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--task", choices=list(ESTIMATORS), help="(default: inferred from the target)")
-    add("--ignore", help="columns that are not features, separated by commas", **_COLUMN_LIST)
-    add("--categorical-features", help="columns to treat as categories; text always is", **_COLUMN_LIST)
-    csv = add_csv_arguments(parser)
-    csv.add_argument("--text", help="columns to read as text, exactly as written", **_COLUMN_LIST)
-    csv.add_argument("--numeric", help="columns to read as numbers, even 007", **_COLUMN_LIST)
+    add("--categorical-features", help="columns to treat as categories; text always is", **COLUMN_LIST)
+    add_typing_arguments(add_reading_arguments(parser))
+
+
+def add_typing_arguments(csv: argparse._ArgumentGroup) -> None:
+    csv.add_argument("--text", help="columns to read as text, exactly as written", **COLUMN_LIST)
+    csv.add_argument("--numeric", help="columns to read as numbers, even 007", **COLUMN_LIST)
 
 
 def read_training_data(arguments: argparse.Namespace) -> TrainingData:
+    """The named columns come into memory. X is a `Dataset`, which the fit reads a batch at a time."""
+    dataset = open_data(arguments)
+    listed = dataset.source.resolve(arguments.categorical_features, "--categorical-features lists")
+    X, y, vectors = read_vectors_of(_with_listed(dataset, listed), arguments)
+    task = _choose_task(dataset, y, arguments)
+    X = X.for_training(listed)
+    y = as_classes(y) if task == "classification" else y
+    return TrainingData(X, y, task, _choose_categorical(X, listed), vectors)
+
+
+def read_vectors_of(
+    dataset: "Dataset", arguments: argparse.Namespace
+) -> tuple["Dataset", Any, dict[str, Any]]:
+    """The features, y, and the other arguments of `fit` that options name."""
+    from gpuforest.data.inputs import open_inputs
+
+    named = {"y": _targets(dataset, arguments)}
+    for argument, option in _VECTOR_OPTIONS.items():
+        if (name := getattr(arguments, option, None)) is not None:
+            (named[argument],) = dataset.source.resolve([name], f"--{option} names")
+    X, vectors = open_inputs(dataset, named)
+    return X, vectors.pop("y"), vectors
+
+
+def _with_listed(dataset: "Dataset", listed: list[str]) -> "Dataset":
+    """Listing a saved index keeps it."""
+    from gpuforest.data.names import listing
+
+    source = dataset.source
+    kept = {*dataset.names, *set(listed).difference(source.resolve(source.options.drop, ""))}
+    if index_names := [name for name in source.index_names() if name not in kept]:
+        report("Left out", f"{listing(index_names)} (unnamed, or a saved index)")
+    return dataset.select([name for name in source.names if name in kept])
+
+
+def _targets(dataset: "Dataset", arguments: argparse.Namespace) -> Any:
+    from gpuforest.data.names import match_names
+    from gpuforest.data.slices import is_array_file
+
+    source = dataset.source
+    given = [arguments.target] if isinstance(arguments.target, str) else arguments.target
+    if len(given) == 1 and is_array_file(given[0]):
+        return given[0]
+    split = ([text] if match_names([text], source.names) else column_names(text) or [text] for text in given)
+    names = source.resolve([name for names in split for name in names], "--target names")
+    if (event := getattr(arguments, "event", None)) is not None:
+        names += source.resolve([event], "--event names")
+    if len(set(names)) < len(names):
+        raise ValueError("A column can be the target, or the event, only once.")
+    return names[0] if len(names) == 1 else names
+
+
+def _choose_task(dataset: "Dataset", y: Any, arguments: argparse.Namespace) -> str:
     import pyarrow as pa
 
-    table = _read(arguments)
-    X, y = table.drop_columns(arguments.target), table[arguments.target]
-    task = _choose_task(y, arguments)
-    if task == "classification" and (pa.types.is_floating(y.type) or pa.types.is_decimal(y.type)):
-        y = y.dictionary_encode()  # as categories, labels such as 0.5 are classes too
-    return TrainingData(X, y, task, _choose_categorical(X, arguments.categorical_features))
-
-
-def _read(arguments: argparse.Namespace) -> "pa.Table":
-    """The target and the features."""
-    from gpuforest.cli.targets import labelled_rows, refuse_missing_words
-    from gpuforest.data.reading import CsvFile, listing
-
-    file, target = open_data(arguments), arguments.target
-    file.require([target], "--target names")
-    for option in ("ignore", "categorical_features", "text", "numeric"):
-        file.require(getattr(arguments, option), f"--{option.replace('_', '-')} lists")
-    named = {target, *arguments.categorical_features, *arguments.text, *arguments.numeric}
-    if index_names := [name for name in file.index_names if name not in named]:
-        report("Left out", f"{listing(index_names)} (unnamed, or a saved index)")
-    left_out = {*index_names, *arguments.ignore} - {target}
-    names = [name for name in file.names if name not in left_out]
-    if len(names) == 1:
-        raise ValueError(f"{file.path} has no feature columns, only the target {target!r}.")
-    table = labelled_rows(file.read_for_training(names, arguments.categorical_features), target)
-    if isinstance(file, CsvFile) and target not in arguments.text:
-        refuse_missing_words(table[target], target)
-    return table
-
-
-def _choose_task(y: "pa.ChunkedArray", arguments: argparse.Namespace) -> str:
     from gpuforest.cli.targets import infer_task
+    from gpuforest.data.columns import to_column
+    from gpuforest.data.labels import NamedColumn
 
     if arguments.task:
         report("Task", arguments.task)
         return arguments.task
-    task, reason = infer_task(y, arguments.target)
+    if getattr(arguments, "criterion", None) in _REGRESSION_CRITERIA:
+        task, reason = "regression", f"the criterion is {arguments.criterion}"
+    elif getattr(arguments, "quantiles", False):
+        task, reason = "regression", "quantiles are asked for"
+    elif isinstance(y, NamedColumn):
+        is_declared = pa.types.is_dictionary(dataset.select([y.name]).types[0])
+        task, reason = infer_task(y.values, y.name, is_declared)
+    elif len(y.shape) == 1:
+        task, reason = infer_task(to_column(y, "the target"), "y")
+    else:
+        task, reason = "regression", "there are several targets"
     report("Task", f"{task}, inferred because {reason} (--task overrides this)")
     return task
 
 
-def _choose_categorical(X: "pa.Table", listed: list[str]) -> list[str]:
-    from gpuforest.data.columns import is_categorical_type, to_column
-    from gpuforest.data.reading import listing
+def as_classes(y: Any) -> Any:
+    """As categories, labels such as 0.5 are classes too."""
+    import pyarrow as pa
 
-    categorical = [
-        name
-        for name, column in zip(X.column_names, X.columns, strict=True)
-        if name in listed or is_categorical_type(to_column(column[:1], f"column {name!r}").type)
-    ]
-    report("Data", f"{X.num_rows:,} rows, {X.num_columns:,} features")
-    report("Categorical", listing(categorical) or "none")
-    return categorical
+    from gpuforest.data.labels import NamedColumn
+
+    if isinstance(y, pa.Table):
+        raise ValueError("Classification takes one --target. Several can only be numbers, for regression.")
+    if isinstance(y, NamedColumn) and (
+        pa.types.is_floating(y.values.type) or pa.types.is_decimal(y.values.type)
+    ):
+        return y._replace(values=y.values.dictionary_encode())
+    return y
+
+
+def _choose_categorical(X: "Dataset", listed: list[str]) -> list[Any]:
+    import pyarrow as pa
+
+    from gpuforest.data.columns import is_categorical_type, to_column
+    from gpuforest.data.names import listing
+
+    categorical = {
+        index: name
+        for index, (name, type_) in enumerate(zip(X.names, X.types, strict=True))
+        if name in listed or is_categorical_type(to_column(pa.nulls(0, type_), f"column {name!r}").type)
+    }
+    files = f", in {len(X.source.files):,} files" if len(X.source.files) > 1 else ""
+    report("Data", f"{X.n_rows:,} rows, {len(X.names):,} features{files}")
+    report("Categorical", listing(list(categorical.values())) or "none")
+    return list(categorical.values() if X.feature_names else categorical)

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpuforest.data.columns import BYTES, DATES, DURATIONS, NOTHING, NUMBERS, TEXT, ZONED_DATES
+from gpuforest.data.files import Files, OptionNeeded
 from gpuforest.data.levels import Levels
 from gpuforest.data.tables import Coder
 
@@ -20,185 +21,173 @@ USUAL_MISSING = tuple(csv.ConvertOptions().null_values)
 
 # Numbers and dates in any local style, such as "$1,200", "(3.5)", "12 %", "31/12/24 9:30" and "5 Jan 2024".
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE_LIKE = (
+DATE_LIKE = (
     rf"(?i)^(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
     r"([ T].*)?$"
     r"|^(-?\d+ days? \+?)?\d\d?:\d\d"
 )
-_NUMBER_LIKE = r"^[-+−('\p{Sc}\pZ]*[.,]?\d[\d.,'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*$"
+NUMBER_LIKE = r"^[-+−('\p{Sc}\pZ]*[.,]?\d[\d.,'\x{2019}\pZ]*([eE][-+]?\d+)?[-)%\p{Sc}\pZ]*$"
 _PROBED_CELLS = 200
 
 
-@dataclass(frozen=True)
-class CsvOptions:
-    delimiter: str | None = None  # a tab for .tsv files, else a comma
-    encoding: str = "utf-8"
-    skip_rows: int = 0
-    decimal_point: str = "."
-    thousands: str | None = None
-    date_format: str | None = None
-    missing: Sequence[str] = ()
-    text: Sequence[str] = ()
-    numeric: Sequence[str] = ()
+class Place(NamedTuple):
+    """Where some cells come from, for messages."""
+
+    first_row: int | None  # None for a folder's name
+    file: str | None = None  # if the table has several
+
+    def of(self, index: int) -> str:
+        if self.first_row is None:
+            return f"the path of {self.file}"
+        return f"data row {self.first_row + index + 1:,}" + (f" of {self.file}" if self.file else "")
 
 
-def infer_column(cells: Cells, name: str, options: CsvOptions, is_categorical: bool = False) -> Cells:
-    """A training column, typed by what all of its cells look like."""
-    if name in options.text:
-        return cells
-    if name in options.numeric:
-        return _parse_or_refuse(cells, name, NUMBERS, options, "--numeric lists it")
-    # Most numeric columns are clean, and need no trimming.
-    text = values = cells
-    typed = _parse_numbers(cells, options)
-    if typed is None:
-        trimmed = _trim(cells, options.missing)
-        # Text keeps its spaces, as it would in Parquet, so that a model serves both formats.
-        text = pc.if_else(trimmed.is_null(), None, cells)
-        values = _blank(trimmed, USUAL_MISSING)
-        typed = _first_parsed(values, options, [parse for parsers in _PARSERS.values() for parse in parsers])
-    if typed is None:
-        if not is_categorical:
-            _refuse_near_misses(values, name, options)
-        return text
-    is_number = pa.types.is_integer(typed.type) or pa.types.is_floating(typed.type)
-    return text if is_number and _holds_codes(values, typed, is_categorical) else typed
+class Reader(NamedTuple):
+    """One way to read cells. `parse` raises ArrowInvalid unless it suits them all."""
+
+    kind: str
+    parse: Callable[[Cells, Files], Cells]
 
 
-def parse_column(cells: Cells, name: str, options: CsvOptions, coder: Coder) -> Cells:
-    """A column for prediction, typed as the model learnt it."""
-    if coder.kind == NOTHING:
-        return cells
-    if isinstance(coder, Levels) and coder.kind in (TEXT, BYTES):
-        return _match_levels(cells, coder.values.cast(pa.string()), options).cast(coder.values.type)
-    return _parse_or_refuse(cells, name, coder.kind, options, f"the model was trained on {coder.kind} there")
+class Reading(NamedTuple):
+    reader: Reader
+    cells: Cells  # as the reader got them
+    values: Cells
 
 
-def _match_levels(cells: Cells, levels: pa.Array, options: CsvOptions) -> Cells:
-    """A cell is the level that it spells, even "NA"; or else one that differs only in outer spaces."""
-    trimmed = _trim(cells, options.missing)
-    places = pc.coalesce(pc.index_in(cells, levels), pc.index_in(trimmed, pc.utf8_trim_whitespace(levels)))
-    return pc.coalesce(levels.take(places), _blank(trimmed, USUAL_MISSING))
-
-
-def _trim(cells: Cells, missing: Sequence[str]) -> Cells:
-    return _blank(pc.utf8_trim_whitespace(cells), ["", *missing])
-
-
-def _blank(cells: Cells, words: Sequence[str]) -> Cells:
-    is_listed = pc.is_in(cells, pa.array(words, cells.type))
-    return pc.if_else(is_listed, None, cells) if pc.any(is_listed).as_py() else cells
-
-
-def _cast(cells: Cells, *types: pa.DataType) -> Cells | None:
-    for type_ in types:
-        try:
-            cells[:_PROBED_CELLS].cast(type_)  # Arrow goes on to the end of a chunk after a failure, slowly
-            return cells.cast(type_)
-        except pa.ArrowInvalid:
-            continue
-    return None
-
-
-def _parse_numbers(cells: Cells, options: CsvOptions) -> Cells | None:
+def _parse_numbers(type_: pa.DataType, cells: Cells, options: Files) -> Cells:
     if options.thousands:
         separator = r"\pZ" if options.thousands.isspace() else re.escape(options.thousands)
         cells = pc.replace_substring_regex(cells, separator + r"(\d\d\d)", r"\1")
     if options.decimal_point != ".":
         # A full stop is then no part of a number.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), options.decimal_point, ".")
-    return _cast(cells, pa.int64(), pa.uint64(), pa.float64())
+    return cells.cast(type_)
 
 
-def _parse_flags(cells: Cells, options: CsvOptions) -> Cells | None:
-    return _cast(cells, pa.bool_())
+def _parse_standard(type_: pa.DataType, cells: Cells, options: Files) -> Cells:
+    return cells.cast(type_)
 
 
-def _parse_dates(cells: Cells, options: CsvOptions) -> Cells | None:
-    return _cast(cells, pa.timestamp("us"), pa.timestamp("ns"))
-
-
-def _parse_zoned_dates(cells: Cells, options: CsvOptions) -> Cells | None:
-    return _cast(cells, pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC"))
-
-
-def _parse_formatted_dates(cells: Cells, options: CsvOptions) -> Cells | None:
+def _parse_formatted_dates(cells: Cells, options: Files) -> Cells:
     if not options.date_format:
-        return None
-    dates = pc.strptime(cells, options.date_format, "s", error_is_null=True)
-    return dates if dates.null_count == cells.null_count else None
+        raise pa.ArrowInvalid
+    return pc.strptime(cells, options.date_format, "s")
 
 
-def _parse_times(cells: Cells, options: CsvOptions) -> Cells | None:
+def _parse_times(cells: Cells, options: Files) -> Cells:
     if not pc.all(pc.match_substring(cells, ":"), min_count=0).as_py():
-        return None
+        raise pa.ArrowInvalid
     # Arrow casts text to a time of day only as part of a date.
-    moments = _cast(pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 "), pa.timestamp("ns"))
-    return None if moments is None else moments.cast(pa.int64()).cast(pa.duration("ns"))
+    moments = pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 ").cast(pa.timestamp("ns"))
+    return moments.cast(pa.int64()).cast(pa.duration("ns"))
 
 
-Parser = Callable[[Cells, CsvOptions], Cells | None]
-
-_PARSERS: dict[str, list[Parser]] = {
-    NUMBERS: [_parse_numbers, _parse_flags],
-    DATES: [_parse_formatted_dates, _parse_dates],
-    ZONED_DATES: [_parse_formatted_dates, _parse_zoned_dates],
-    DURATIONS: [_parse_times],
-}
-
-
-def _first_parsed(cells: Cells, options: CsvOptions, parsers: Sequence[Parser]) -> Cells | None:
-    return next((typed for parse in parsers if (typed := parse(cells, options)) is not None), None)
+# A column takes the first that suits all of its cells.
+READERS = (
+    *(Reader(NUMBERS, partial(_parse_numbers, type_)) for type_ in (pa.int64(), pa.uint64(), pa.float64())),
+    Reader(NUMBERS, partial(_parse_standard, pa.bool_())),
+    Reader(DATES, _parse_formatted_dates),
+    *(Reader(DATES, partial(_parse_standard, pa.timestamp(unit))) for unit in ("us", "ns")),
+    Reader(ZONED_DATES, _parse_formatted_dates),
+    *(Reader(ZONED_DATES, partial(_parse_standard, pa.timestamp(unit, "UTC"))) for unit in ("us", "ns")),
+    Reader(DURATIONS, _parse_times),
+)
 
 
-def _holds_codes(cells: Cells, numbers: Cells, is_categorical: bool) -> bool:
-    """Whether digits are names: 007 is no number, and as categories 1.1 and 1.10 differ."""
-    if is_categorical and pc.count_distinct(numbers).as_py() < pc.count_distinct(cells).as_py():
-        return True
-    zero_led = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1)))
-    return pc.any(pc.match_substring_regex(zero_led, r"^0(\d+|[xX]\w+)$"), min_count=0).as_py()
+def readers_of(*kinds: str) -> list[Reader]:
+    return [reader for reader in READERS if reader.kind in kinds]
 
 
-def _parse_or_refuse(cells: Cells, name: str, kind: str, options: CsvOptions, reason: str) -> Cells:
-    typed = _first_parsed(cells, options, _PARSERS[kind])
-    if typed is None:
-        cells = _blank(_trim(cells, options.missing), USUAL_MISSING)
-        typed = _first_parsed(cells, options, _PARSERS[kind])
-    if typed is None:
-        value, fix = _find_stray(cells, kind, options)
-        raise ValueError(f"Column {name!r} holds {value}, but {reason}. {fix}.")
-    return typed
+def read_cells(cells: Cells, readers: Sequence[Reader], options: Files) -> Reading | None:
+    """The cells as the first reader that suits them gives them."""
+    # Most columns are clean, and need no trimming.
+    reading = _first_reading(_blank(cells, options.missing), readers, options)
+    if reading is None or (reading.values.type == pa.float64() and pc.any(reading.values.is_nan()).as_py()):
+        return _first_reading(cleaned(cells, options), readers, options)
+    return reading
 
 
-def _refuse_near_misses(cells: Cells, name: str, options: CsvOptions) -> None:
-    """Stop if a column of text is mostly dates or numbers, by cells or by distinct values."""
-    values, counts = cells.drop_null().value_counts().flatten()
-    for kind, pattern in ((DATES, _DATE_LIKE), (NUMBERS, _NUMBER_LIKE)):
-        alike = counts.filter(pc.match_substring_regex(values, pattern)).to_numpy()
-        if 2 * len(alike) > len(values) or 2 * alike.sum() > counts.to_numpy().sum():
-            value, fix = _find_stray(cells, kind, options)
-            raise ValueError(
-                f"Column {name!r} looks like {kind}, but holds {value}. {fix}. "
-                f"If the column holds categories, pass --text {name!r}."
-            )
+def cleaned(cells: Cells, options: Files) -> Cells:
+    """Trimmed, and without the words that mean missing among numbers or dates."""
+    return _blank(_trim(cells, options), USUAL_MISSING)
 
 
-def _find_stray(cells: Cells, kind: str, options: CsvOptions) -> tuple[str, str]:
-    """The first cell that keeps a column from being of this kind, with its row, and what to do about it."""
-    parsers = _PARSERS[kind] + (_PARSERS[ZONED_DATES] + _PARSERS[DURATIONS] if kind == DATES else [])
-    if _first_parsed(cells, options, parsers) is not None:
-        parsers = _PARSERS[kind]
+def as_written(options: Files, cells: Cells, place: Place) -> Cells:
+    return _blank(cells, options.missing)
+
+
+def as_text(options: Files, cells: Cells, place: Place) -> Cells:
+    """Text keeps its spaces, as it would in Parquet, so that a model serves both formats."""
+    trimmed = _trim(cells, options)
+    return cells if trimmed.null_count == cells.null_count else pc.if_else(trimmed.is_null(), None, cells)
+
+
+def as_values(
+    name: str, readers: Sequence[Reader], reason: str, options: Files, cells: Cells, place: Place
+) -> Cells:
+    if reading := read_cells(cells, readers, options):
+        return reading.values
+    value, fix = find_stray(cells, readers, options, place)
+    raise OptionNeeded(f"Column {name!r} holds {value}, but {reason}. {fix}.")
+
+
+def as_learnt(name: str, coder: Coder, options: Files, cells: Cells, place: Place) -> Cells:
+    """A column for prediction, typed as the model learnt it."""
+    if coder.kind == NOTHING:
+        return cells
+    if isinstance(coder, Levels) and coder.kind in (TEXT, BYTES):
+        return _match_levels(cells, coder.values.cast(pa.string()), options).cast(coder.values.type)
+    reason = f"the model was trained on {coder.kind} there"
+    return as_values(name, readers_of(coder.kind), reason, options, cells, place)
+
+
+def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: Place) -> tuple[str, str]:
+    """The first cell that keeps these readers from suiting, with its place, and what to do about it."""
+    cells = cleaned(cells, options)
     good, bad = 0, len(cells)
     while bad - good > 1:
         middle = (good + bad) // 2
-        is_good = _first_parsed(cells[:middle], options, parsers) is not None
-        good, bad = (middle, bad) if is_good else (good, middle)
-    cell = cells[good : good + 1]
+        good, bad = (middle, bad) if _first_reading(cells[:middle], readers, options) else (good, middle)
+    cell, is_number = cells[good : good + 1], readers[0].kind == NUMBERS
     value = cell[0].as_py()
-    if kind != NUMBERS and pc.match_substring_regex(cell, _DATE_LIKE)[0].as_py():
-        fix = "Write its dates in one ISO 8601 form, or give their layout, as in --date-format '%d/%m/%Y'"
-    elif pc.match_substring_regex(cell, _NUMBER_LIKE)[0].as_py() and kind == NUMBERS:
+    if not pc.match_substring_regex(cell, NUMBER_LIKE if is_number else DATE_LIKE)[0].as_py():
+        fix = f"If that marks a missing value, pass --missing={value!r}"
+    elif is_number:
         fix = "Set --decimal-point and --thousands as the file uses them, and remove any other symbols"
     else:
-        fix = f"If that marks a missing value, pass --missing={value!r}"
-    return f"{value!r} in data row {good + 1:,}", fix
+        fix = "Write its dates in one ISO 8601 form, or give their layout, as in --date-format '%d/%m/%Y'"
+    return f"{value!r} in {place.of(good)}", fix
+
+
+def _first_reading(cells: Cells, readers: Sequence[Reader], options: Files) -> Reading | None:
+    for reader in readers:
+        try:
+            if len(cells) > _PROBED_CELLS:
+                # Arrow goes on to the end of a chunk after a failure, slowly.
+                reader.parse(cells[:_PROBED_CELLS], options)
+            return Reading(reader, cells, reader.parse(cells, options))
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def _match_levels(cells: Cells, levels: pa.Array, options: Files) -> Cells:
+    """A cell is the level that it spells, even "NA"; or else one that differs only in outer spaces."""
+    cells, trimmed = _blank(cells, options.missing), _trim(cells, options)
+    places = pc.index_in(cells, levels)
+    if places.null_count == cells.null_count:
+        return cells
+    places = pc.coalesce(places, pc.index_in(trimmed, pc.utf8_trim_whitespace(levels)))
+    return pc.coalesce(levels.take(places), _blank(trimmed, USUAL_MISSING))
+
+
+def _trim(cells: Cells, options: Files) -> Cells:
+    return _blank(pc.utf8_trim_whitespace(_blank(cells, options.missing)), ["", *options.missing])
+
+
+def _blank(cells: Cells, words: Sequence[str]) -> Cells:
+    if not words:
+        return cells
+    is_listed = pc.is_in(cells, pa.array(words, cells.type))
+    return pc.if_else(is_listed, None, cells) if pc.any(is_listed).as_py() else cells

@@ -84,7 +84,7 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType:
 
 def is_from(library: str, class_name: str, data: object) -> bool:
     """Whether `data` is of a class in an optional library, which is not imported to find out."""
-    return library in sys.modules and isinstance(data, getattr(sys.modules[library], class_name))
+    return library in sys.modules and isinstance(data, getattr(sys.modules[library], class_name, ()))
 
 
 def open_column(data: Any, label: str) -> Column:
@@ -124,6 +124,18 @@ def to_numpy(chunk: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
 def decoded(column: pa.Array | pa.ChunkedArray) -> Any:
     """Categories as their values; any other column as it is."""
     return column.cast(column.type.value_type) if isinstance(column.type, pa.DictionaryType) else column
+
+
+def compacted(chunk: pa.Array) -> pa.DictionaryArray:
+    """As narrow places in a dictionary that has only the values in use."""
+    if isinstance(chunk, pa.DictionaryArray) and not chunk.dictionary.null_count:
+        coded = chunk.indices.dictionary_encode()
+        values = chunk.dictionary.take(coded.dictionary)
+    else:
+        coded = decoded(chunk).dictionary_encode()
+        values = coded.dictionary
+    narrow = pa.from_numpy_dtype(np.min_scalar_type(-max(len(values), 1)))
+    return pa.DictionaryArray.from_arrays(coded.indices.cast(narrow), values, safe=False)
 
 
 def is_all_missing(column: pa.ChunkedArray) -> bool:

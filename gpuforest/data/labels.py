@@ -2,15 +2,18 @@
 
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gpuforest.data.arrays import array_module, as_array, is_on_gpu, on_device_of, to_host
-from gpuforest.data.columns import NOTHING, NUMBERS, decoded, is_from, kind_of, to_column
+from gpuforest.data.columns import NOTHING, NUMBERS, compacted, decoded, is_from, kind_of, to_column
 from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_CLASSES
+
+_ROWS_AT_ONCE = 1 << 20
 
 
 class NamedColumn(NamedTuple):
@@ -28,15 +31,16 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
             return _classes_of_numbers(vector)
     column = to_column(vector, "y")
     is_declared = isinstance(column.type, pa.DictionaryType)
-    present, positions = _factorize(column)
+    present, positions, example_rows = _factorize(column)
     if not is_declared and pa.types.is_floating(present.type):
         _refuse_continuous(present.to_numpy())
     _refuse_too_many(len(present))
     # Taking one row of each class from the user's own vector keeps types that Arrow would change.
-    example_rows = np.empty(len(present), np.int64)
-    example_rows[positions] = np.arange(n_rows)
     classes, places = np.unique(_take_as_given(vector, example_rows), return_inverse=True)
-    return classes, places.astype(np.int32)[positions]
+    for start in range(0, n_rows, _ROWS_AT_ONCE):
+        part = positions[start : start + _ROWS_AT_ONCE]
+        part[:] = places[part]
+    return classes, positions
 
 
 def decode_classes(classes: np.ndarray, class_numbers: Array) -> Array:
@@ -147,10 +151,12 @@ def _is_numeric_array(vector: Any) -> bool:
 
 def _finite_floats(vector: Any, name: str) -> Array:
     if not _is_numeric_array(vector):
-        column = decoded(to_column(vector, name))
+        column = to_column(vector, name)
         if (kind := kind_of(column.type)) not in (NUMBERS, NOTHING):
             raise ValueError(f"{name} must hold numbers, but it holds {kind}.")
-        vector = column.cast(pa.float64(), safe=False).to_numpy()
+        vector = np.empty(len(column))
+        for rows, part in _in_parts(column):
+            vector[rows] = decoded(part).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     with on_device_of(vector):
         values = array_module(vector).ascontiguousarray(vector, dtype=np.float64)
         _refuse_not_finite(values, name)
@@ -178,21 +184,34 @@ def _classes_of_numbers(labels: Array) -> tuple[np.ndarray, Array]:
     return classes, xp.searchsorted(distinct, labels).astype(np.int32)
 
 
-def _factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The values that are present, in any order, and each row's position among them."""
-    if isinstance(column.type, pa.DictionaryType) and not any(c.dictionary.null_count for c in column.chunks):
-        whole = column.cast(pa.dictionary(pa.int32(), column.type.value_type)).combine_chunks()
-        _refuse_missing(whole)
-        encoded = whole.indices.dictionary_encode()
-        present = whole.dictionary.take(encoded.dictionary)
-    else:
-        _refuse_missing(decoded(column))
-        encoded = decoded(column).dictionary_encode().combine_chunks()
-        present = encoded.dictionary
-    positions = encoded.indices.to_numpy()
-    if pa.types.is_floating(present.type):
-        _refuse_not_finite(present.to_numpy()[positions], "y")
-    return present, positions
+def _in_parts(column: pa.ChunkedArray) -> Iterator[tuple[slice, pa.Array]]:
+    """Short parts of a column after their rows, so that no step copies all of a long one."""
+    start = 0
+    for chunk in column.chunks:
+        for first in range(0, len(chunk), _ROWS_AT_ONCE):
+            part = chunk[first : first + _ROWS_AT_ONCE]
+            yield slice(start, start := start + len(part)), part
+
+
+def _factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """The values that are present, in any order; each row's position among them; and a row of each."""
+    present, example_rows = decoded(pa.nulls(0, column.type)), np.empty(0, np.int64)
+    positions = np.empty(len(column), np.int32)
+    for rows, part in _in_parts(column):
+        coded = compacted(part)
+        values = coded.dictionary
+        if coded.null_count:
+            _refuse_missing(decoded(column))
+        if pa.types.is_floating(values.type) and not np.isfinite(values.to_numpy()).all():
+            _refuse_not_finite(decoded(column).to_numpy(), "y")
+        known = pa.concat_arrays([present, values]).dictionary_encode()
+        positions[rows] = known.indices.to_numpy()[len(present) :][coded.indices.to_numpy()]
+        if len(known.dictionary) > len(present):
+            present, example_rows = known.dictionary, np.resize(example_rows, len(known.dictionary))
+            example_rows[positions[rows]] = np.arange(rows.start, rows.stop)
+        if len(present) > _ROWS_AT_ONCE:
+            break  # far too many to be classes
+    return present, positions, example_rows
 
 
 def _take_as_given(vector: Any, rows: np.ndarray) -> np.ndarray:
@@ -243,6 +262,5 @@ def _refuse_continuous(labels: np.ndarray) -> None:
 
 def _refuse_too_many(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
-        raise ValueError(
-            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a regression?"
-        )
+        count = f"over {_ROWS_AT_ONCE:,}" if n_classes > _ROWS_AT_ONCE else f"{n_classes:,}"
+        raise ValueError(f"y has {count} classes, and the limit is {MAX_CLASSES:,}. Is it a regression?")

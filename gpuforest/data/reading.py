@@ -1,105 +1,157 @@
-"""Parquet and CSV files as Arrow tables."""
+"""One Parquet, CSV or .npy file, as batches of Arrow columns."""
 
 import shutil
+import tempfile
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, reduce
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from gpuforest.data.cells import Cells, CsvOptions, infer_column, parse_column
-from gpuforest.data.scales import PLAIN
-from gpuforest.data.schema import Schema
-from gpuforest.data.sources import refuse_repeated
+from gpuforest.data.columns import to_column
+from gpuforest.data.files import Files, OptionNeeded
+from gpuforest.data.finding import Found
+from gpuforest.data.scales import FLOAT64_WHOLE
+from gpuforest.data.slices import load_array, release_pages
+from gpuforest.storage import redacted
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
-# Arrow needs the header, and each row, to fit in one block.
-_BLOCK_BYTES = 1 << 23
-_NAMES_SHOWN = 8
+BATCH_CELLS = 1 << 22
+# Arrow needs the header of a CSV file, and each row, to fit in one block.
+BLOCK_BYTES = 1 << 23
+# Row groups are fetched together up to this size. A larger one is read through buffers that add up to it.
+RUN_BYTES = 1 << 26
+
+
+class Run(NamedTuple):
+    """Rows that can be read without those before them."""
+
+    first_row: int = 0
+    n_rows: int | None = None  # a CSV file's are unknown until it has been read
+    groups: range = range(0)
+    n_bytes: int = 0
 
 
 class TableFile(ABC):
     """A file whose header has been read."""
 
-    path: Path
     names: list[str]
-    # Where pandas or R saved a table's index. As features, these would leak the order of the rows.
-    index_names: list[str]
+    runs: list[Run]
     advice = ""
 
-    @abstractmethod
-    def read_for_training(self, names: Sequence[str], categorical: Collection[str]) -> pa.Table: ...
+    def __init__(self, found: Found, options: Files) -> None:
+        self.found, self.options = found, options
+        self.has_names = True
+        # Where pandas or R saved a table's index. As features, these would leak the order of the rows.
+        self.index_names: list[str] = []
+        # Of the columns that have types, and are not text to be parsed.
+        self.types: dict[str, pa.DataType] = {}
+        self.categories: set[str] = set()
+        # Columns that are known, unread, to hold some numbers that need no coder; and only nulls.
+        self.plain: set[str] = set()
+        self.empty: set[str] = set()
+        with self._blaming_the_file():
+            self._read_header()
+
+    def batches(self, names: Sequence[str], run: Run, is_for_model: bool = False) -> Iterator[pa.Table]:
+        """They have the right number of rows even if no names are given."""
+        self._refuse_change()
+        with self._blaming_the_file():
+            yield from self._batches(list(names), run, is_for_model)
+        self._refuse_change()
+
+    def count_rows(self) -> None:
+        """Make sure that the runs know their rows."""
+        if self.runs and self.runs[0].n_rows is None:
+            deque(self.batches([], self.runs[0]), maxlen=0)
 
     @abstractmethod
-    def _read_as(self, names: Sequence[str], schema: Schema) -> list[pa.ChunkedArray]: ...
+    def _read_header(self) -> None: ...
 
-    def read_for_model(self, schema: Schema) -> pa.Table:
-        """The columns that the model takes, in the types that it learnt."""
-        present = set(self.names)
-        if schema.names is not None:
-            names = [name if name in present else name.strip() for name in schema.names]
-            self.require(names, "the model needs")
-        elif len(names := [name for name in self.names if name not in self.index_names]) != schema.n_columns:
-            raise ValueError(
-                f"The model was trained on {schema.n_columns} unnamed columns, so it takes a file's "
-                f"columns in order, but {self.path} has {len(names)}."
-            )
-        return pa.table(self._read_as(names, schema), schema.names or names)
+    @abstractmethod
+    def _batches(self, names: list[str], run: Run, is_for_model: bool) -> Iterator[pa.Table]: ...
 
-    def require(self, names: Collection[str], needed_by: str) -> None:
-        if missing := set(names) - set(self.names):
-            raise ValueError(
-                f"{self.path} has no column {listing(sorted(missing))}, which {needed_by}. "
-                f"Its columns are {listing(self.names)}.{self.advice}"
-            )
+    def _refuse_change(self) -> None:
+        if self.found.has_changed():
+            raise OSError(f"{self.found.shown} changed while the table was being read.")
 
     @contextmanager
-    def _reading(self, names: Sequence[str] = ()) -> Iterator[None]:
-        wanted = set(names)
-        refuse_repeated([name for name in self.names if name in wanted] if names else [])
+    def _blaming_the_file(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise ValueError(
-                f"Cannot read {self.path}: {str(error)[:300].rstrip('.')}.{self.advice}"
-            ) from error
-
-    def _columns(self, table: pa.Table) -> list[pa.ChunkedArray]:
-        if not table.num_rows:
-            raise ValueError(f"{self.path} has no rows.")
-        return table.columns
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeError, EOFError) as error:
+            message = redacted(f"Cannot read {self.found.shown}: {str(error)[:300].rstrip('.')}.")
+            # Arrow raises a bare OSError for damaged contents too, which no second try would cure.
+            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+                raise type(error)(message) from error
+            raise OptionNeeded(message + self.advice) from error
 
 
 class ParquetFile(TableFile):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._reading():
-            schema = parquet.read_schema(path)
+    def _read_header(self) -> None:
+        metadata = _footer(self)
+        schema = metadata.schema.to_arrow_schema()
         from_pandas = schema.pandas_metadata or {}
-        self.names = schema.names
+        self.names, self.types = schema.names, dict(zip(schema.names, schema.types, strict=True))
         self.index_names = [name for name in self.names if name in from_pandas.get("index_columns", [])]
         # Parquet itself remembers that a column held categories only if they are strings.
-        self._categories = {
+        self.categories = {name for name, type_ in self.types.items() if pa.types.is_dictionary(type_)} | {
             column.get("field_name")
             for column in from_pandas.get("columns", [])
             if column.get("pandas_type") == "categorical"
         }
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        self.runs = _runs(groups)
+        filled = [group for group in groups if group.num_rows]
+        for leaf in range(metadata.num_columns):
+            name = metadata.schema.column(leaf).path
+            if name in self.types and not pa.types.is_nested(self.types[name]):
+                self._read_statistics(name, leaf, filled)
 
-    def read_for_training(self, names: Sequence[str], categorical: Collection[str]) -> pa.Table:
-        columns = self._read_as(names)
-        for index, name in enumerate(names):
-            if name in self._categories and pa.types.is_primitive(columns[index].type):
-                columns[index] = columns[index].dictionary_encode()
-        return pa.table(columns, names)
+    def _read_statistics(self, name: str, leaf: int, groups: list[Any]) -> None:
+        type_, has_values = self.types[name], False
+        for group in groups:
+            known = group.column(leaf).statistics
+            if known is not None and known.has_null_count and known.null_count == group.num_rows:
+                continue
+            if known is None or not known.has_min_max:
+                return
+            has_values = True
+            if not pa.types.is_integer(type_) or type_.bit_width < 64:
+                break
+            if max(-known.min, known.max) > FLOAT64_WHOLE:
+                return
+        if not has_values:
+            self.empty.add(name)
+        elif pa.types.is_integer(type_) or pa.types.is_floating(type_) or type_ == pa.bool_():
+            self.plain.add(name)
 
-    def _read_as(self, names: Sequence[str], schema: Schema | None = None) -> list[pa.ChunkedArray]:
-        with self._reading(names), parquet.ParquetFile(self.path) as file:
-            table = file.read(names).select(names)
-        return self._columns(table)
+    def _batches(self, names: list[str], run: Run, is_for_model: bool) -> Iterator[pa.Table]:
+        is_small = run.n_bytes <= RUN_BYTES
+        with self.found.filesystem.open_input_file(self.found.path) as source:
+            file = parquet.ParquetFile(
+                source,
+                metadata=_footer(self),
+                # A level's text is then looked up once in a batch, not once in each row.
+                read_dictionary=[
+                    name for name in names if self.types[name] in (pa.string(), pa.large_string())
+                ],
+                pre_buffer=is_small and self.found.filesystem.type_name != "local",
+                buffer_size=0 if is_small else max(RUN_BYTES // max(len(names), 8), 1 << 14),
+                page_checksum_verification=True,
+            )
+            for batch in file.iter_batches(_batch_rows(names), list(run.groups), names):
+                yield pa.Table.from_batches([batch.select(names)])
 
 
 class CsvFile(TableFile):
@@ -107,77 +159,132 @@ class CsvFile(TableFile):
 
     advice = " If the file is laid out differently, set --delimiter, --encoding or --skip-rows."
 
-    def __init__(self, path: Path, options: CsvOptions) -> None:
-        self.path = path
-        self._options = options
-        self._read_options = csv.ReadOptions(skip_rows=options.skip_rows, block_size=_BLOCK_BYTES)
-        is_tsv = ".tsv" in map(str.lower, path.suffixes)
-        self._parse_options = csv.ParseOptions(
-            delimiter=options.delimiter or ("\t" if is_tsv else ","), newlines_in_values=True
-        )
-        with self._reading():
-            self._source = path if options.encoding == "utf-8" else _as_utf8(path, options.encoding)
-            with csv.open_csv(self._source, self._read_options, self._parse_options) as reader:
-                header = reader.schema.names
-        self.names = [name.strip() for name in header]
-        self._header_by_name = dict(zip(self.names, header, strict=True))
+    def _read_header(self) -> None:
+        # A reader of the file itself would run far ahead. It parses one block, which may reach into the next.
+        with self._as_utf8() as text:
+            start = text.read_buffer(3 * BLOCK_BYTES)
+        with csv.open_csv(start, *self._layout(skips_empty_lines=True)) as reader:
+            self._header = reader.schema.names
+        self.names = [name.strip() for name in self._header]
         self.index_names = [name for name in self.names if name in ("", "Unnamed: 0")]
-        # In a file of one column, an empty line is a row whose value is missing.
-        self._parse_options.ignore_empty_lines = len(header) > 1
+        self.runs = [Run()]
 
-    def read_for_training(self, names: Sequence[str], categorical: Collection[str]) -> pa.Table:
-        def infer(index: int, cells: Cells) -> Cells:
-            return infer_column(cells, names[index], self._options, names[index] in categorical)
-
-        return pa.table(self._read(names, infer), names)
-
-    def _read_as(self, names: Sequence[str], schema: Schema) -> list[pa.ChunkedArray]:
-        def parse(index: int, cells: Cells) -> Cells:
-            return parse_column(cells, names[index], self._options, schema.coders.get(index, PLAIN))
-
-        return self._read(names, parse)
-
-    def _read(self, names: Sequence[str], convert: Callable[[int, Cells], Cells]) -> list[pa.ChunkedArray]:
-        header = [self._header_by_name[name] for name in names]
-        last = self._header_by_name[self.names[-1]]
-        types = dict.fromkeys([*header, last], pa.string())
+    def _batches(self, names: list[str], run: Run, is_for_model: bool) -> Iterator[pa.Table]:
+        spelling = dict(zip(self.names, self._header, strict=True))
+        header = [spelling[name] for name in names]
+        reads_all = len(self._header) > 1 and (is_for_model or self.options.skip_blank_rows)
+        # Other columns are bytes, so that no encoding can be wrong there.
+        types = dict.fromkeys(self._header if reads_all else self._header[-1:], pa.binary())
+        types |= dict.fromkeys(header, pa.string())
         as_text = csv.ConvertOptions(
-            include_columns=list(types),
+            include_columns=[] if reads_all else list(types),
             column_types=types,
-            null_values=["", *self._options.missing],
+            null_values=[""],
             strings_can_be_null=True,
         )
-        with self._reading(names):
-            table = csv.read_csv(self._source, self._read_options, self._parse_options, as_text)
-        columns = self._columns(table.select(header))
+        n_rows, n_blank, last_cell = 0, 0, b""
+        with ExitStack() as stack:
+            # In a file of one column, an empty line is a row whose value is missing.
+            layout = self._layout(skips_empty_lines=len(self._header) > 1 or self.options.skip_blank_rows)
+            for batch in stack.enter_context(csv.open_csv(self._open(stack), *layout, as_text)):
+                if len(batch):
+                    last_cell = batch.column(-1 if reads_all else 0)[-1].cast(pa.binary()).as_py() or b""
+                if reads_all and all(column.null_count for column in batch.columns):
+                    is_filled = reduce(pc.or_, (column.is_valid() for column in batch.columns))
+                    n_blank += is_filled.false_count
+                    batch = batch.filter(is_filled) if self.options.skip_blank_rows else batch
+                n_rows += len(batch)
+                yield pa.Table.from_batches(
+                    [batch.select(header).rename_columns(names) if names else batch.select([])]
+                )
         # Arrow lets a quote that never closes swallow the rest of the file into the last cell.
-        last_cell = table[last][-1].as_py() or ""
-        if self._parse_options.delimiter in last_cell.partition("\n")[2] and last_cell.endswith("\n"):
-            raise ValueError(f"{self.path} has a quote that is never closed, in data row {len(table):,}.")
-        del table
+        if layout[1].delimiter.encode() in last_cell.partition(b"\n")[2] and last_cell.endswith(b"\n"):
+            raise ValueError(f"{self.found.shown} has a quote that is never closed, in data row {n_rows:,}.")
+        if n_blank and not self.options.skip_blank_rows:
+            warnings.warn(
+                f"{self.found.shown} has {n_blank:,} rows with every cell empty, and each gets a result. "
+                "If they are no records, pass --skip-blank-rows (an option of gpuforest.Files too).",
+                stacklevel=1,
+            )
+        self.runs = [Run(n_rows=n_rows)]
 
-        def replace(index: int) -> None:
-            columns[index] = convert(index, columns[index])  # in place, to free each column's text early
+    def _layout(self, skips_empty_lines: bool) -> tuple[csv.ReadOptions, csv.ParseOptions]:
+        is_tsv = ".tsv" in PurePosixPath(self.found.path.lower()).suffixes
+        return (
+            csv.ReadOptions(use_threads=False, skip_rows=self.options.skip_rows, block_size=BLOCK_BYTES),
+            csv.ParseOptions(
+                delimiter=self.options.delimiter or ("\t" if is_tsv else ","),
+                newlines_in_values=True,
+                ignore_empty_lines=skips_empty_lines,
+            ),
+        )
 
-        with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            list(threads.map(replace, range(len(names))))
-        return columns
+    def _as_utf8(self) -> pa.NativeFile:
+        stream = self.found.filesystem.open_input_stream(self.found.path)
+        return pa.transcoding_input_stream(stream, self.options.encoding, "utf-8")
+
+    def _open(self, stack: ExitStack) -> pa.NativeFile:
+        if self.options.encoding == "utf-8":
+            return self._as_utf8()
+        # Transcoding calls Python, which from the threads that read ahead can hang the process at exit.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        with self._as_utf8() as text, Path(folder, "utf8").open("wb") as copy:
+            shutil.copyfileobj(text, copy)
+        return pa.OSFile(copy.name)
 
 
-def _as_utf8(path: Path, encoding: str) -> pa.Buffer:
-    # The reader's own `encoding` calls Python from threads that read ahead, and can hang the process at exit.
-    utf8 = pa.BufferOutputStream()
-    with pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8") as decoded:
-        shutil.copyfileobj(decoded, utf8)
-    return utf8.getvalue()
+class NpyFile(TableFile):
+    """The columns of a matrix are called 0, 1, and so on."""
+
+    def _read_header(self) -> None:
+        if self.found.filesystem.type_name != "local":
+            raise ValueError(f"Cannot map {self.found.shown} into memory. Copy it to a disk, or use Parquet.")
+        array = load_array(self.found.path)
+        self.has_names = array.dtype.names is not None
+        if array.ndim != 2 - self.has_names:
+            raise ValueError(f"{self.found.shown} holds an array of shape {array.shape}, which is no table.")
+        self.names = list(array.dtype.names or map(str, range(array.shape[1])))
+        self.types = {name: self._column(array[:1], name).type for name in self.names}
+        self.plain = {name for name, type_ in self.types.items() if pa.types.is_floating(type_)}
+        step = max(RUN_BYTES // max(array[:1].nbytes, 1), 1)
+        self.runs = [Run(first, min(step, len(array) - first)) for first in range(0, len(array), step)]
+
+    def _column(self, rows: Any, name: str) -> pa.ChunkedArray:
+        return to_column(rows[name] if self.has_names else rows[:, int(name)], f"column {name!r}")
+
+    def _batches(self, names: list[str], run: Run, is_for_model: bool) -> Iterator[pa.Table]:
+        array, step = load_array(self.found.path)[run.first_row :][: run.n_rows], _batch_rows(names)
+        for first in range(0, len(array), step):
+            rows = array[first : first + step]
+            columns = [self._column(rows, name) for name in names]
+            yield pa.table(columns, names) if names else pa.table({"": pa.nulls(len(rows))}).select([])
+            release_pages(array)
 
 
-def open_table(path: Path, options: CsvOptions) -> TableFile:
-    if not path.is_file():
-        raise FileNotFoundError(f"Cannot read {path}: {'it is not a' if path.exists() else 'no such'} file.")
-    return ParquetFile(path) if path.suffix.lower() in PARQUET_SUFFIXES else CsvFile(path, options)
+def file_class(path: str, options: Files) -> type[TableFile]:
+    suffix = PurePosixPath(path).suffix.lower()
+    by_suffix = "parquet" if suffix in PARQUET_SUFFIXES else "npy" if suffix == ".npy" else "csv"
+    classes: dict[str, type[TableFile]] = {"parquet": ParquetFile, "npy": NpyFile, "csv": CsvFile}
+    return classes[options.format or by_suffix]
 
 
-def listing(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+def _batch_rows(names: Sequence[str]) -> int:
+    return max(BATCH_CELLS // max(len(names), 8), 1)
+
+
+@lru_cache(maxsize=2)
+def _footer(file: ParquetFile) -> parquet.FileMetaData:
+    """Each run needs its file's, but those of thousands of files would fill the memory."""
+    with file.found.filesystem.open_input_file(file.found.path) as source:
+        return parquet.read_metadata(source)
+
+
+def _runs(groups: list[Any]) -> list[Run]:
+    runs: list[Run] = []
+    first_group = first_row = n_rows = n_bytes = 0
+    for after, group in enumerate(groups, 1):
+        n_rows, n_bytes = n_rows + group.num_rows, n_bytes + group.total_byte_size
+        if n_rows and (after == len(groups) or n_bytes + groups[after].total_byte_size > RUN_BYTES):
+            runs.append(Run(first_row, n_rows, range(first_group, after), n_bytes))
+            first_group, first_row, n_rows, n_bytes = after, first_row + n_rows, 0, 0
+    return runs

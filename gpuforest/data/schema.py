@@ -1,23 +1,30 @@
 """What a model knows of its columns: their names, dictionaries and scales."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from gpuforest.data.categorical import chosen_columns
 from gpuforest.data.columns import Column
+from gpuforest.data.files import is_on_file
 from gpuforest.data.levels import Levels
 from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
+from gpuforest.data.slices import Slices, is_array_file, load_array, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.summaries import OverPieces, finish, summarise, summarise_whole
+from gpuforest.data.streaming import FileTable, SlicedTable, read_ahead
+from gpuforest.data.summaries import OverPieces, Summary, finish, merge, summarise, summarise_whole
 from gpuforest.data.tables import Coder, ColumnTable, MatrixTable
 from gpuforest.problem import Table
 from gpuforest_kernels.layout import MAX_RANK
+
+if TYPE_CHECKING:
+    from gpuforest.data.datasets import Dataset
 
 _NAMES_SHOWN = 5
 
@@ -57,7 +64,11 @@ class Schema:
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
         """New rows in the terms of the training table. `estimator_name` is for messages."""
-        source = open_source(X)
+        if is_on_file(X) and not is_array_file(X):
+            return self._encode_files(X, estimator_name)
+        X = load_array(X) if is_array_file(X) else X
+        slices = open_slices(X)
+        source = open_source(slices.rows(0, 1) if slices else X)
         if source.names != self.names:
             source = self._match_names(source, estimator_name)
         if source.n_columns != self.n_columns:
@@ -65,6 +76,8 @@ class Schema:
                 f"X has {source.n_columns} features, "
                 f"but {estimator_name} is expecting {self.n_columns} features as input."
             )
+        if slices:
+            return SlicedTable(slices, self.n_levels, self.encode_piece)
         table = self._row_encoder.encode(source) if is_few_objects(source) else None
         return table or self._table(source, source.columns())
 
@@ -112,11 +125,29 @@ class Schema:
             return MatrixTable(source, self.coders, self.n_levels)
         return ColumnTable(source, columns, self.coders, self.n_levels)
 
+    def encode_piece(self, piece: Any) -> Any:
+        """Some rows of a table whose names have been checked."""
+        source = open_source(piece)
+        if self.names and source.names and source.names != self.names:
+            source = source.select(self.names)
+        return self._table(source, source.columns())
+
+    def _encode_files(self, X: Any, estimator_name: str) -> Table:
+        from gpuforest.data.datasets import open_dataset
+
+        dataset = open_dataset(X)
+        if (self.names is None) != (dataset.feature_names is None):
+            self._warn_of_names(estimator_name)
+        return FileTable(dataset.for_model(self), self.n_levels, self.encode_piece)
+
+    def _warn_of_names(self, estimator_name: str) -> None:
+        has, fitted = ("has", "without") if self.names is None else ("does not have valid", "with")
+        message = f"X {has} feature names, but {estimator_name} was fitted {fitted} feature names"
+        warnings.warn(message, stacklevel=5)
+
     def _match_names(self, source: Source, estimator_name: str) -> Source:
         if self.names is None or source.names is None:
-            has, fitted = ("has", "without") if self.names is None else ("does not have valid", "with")
-            message = f"X {has} feature names, but {estimator_name} was fitted {fitted} feature names"
-            warnings.warn(message, stacklevel=4)
+            self._warn_of_names(estimator_name)
             return source
         if missing := set(self.names) - set(source.names):
             raise ValueError(
@@ -129,6 +160,12 @@ class Schema:
 
 def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
     """The schema of a training table, and the table in its terms."""
+    if is_on_file(X) and not is_array_file(X):
+        schema, dataset = learn_files(X, categorical_features)
+        return schema, FileTable(dataset, schema.n_levels, schema.encode_piece)
+    X = load_array(X) if is_array_file(X) else X
+    if slices := open_slices(X):
+        return _learn_slices(slices, categorical_features)
     source = open_source(X)
     columns = source.columns()
     summary = summarise_whole(source, columns, chosen_columns(categorical_features, source))
@@ -143,6 +180,47 @@ def learn_schema_in_pieces(over_pieces: OverPieces, categorical_features: Any = 
         raise ValueError("X has no rows.")
     check_shape((summary.n_rows, summary.n_columns))
     return Schema(summary.n_columns, summary.names, finish(summary, over_pieces))
+
+
+def _learn_slices(slices: Slices, categorical_features: Any) -> tuple[Schema, Table]:
+    header = open_source(slices.rows(0, 1))
+    check_shape((slices.n_rows, header.n_columns))
+    chosen = chosen_columns(categorical_features, header)
+    if slices.is_plain and not chosen:
+        schema = Schema(header.n_columns, header.names, {})
+    else:
+        listed = "auto" if chosen is None else sorted(chosen)
+        schema = learn_schema_in_pieces(lambda visit: merge(map(visit, slices.pieces())), listed)
+    return schema, SlicedTable(slices, schema.n_levels, schema.encode_piece)
+
+
+def _over_batches(dataset: "Dataset", visit: Callable[[Any], Summary]) -> Summary:
+    return merge(map(visit, read_ahead(dataset.batches())))
+
+
+def learn_files(
+    X: Any, categorical_features: Any, over_batches: Callable[..., Summary] = _over_batches
+) -> tuple[Schema, "Dataset"]:
+    """The schema of a table in files, and the files with their columns typed."""
+    from gpuforest.data.datasets import open_dataset
+
+    dataset = open_dataset(X)
+    names = dataset.names
+    chosen = chosen_columns(categorical_features, Source(0, len(names), dataset.feature_names))
+    categorical = {names[index] for index in chosen or ()}
+    dataset = dataset.for_training(categorical)
+    check_shape((dataset.n_rows, len(names)))
+    # Only these are read: Parquet's own statistics, or the survey of a CSV file, vouch for the others.
+    unknown = [
+        at for at, name in enumerate(names) if name in categorical or not dataset.source.is_plain(name)
+    ]
+    coders = {}
+    if unknown:
+        some = dataset.select([names[index] for index in unknown])
+        listed = "auto" if chosen is None else sorted(categorical)
+        learnt = learn_schema_in_pieces(partial(over_batches, some), listed)
+        coders = {unknown[index]: coder for index, coder in learnt.coders.items()}
+    return Schema(len(names), dataset.feature_names, coders), dataset
 
 
 def _listing(title: str, names: set[str]) -> str:

@@ -49,8 +49,6 @@ def open_source(X: Any) -> Source:
         return _from_vectors(X.shape, X.schema.names, X.columns)
     if is_from("polars", "LazyFrame", X):
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
-    if hasattr(X, "tocsr"):
-        raise TypeError("Sparse data was passed for X, but dense data is required. Pass X.toarray().")
     return _from_array(X)
 
 

@@ -93,13 +93,16 @@ class ColumnTable:
             self._writers.append(writer)
             if not is_wide and isinstance(coder, Scale):
                 is_wide = coder != PLAIN or not _fits_float32(column)
-        self._dtype = _FLOATS[is_wide]
+        self.dtype = _FLOATS[is_wide]
 
     def block(self, start: int, stop: int) -> np.ndarray:
-        block = np.empty((min(stop, self.n_rows) - start, len(self._writers)), self._dtype, order="F")
+        block = np.empty((min(stop, self.n_rows) - start, len(self._writers)), self.dtype, order="F")
+        self.write(start, block)
+        return block
+
+    def write(self, start: int, block: np.ndarray) -> None:
         for write, out in zip(self._writers, block.T, strict=True):
             write(start, out)
-        return block
 
 
 def largest_size(integers: Array | pa.ChunkedArray) -> int:
