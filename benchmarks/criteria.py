@@ -146,8 +146,8 @@ def main() -> None:
     parser = new_parser("criteria", __doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="FOLDER")
     parser.add_argument("--threads", type=at_least(1), default=2)
-    parser.add_argument("--trees", type=at_least(1), default=10)
-    parser.add_argument("--rows", type=at_least(1000), default=200_000, help="the most training rows")
+    parser.add_argument("--trees", type=at_least(1), default=50)
+    parser.add_argument("--rows", type=at_least(1000), default=100_000, help="the most training rows")
     parser.add_argument("--repeats", type=at_least(1), default=2)
     parser.add_argument(
         "--parts", nargs="+", choices=["peers", "linear", "fast"], default=["peers", "linear", "fast"]
@@ -189,7 +189,7 @@ def main() -> None:
             for row in found["linear"]
         ]
     if "fast" in given.parts:
-        found["fast"] = savings(race, given.rows // 10, given.trees)
+        found["fast"] = savings(race, given.rows // 10, -(-given.trees // 5))
     results = {"machine": describe_machine(), "threads": given.threads, **found}
     finish(given.out, results, [markdown_table(rows) for rows in found.values()], targets)
 
