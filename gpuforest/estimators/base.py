@@ -16,6 +16,7 @@ from gpuforest.backends import select_backend
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
 from gpuforest.estimators.describing import Describing
+from gpuforest.estimators.extensions import Prunable
 from gpuforest.estimators.finishing import finish_forest
 from gpuforest.estimators.fitting import Fit, Vectors
 from gpuforest.estimators.parameters import RULES, Allowed, check, count_bytes
@@ -27,7 +28,7 @@ from gpuforest.problem import Array, Table, Targets
 _DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
 
 
-class TreeEstimator(Describing, BaseEstimator):
+class TreeEstimator(Describing, Prunable, BaseEstimator):
     """An estimator made of one tree or of many."""
 
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES

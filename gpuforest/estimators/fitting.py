@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
-from gpuforest.estimators.finishing import finish_trees
+from gpuforest.estimators.finishing import finish_parts, refuse_unfinishable
 from gpuforest.estimators.groups import encode_groups
 from gpuforest.estimators.parameters import Parameters, choose_seed, count_bytes, count_draws, plan_growth
 from gpuforest.fitted import Fitted
@@ -19,6 +19,7 @@ from gpuforest.forest import Forest, join
 from gpuforest.placement import learn_table, start_training
 from gpuforest.problem import FastStats, Growth, Table, Targets
 from gpuforest.progress import progress
+from gpuforest.training import Trainer
 
 # What `fit` takes for each row, by the name of its argument: y, sample_weight, and perhaps others.
 Vectors = Mapping[str, Any]
@@ -95,15 +96,25 @@ class Fit:
         self.growth = plan_growth(parameters, self.targets, self.schema.n_columns, n_draws, seed)
         if earlier and (changes := _changes(earlier, self.schema, self.classes, n_rows, self.growth)):
             raise ChangedFit(" and ".join(changes))
-        self.training = start_training(
-            *(self.table, self.targets, self.growth, parameters["device"], parameters["n_jobs"]),
-            count_bytes(parameters["memory_limit"]),
-            parameters["scratch_dir"],
-        )
-        self._holdings.callback(self.training.close)
+        refuse_unfinishable(self.targets, self.growth)
+        self.training = self._start_training(self.targets)
+        self._holdings.callback(lambda: self.training.close())
         self.digest = self.training.digest()
         if earlier and self.digest != earlier.digest:
             raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
+
+    def _start_training(self, targets: Targets) -> Trainer:
+        parameters = self.parameters
+        return start_training(
+            *(self.table, targets, self.growth, parameters["device"], parameters["n_jobs"]),
+            count_bytes(parameters["memory_limit"]),
+            parameters["scratch_dir"],
+        )
+
+    def train_on(self, targets: Targets) -> None:
+        """From now on, `parts` grows trees for these targets, such as a fold's."""
+        self.training.close()
+        self.training = self._start_training(targets)
 
     def _plan_sample(self) -> tuple[int | None, float]:
         """The draws of a tree, if it has a bootstrap, and what its rows weigh together."""
@@ -128,11 +139,8 @@ class Fit:
 
     def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
         """These trees in order, a few at a time. Their nodes and records may be on a GPU."""
-        first_tree = trees.start
         with closing(self.training.parts(trees)) as parts:
-            for part, stats in parts:
-                yield finish_trees(self, part, first_tree), stats
-                first_tree += part.n_trees
+            yield from finish_parts(self, parts, trees.start)
 
     def grow(self, earlier: Fitted | None) -> Fitted:
         """All the trees, counting those of the `earlier` fit of a warm start."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuforest.data.arrays import to_host
 from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.extensions import PredictsQuantiles
 from gpuforest.estimators.fitting import Fit
 from gpuforest.estimators.parameters import WEIGHT_BY_CLASS, Allowed, check, words
 from gpuforest.estimators.tasks import Classifier, Regressor
@@ -146,7 +147,7 @@ class RandomForestClassifier(Classifier, RandomForest):
         return float(np.mean(truth == predicted))
 
 
-class RandomForestRegressor(Regressor, RandomForest):
+class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
     """A forest of regression trees. docs/estimators.md describes its parameters and attributes."""
 
     _tree_class = DecisionTreeRegressor

@@ -1,0 +1,70 @@
+"""The methods and attributes that pruning and quantiles add to an estimator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+from gpuforest import pruning
+from gpuforest.estimators.finishing import select_cpu
+from gpuforest.fitted import Fitted
+from gpuforest.placement import by_partition
+from gpuforest.problem import Array
+from gpuforest.quantiles import calibrated, has_quantiles, predict_quantiles
+
+# What a fit can do without, if only its unpruned trees are wanted.
+_UNPRUNED = {"ccp_alpha": 0.0, "oob_score": False, "quantiles": False}
+
+
+class Prunable:
+    _require_fit: Callable[[], Fitted]
+
+    @property
+    def ccp_alpha_(self) -> float:
+        """The alpha that the trees were pruned with, whether it was given or chosen."""
+        return float(self._require_fit().growth.ccp_alpha)
+
+    @property
+    def pruning_curve_(self) -> Bunch:
+        """The held-out loss at each alpha that `ccp_alpha="cv"` or `"oob"` tried."""
+        fitted = self._require_fit()
+        if (curve := pruning.curve_in(fitted.extras)) is None:
+            raise AttributeError("pruning_curve_ needs a fit with ccp_alpha='cv' or ccp_alpha='oob'.")
+        return Bunch(**curve._asdict(), loss=pruning.loss_name(fitted.forest, fitted.growth.criterion))
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, *more: Any, **named: Any) -> Bunch:
+        """Grow unpruned trees, and list the `ccp_alphas` that shrink them, with `impurities` and `n_leaves`.
+
+        It takes the arguments of `fit`, and leaves this estimator as it was.
+        """
+        model = clone(self)
+        model.set_params(**{name: _UNPRUNED[name] for name in _UNPRUNED.keys() & model.get_params().keys()})
+        fitted = model.fit(X, y, *more, **named)._require_fit()
+        return pruning.pruning_path(fitted.forest, fitted.growth.criterion)
+
+
+class PredictsQuantiles:
+    _require_fit: Callable[[], Fitted]
+    n_jobs: int | None
+
+    @by_partition
+    def predict_quantiles(
+        self, X: Any, quantiles: Any = (0.05, 0.5, 0.95), *, calibrate: bool = True
+    ) -> Array:
+        """Quantiles of each row's target, shaped (rows, quantiles), or (rows,) for a single number.
+
+        `calibrate` corrects the levels by the coverage that they reach out of bag.
+        """
+        fitted, levels = self._require_fit(), np.asarray(quantiles)
+        if not has_quantiles(fitted.forest):
+            raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True.")
+        is_numbers = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size > 0
+        if not (is_numbers and ((levels >= 0) & (levels <= 1)).all()):
+            raise ValueError(f"quantiles must be a number from 0 to 1, or a list of them. Got {quantiles!r}.")
+        table, cpu = fitted.schema.encode(X, type(self).__name__), select_cpu(self.n_jobs)
+        asked = levels.astype(np.float64).reshape(-1)
+        asked = calibrated(fitted.forest, asked, cpu) if calibrate else asked
+        result = predict_quantiles(fitted.forest, table, asked, cpu)
+        return cpu.deliver(result if levels.ndim else result[:, 0], table.gpu)
