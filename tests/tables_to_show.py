@@ -29,7 +29,7 @@ def mixed_table(n_rows, seed=0):
         }
     )
     y = X["size"] + colours % 2 + shops % 2 + days / 200 + rng.normal(size=n_rows) / 2
-    return X.mask(rng.random(X.shape) < 0.1), y
+    return X.mask(rng.random(X.shape) < 0.1), y.rename("sales")
 
 
 def hostile_table():

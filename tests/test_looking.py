@@ -190,7 +190,7 @@ def test_the_description_has_the_model_s_numbers(forest):
         "dates",
     ):
         assert fact in text
-    assert "The other 3 columns rank lower" in str(forest.describe(max_columns=1))
+    assert "the first 1 of 4 columns" in str(forest.describe(max_columns=1))
 
 
 def test_a_huge_forest_is_described_from_its_first_trees(forest, monkeypatch):

@@ -22,6 +22,7 @@ COMMANDS = {
     "predict": "write a model's predictions for a Parquet or CSV file",
     "describe": "show a model's columns, importances, tree sizes and out-of-bag results",
     "rules": "print the rules of one of a model's trees",
+    "plot": "draw a tree, the importances or the pruning path",
     "export": "write a model for ONNX Runtime, or for Treelite, nvForest and Triton",
     "demo": "train on a generated table, and report speed and accuracy",
     "benchmark": "measure the speed and memory of fit and predict on this machine's devices",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.looking.sections import Section, loss_name
+from gpuforest.looking.sections import Section, loss_name, thinned
 from gpuforest.looking.words import number
 
 # Rules are scoped, and colours inherited or translucent, so that this sits in a light or a dark notebook.
@@ -100,7 +100,7 @@ def _curve(curve: Any) -> Iterator[str]:
     known = np.flatnonzero(np.isfinite(curve.error))
     if len(known) < 2:
         return
-    known = known[np.unique(np.geomspace(1, len(known), _CURVE_POINTS).round().astype(int)) - 1]
+    known = known[thinned(len(known), _CURVE_POINTS)]
     trees, errors = curve.n_trees[known], curve.error[known]
     across, up = _ticks(0, trees[-1], 1), _ticks(errors.min(), errors.max())
 

@@ -36,12 +36,8 @@ class WordedTree:
         check_count("tree", tree, 0, fitted.forest.n_trees - 1)
         check_count("digits", digits, 1, 17)
         check_count("max_levels", max_levels, 1, optional=True)
-        self._tree, self._digits, self._max_levels, self._width = (
-            fitted.forest.tree(tree),
-            digits,
-            max_levels,
-            width,
-        )
+        self._tree = fitted.forest.tree(tree)
+        self._digits, self._max_levels, self._width = digits, max_levels, width
         self._columns = Columns(fitted.schema, feature_names, width)
         self.view, self._codes = encoded_view(self._tree, fitted), left_codes(self._tree)
 
@@ -77,9 +73,8 @@ class WordedTree:
         nodes, classes, weights = self._class_weights
         left = self.view.children_left[node]
         # A split's descendants are numbered without gaps.
-        start, stop = nodes.searchsorted(
-            [node, node + 1] if left < 0 else [left, left + self._sizes[node] - 1]
-        )
+        bounds = (node, node + 1) if left < 0 else (left, left + self._sizes[node] - 1)
+        start, stop = nodes.searchsorted(bounds)
         totals = np.bincount(classes[start:stop], weights[start:stop], self._tree.n_classes)
         return totals / totals.sum()
 
@@ -96,10 +91,8 @@ class WordedTree:
             shares = self.shares(node)
             present = np.flatnonzero(shares)
             largest = present[np.argsort(-shares[present], kind="stable")[:_CLASSES_SHOWN]]
-            shown, total = (
-                [f"{self.label(index)}: {percent(shares[index])}" for index in largest],
-                len(present),
-            )
+            shown = [f"{self.label(index)}: {percent(shares[index])}" for index in largest]
+            total = len(present)
         else:
             values = self.values[node]
             shown, total = [number(value, self._digits) for value in values[:_OUTPUTS_SHOWN]], len(values)
@@ -144,14 +137,11 @@ class WordedTree:
         codes, column = codes[codes > 0], int(self.view.feature[node])
         if not len(codes):
             return None
-        levels = listing(
-            [self._columns.level(column, code) for code in codes[: self._max_levels]], len(codes)
-        )
-        return (
-            (f"is {levels}", f"is not {levels}")
-            if len(codes) == 1
-            else (f"in {{{levels}}}", f"not in {{{levels}}}")
-        )
+        shown = [self._columns.level(column, code) for code in codes[: self._max_levels]]
+        if len(codes) == 1:
+            return f"is {shown[0]}", f"is not {shown[0]}"
+        test = f"in {{{listing(shown, len(codes))}}}"
+        return test, f"not {test}"
 
     @property
     def _subject(self) -> str:
@@ -160,11 +150,9 @@ class WordedTree:
             return f"log odds of {self.label(-1)}"
         if self._tree.leaves.link == "exp":
             return "log risk"
-        return (
-            "rate"
-            if self.fitted.growth.criterion == "poisson"
-            else self._short(self.fitted.target_name or "y")
-        )
+        if self.fitted.growth.criterion == "poisson":
+            return "rate"
+        return self._short(self.fitted.target_name or "y")
 
     def _formula(self, coefficients: np.ndarray) -> list[str]:
         names = map(self._columns.regressor, self._tree.leaves.regressors)

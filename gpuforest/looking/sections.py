@@ -92,12 +92,8 @@ def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
 
 def _out_of_bag(model: Any, fitted: Fitted) -> Section | None:
     if fitted.oob_score is None:
-        advice = "Not measured. Fit with oob_score=True."
-        return (
-            None
-            if fitted.growth.n_draws is None or not hasattr(model, "oob_score")
-            else Section("Out of bag", note=advice)
-        )
+        is_possible = fitted.growth.n_draws is not None and hasattr(model, "oob_score")
+        return Section("Out of bag", note="Not measured. Fit with oob_score=True.") if is_possible else None
     rows = [("Score", f"{fitted.oob_score:.4f} ({as_name(model.oob_metric_)})")]
     # Model files do not keep each row's prediction.
     predictions = getattr(model, "oob_decision_function_", getattr(model, "oob_prediction_", None))
@@ -112,7 +108,7 @@ def loss_name(result: Any) -> str:
 
 
 def _curve(curve: Any) -> Section:
-    places = np.unique(np.geomspace(1, len(curve.n_trees), _CURVE_ROWS).round().astype(int)) - 1
+    places = thinned(len(curve.n_trees), _CURVE_ROWS)
     rows = [(f"{curve.n_trees[at]:,}", f"{curve.error[at]:#.4g}", f"{curve.n_rows[at]:,}") for at in places]
     header = "Trees", loss_name(curve).capitalize(), "Rows scored"
     return Section("Out-of-bag error by number of trees", rows, header, ">>>", curve=curve)
@@ -123,13 +119,18 @@ def ranked(values: np.ndarray, most: int | None) -> np.ndarray:
     return np.argsort(-values, kind="stable")[:most]
 
 
+def thinned(n: int, most: int) -> np.ndarray:
+    """At most so many of n places, with the first and the last, and ever further apart."""
+    return np.arange(n) if n <= most else np.unique(np.geomspace(1, n, most).round().astype(int)) - 1
+
+
 def _bars(values: np.ndarray) -> list[float]:
     largest = np.nanmax(values, initial=0)
     return np.nan_to_num(values.clip(0) / (largest or 1)).tolist()
 
 
 def _rest(n_shown: int, n_columns: int) -> str:
-    return f" The other {count(n_columns - n_shown, 'column')} rank lower." if n_shown < n_columns else ""
+    return f" These are the first {n_shown:,} of {n_columns:,} columns." if n_shown < n_columns else ""
 
 
 def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Section:
@@ -139,19 +140,13 @@ def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Sec
     n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
     shown = ranked(importances, most)
     rows = [
-        (
-            words.name(column),
-            percent(importances[column]),
-            f"{n_splits[column]:,}",
-            _holds(fitted, column, words),
-        )
-        for column in shown.tolist()
+        (words.name(at), percent(importances[at]), f"{n_splits[at]:,}", _holds(fitted, at, words))
+        for at in shown.tolist()
     ]
     note = "Importance is the share of the fall in impurity." + (source and f" The figures are for {source}.")
+    note += _rest(len(shown), schema.n_columns)
     header = "Column", "Importance", "Splits", "Holds"
-    return Section(
-        "Columns", rows, header, "<>><", _bars(importances[shown]), note + _rest(len(shown), schema.n_columns)
-    )
+    return Section("Columns", rows, header, "<>><", _bars(importances[shown]), note)
 
 
 def _holds(fitted: Fitted, column: int, words: Columns) -> str:
@@ -174,27 +169,22 @@ def _permutation(fitted: Fitted, importance: Any, most: int | None) -> Section:
     # The same decimals throughout, so that the numbers line up.
     form = f",.{max(3 - int(np.log10(largest)), 0)}f" if 1e-6 < largest < 1e12 else ".3g"
     rows = [(words.name(at), f"{mean[at]:{form}}", f"{errors[at]:{form}}") for at in shown]
-    note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled." + _rest(
-        len(shown), len(mean)
-    )
-    return Section(
-        "Permutation importance", rows, ("Column", "Rise", "Standard error"), "<>>", _bars(mean[shown]), note
-    )
+    note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled."
+    note += _rest(len(shown), len(mean))
+    header = "Column", "Rise", "Standard error"
+    return Section("Permutation importance", rows, header, "<>>", _bars(mean[shown]), note)
 
 
 def _trees(forest: Forest, read: Forest, source: str) -> Section:
     leaves = (np.diff(forest.node_starts) + 1) // 2
-    depths = np.array(
-        [parents_and_depths(read.tree(tree).arrays[0])[1].max() for tree in range(read.n_trees)]
-    )
+    depths = np.array([parents_and_depths(read.tree(at).arrays[0])[1].max() for at in range(read.n_trees)])
 
     def spread(values: np.ndarray) -> str:
         low, middle, high = (f"{value:,}" for value in np.quantile(values, [0, 0.5, 1], method="lower"))
         return low if low == high else f"median {middle}, from {low} to {high}"
 
-    n_bytes = sum(array.nbytes for array in forest.arrays) + sum(
-        item.values.nbytes for item in forest.attached.values()
-    )
+    attached = (item.values for item in forest.attached.values())
+    n_bytes = sum(array.nbytes for array in (*forest.arrays, *attached))
     size = f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
     rows = [
         ("Size", f"{count(forest.n_trees, 'tree')}, {count(len(forest.nodes), 'node')}, {size}"),
@@ -212,13 +202,11 @@ def _fast(fitted: Fitted) -> Section:
     rows = [(name, percent(n / stats.due), f"{n:,}") for name, n in counts.items()]
     note = f"The searches among subsets of levels scored {count(stats.subsets_scored, 'subset')}."
     note += "" if fitted.growth.fast else " FAST was off."
-    return Section(
-        "FAST", rows, ("Searches", "Share", "Count"), "<>>", [n / stats.due for n in counts.values()], note
-    )
+    bars = [n / stats.due for n in counts.values()]
+    return Section("FAST", rows, ("Searches", "Share", "Count"), "<>>", bars, note)
 
 
 def _top_of_tree(model: Any, forest: Forest) -> Section:
-    is_alone, tree = forest.n_trees == 1, WordedTree(model, 0, None, 4, _LEVELS_SHOWN, _WIDTH)
-    return Section(
-        "Rules" if is_alone else "Top of the first tree", listing=rules_of(tree, 0, 4 if is_alone else 2)
-    )
+    title, depth = ("Rules", 4) if forest.n_trees == 1 else ("Top of the first tree", 2)
+    tree = WordedTree(model, 0, None, digits=4, max_levels=_LEVELS_SHOWN, width=_WIDTH)
+    return Section(title, listing=rules_of(tree, 0, depth))

@@ -1,0 +1,10 @@
+"""Pictures of a fitted model, drawn with Matplotlib. These need the extra `plot`."""
+
+from gpuforest.optional import require
+
+require("matplotlib", "plot")
+
+from gpuforest.plot.charts import plot_importances, plot_oob_curve, plot_pruning_path  # noqa: E402
+from gpuforest.plot.tree import plot_tree  # noqa: E402
+
+__all__ = ["plot_importances", "plot_oob_curve", "plot_pruning_path", "plot_tree"]
