@@ -7,8 +7,10 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from gpuforest.backends import named_gpus, select_backend, team_of
+from gpuforest.data.files import is_on_file
 from gpuforest.data.inputs import open_inputs
 from gpuforest.data.schema import Schema, learn_schema
+from gpuforest.distributed import client_for_files
 from gpuforest.distributed.gpus import SeveralGpus
 from gpuforest.problem import Growth, Table, Targets
 from gpuforest.training import Trainer, Training
@@ -21,6 +23,12 @@ def _is_dask(data: Any) -> bool:
     return "dask" in sys.modules and hasattr(type(data), "__dask_graph__")
 
 
+def _readers_of(X: Any) -> Any:
+    """The client whose workers read X, if it is in files and this is within `on_cluster`."""
+    client = client_for_files()
+    return client if client is not None and is_on_file(X) else None
+
+
 def learn_table(
     X: Any, vectors: Mapping[str, Any], categorical_features: Any
 ) -> tuple[Schema, Table, dict[str, Any]]:
@@ -31,6 +39,10 @@ def learn_table(
         return learn_collection(X, vectors, categorical_features)
     vectors = {name: vector.compute() if _is_dask(vector) else vector for name, vector in vectors.items()}
     X, vectors = open_inputs(X, vectors)
+    if client := _readers_of(X):
+        from gpuforest.distributed.files import learn_on_workers
+
+        return (*learn_on_workers(client, X, categorical_features), vectors)
     return (*learn_schema(X, categorical_features), vectors)
 
 
@@ -73,11 +85,15 @@ def by_partition(method: Method) -> Method:
 
     @wraps(method)
     def placed(model: Any, X: Any, *more: Any, **named: Any) -> Any:
-        if not _is_dask(X):
+        if not (client := _readers_of(X)) and not _is_dask(X):
             return method(model, X, *more, **named)
+        from gpuforest.distributed.files import call_on_files
         from gpuforest.distributed.lazy import call_lazily
 
-        arguments = inspect.signature(method).bind(model, X, *more, **named).arguments
-        return call_lazily(placed, model, X, dict(list(arguments.items())[2:]))
+        given = inspect.signature(method).bind(model, X, *more, **named).arguments
+        arguments = dict(list(given.items())[2:])
+        if client:
+            return call_on_files(client, placed, model, X, arguments)
+        return call_lazily(placed, model, X, arguments)
 
     return cast(Method, placed)

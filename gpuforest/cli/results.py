@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, check_output, open_data
 from gpuforest.cli.reporting import report, shows_progress
+from gpuforest.cli.scheduler import add_scheduler_argument
+from gpuforest.distributed import client_for_files
 from gpuforest.progress import progress
 from gpuforest.storage import redacted
 
@@ -29,6 +31,7 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; columns that the model lacks are ignored")
     add("--out", required=True, metavar="FILE", help="the .csv or .parquet file or URL to write")
     add_keep_argument(parser)
+    add_scheduler_argument(parser)
     add_reading_arguments(parser)
 
 
@@ -93,7 +96,12 @@ def write_results(
     warnings.filterwarnings("ignore", "X has feature names")
     n_kept = len(dataset.names) - schema.n_columns - len(numbers)
     results = Results(compute, schema.n_columns, n_kept, max(BATCH_CELLS // (len(dataset.names) + width), 1))
-    tables = results(read_ahead(dataset.batches()))
+    if client := client_for_files():
+        from gpuforest.distributed.files import convert_on_workers
+
+        tables = convert_on_workers(client, dataset, results)
+    else:
+        tables = results(read_ahead(dataset.batches()))
     total = dataset.n_rows if dataset.is_counted else None
     with progress(stage, total, "rows", shows_progress()) as advance:
         n_rows = write_tables(arguments.out, tables, advance)

@@ -9,6 +9,7 @@ from dask import is_dask_collection
 from distributed import Client
 
 from gpuforest.data.schema import Schema
+from gpuforest.data.slices import is_array_file, load_array
 from gpuforest.distributed.session import current_client
 from gpuforest.distributed.table import ClusterTable, learn_partitions
 
@@ -39,7 +40,7 @@ def _named_columns(X: Any, argument: str, vector: Any) -> list[str]:
     columns = set(getattr(X, "columns", ()))
     if isinstance(vector, str):
         if vector not in columns:
-            raise ValueError(f"{argument} names {vector!r}, which is not a column of X.")
+            raise ValueError(f"X has no column {vector!r}, which {argument} names.")
         return [vector]
     is_names = isinstance(vector, list | tuple) and len(vector) < len(columns)
     return list(vector) if is_names and all(isinstance(x, str) and x in columns for x in vector) else []
@@ -49,6 +50,7 @@ def learn_collection(
     X: Any, vectors: Mapping[str, Any], categorical_features: Any
 ) -> tuple[Schema, ClusterTable, dict[str, Any]]:
     client, X = current_client(), in_whole_rows(X)
+    vectors = {name: load_array(given) if is_array_file(given) else given for name, given in vectors.items()}
     named = {
         name: columns for name, vector in vectors.items() if (columns := _named_columns(X, name, vector))
     }

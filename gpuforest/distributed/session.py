@@ -37,7 +37,7 @@ def send(client: Client, value: Any) -> Future:
 
 def worker_device(device: Any) -> str:
     """`device` as each worker takes it. dask-cuda shows a worker its own GPU as number 0."""
-    if any(named_gpus(device)):
+    if any(named_gpus(device)) or device == "cuda:all":
         raise ValueError(
             f'On a cluster each worker uses its own GPU, so device must be "auto", "cpu" or "cuda", '
             f"not {device!r}."
