@@ -121,7 +121,7 @@ def _plot_path(path: Mapping[str, np.ndarray], ax: Any) -> Any:
     ax.set_xlabel("ccp_alpha")
     ax.set_ylabel("Impurity of the leaves, in training", color=BLUE)
     if n_steps > _MOST_MARKERS and alphas[-1] > 0:
-        ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(np.quantile(alphas[alphas > 0], 0.01))))
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(np.quantile(alphas[alphas > 0], 0.01))))
         ax.set_xlim(left=0)
     # scikit-learn's own paths have no sizes.
     if "n_leaves" in path:
