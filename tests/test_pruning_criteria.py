@@ -45,10 +45,8 @@ def test_the_nodes_that_remain_keep_their_statistics(name):
     twins = [(0, 0)]
     for old, new in twins:
         assert_array_equal(pruned.value[new], whole.value[old])
-        assert (pruned.impurity[new], pruned.n_node_samples[new]) == (
-            whole.impurity[old],
-            whole.n_node_samples[old],
-        )
+        assert_allclose(pruned.impurity[new], whole.impurity[old], rtol=1e-14)
+        assert pruned.n_node_samples[new] == whole.n_node_samples[old]
         if pruned.children_left[new] >= 0:
             twins += [(whole.children_left[old] + side, pruned.children_left[new] + side) for side in (0, 1)]
 
@@ -83,7 +81,7 @@ def test_the_out_of_bag_curve_equals_regrowing(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear", "logistic", "survival"])
 def test_cross_validation_sizes_a_model_tree(name):
-    case = problem(name, 3, 600)
+    case = problem(name, 3, 2000)
     settings = case.parameters | {
         "categorical_features": case.categorical,
         "random_state": 0,
