@@ -16,6 +16,7 @@ from gpuforest.cli import main
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 
 X, Y, *_ = VALUES.sample(0, 300)
+DATA = "rows.parquet"
 
 
 def forest(**parameters):
@@ -47,23 +48,10 @@ def test_merged_shards():
 
 
 def test_the_command_line():
-    pq.write_table(pa.table([*X.T, Y], list("abcy")), "rows.parquet")
+    pq.write_table(pa.table([*X.T, Y], list("abcy")), DATA)
     options = "--quantiles --ccp-alpha oob --max-leaf-nodes 50 --n-estimators 9 --random-state 0 --device cpu"
-    assert not main(f"train rows.parquet --target y --out model {options}".split())
-    assert not main(
-        [
-            "predict",
-            "model",
-            "rows.parquet",
-            "--quantiles",
-            "0.05",
-            "0.95",
-            "--out",
-            "out.parquet",
-            "--device",
-            "cpu",
-        ]
-    )
+    assert not main(f"train {DATA} --target y --out model {options}".split())
+    assert not main(f"predict model {DATA} --quantiles 0.05 0.95 --out out.parquet --device cpu".split())
     written = pq.read_table("out.parquet", columns=["quantile_0.05", "quantile_0.95"])
     expected = forest(ccp_alpha="oob", max_leaf_nodes=50).fit(X, Y).predict_quantiles(X, [0.05, 0.95])
     assert_array_equal(np.column_stack(written.columns), expected)

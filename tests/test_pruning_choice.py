@@ -10,7 +10,7 @@ from oracles.trees import count_draws
 from sklearn.base import clone
 
 import gpuforest
-from gpuforest.problem import Targets
+from gpuforest.problem import Growth, Targets
 from gpuforest.pruning import choosing
 from gpuforest.pruning.curves import Curve
 
@@ -117,6 +117,15 @@ def test_a_rare_class_is_not_pruned_away_for_want_of_rows_in_the_sample(monkeypa
     model = gpuforest.RandomForestClassifier(12, ccp_alpha="oob", random_state=0, device="cpu").fit(X, y)
     assert y.mean() / 4 < model.pruning_curve_.losses.max() < 3 * y.mean()
     assert model.predict(X[y]).all()
+
+
+def test_balanced_samples_are_judged_with_balanced_classes(monkeypatch):
+    monkeypatch.setattr(choosing, "_RUN_ROWS", 700)
+    y = (np.arange(9000) % 50 == 0).astype(np.int32)
+    growth = Growth("gini", 2**64 - 1, 1, 9000, balance_each_sample=True)
+    rows, weights = choosing._sample(Targets(y, 2), growth, 2000)
+    assert y[rows].sum() == y.sum()
+    assert_allclose([len(rows) / 2140, *np.bincount(y[rows], weights)], 1, atol=0.06)
 
 
 def test_more_classes_than_are_scored_apart():

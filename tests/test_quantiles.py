@@ -106,6 +106,16 @@ def test_the_band_covers_nine_in_ten_and_widens_with_the_noise(n_columns):
     assert (high - low)[new[:, 0] > 0.8].mean() > 2 * (high - low)[new[:, 0] < 0.2].mean()
 
 
+def test_sorted_rows_with_equal_targets_do_not_upset_the_calibration():
+    X, rng = np.linspace(0, 1, 4000)[:, None], np.random.default_rng(0)
+    y = np.where(X[:, 0] < 0.6, 0, rng.normal(size=4000))
+    model = gpuforest.RandomForestRegressor(
+        20, min_samples_leaf=50, quantiles=True, random_state=0, device="cpu"
+    )
+    bands = model.fit(X, y).predict_quantiles(X[2600:], [0.05, 0.95])
+    assert_allclose(norm.cdf(bands).mean(axis=0), [0.05, 0.95], atol=0.02)
+
+
 def test_weights_shift_the_quantiles_and_weightless_rows_are_absent():
     X, y = np.zeros((400, 1)), np.arange(400.0)
     model = gpuforest.RandomForestRegressor(3, quantiles=True, random_state=0, device="cpu")

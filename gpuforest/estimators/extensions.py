@@ -48,6 +48,7 @@ class Prunable:
 class PredictsQuantiles:
     _require_fit: Callable[[], Fitted]
     n_jobs: int | None
+    memory_limit: int | str | None
 
     @by_partition
     def predict_quantiles(
@@ -63,7 +64,8 @@ class PredictsQuantiles:
         is_numbers = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size > 0
         if not (is_numbers and ((levels >= 0) & (levels <= 1)).all()):
             raise ValueError(f"quantiles must be a number from 0 to 1, or a list of them. Got {quantiles!r}.")
-        table, cpu = fitted.schema.encode(X, type(self).__name__), select_cpu(self.n_jobs)
+        table = fitted.schema.encode(X, type(self).__name__)
+        cpu = select_cpu(self.n_jobs, self.memory_limit)
         asked = levels.astype(np.float64).reshape(-1)
         asked = calibrated(fitted.forest, asked, cpu) if calibrate else asked
         result = predict_quantiles(fitted.forest, table, asked, cpu)

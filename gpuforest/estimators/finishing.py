@@ -11,6 +11,7 @@ from gpuforest import pruning
 from gpuforest.backends import select_backend
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.data.arrays import to_host
+from gpuforest.estimators.parameters import count_bytes
 from gpuforest.fitted import Fitted
 from gpuforest.forest import Forest, join, on_host
 from gpuforest.problem import FastStats, Growth, Targets
@@ -65,14 +66,16 @@ def _gathered(parts: Iterable[Part], fewest_trees: int) -> Iterator[Part]:
         yield taken()
 
 
-def select_cpu(n_jobs: int | None) -> CpuBackend:
-    return cast(CpuBackend, select_backend("cpu", n_jobs))
+def select_cpu(n_jobs: int | None, memory_limit: int | str | None) -> CpuBackend:
+    return cast(CpuBackend, select_backend("cpu", n_jobs).within(count_bytes(memory_limit)))
+
+
+def _cpu_of(fit: "Fit") -> CpuBackend:
+    return select_cpu(fit.parameters["n_jobs"], fit.parameters["memory_limit"])
 
 
 def _row_filer(fit: "Fit") -> Callable[[Forest, int], Forest]:
-    return RowFiler(
-        fit.table, fit.targets.with_arrays(to_host), fit.growth, select_cpu(fit.parameters["n_jobs"])
-    )
+    return RowFiler(fit.table, fit.targets.with_arrays(to_host), fit.growth, _cpu_of(fit))
 
 
 def finish_parts(fit: "Fit", parts: Iterable[Part], first_tree: int) -> Iterator[Part]:
@@ -83,7 +86,7 @@ def finish_parts(fit: "Fit", parts: Iterable[Part], first_tree: int) -> Iterator
     if not (alpha or growth.max_leaf_nodes or files_rows):
         yield from parts
         return
-    cpu, file_rows = select_cpu(fit.parameters["n_jobs"]), _row_filer(fit) if files_rows else None
+    cpu, file_rows = _cpu_of(fit), _row_filer(fit) if files_rows else None
     for part, stats in _gathered(parts, max(cpu.n_threads, _TREES_FOR_A_READING if files_rows else 1)):
         part = pruning.prune(part, growth.criterion, growth.max_leaf_nodes, alpha, cpu)
         yield file_rows(part, first_tree) if file_rows else part, stats
@@ -102,7 +105,7 @@ def finish_forest(fit: "Fit", fitted: Fitted) -> Fitted:
     if not isinstance(growth.ccp_alpha, str):
         return fitted
     started = time.perf_counter()
-    cpu, targets = select_cpu(fit.parameters["n_jobs"]), fit.targets.with_arrays(to_host)
+    cpu, targets = _cpu_of(fit), fit.targets.with_arrays(to_host)
     if growth.ccp_alpha == "cv":
         curve = pruning.cross_validated_curve(
             forest, fit.table, targets, growth, partial(_grow_fold, fit), cpu

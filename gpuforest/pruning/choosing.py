@@ -1,6 +1,6 @@
 """Tries alphas on rows that the trees did not see: out of bag for a forest, or by cross-validation."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from gpuforest.pruning.losses import (
 from gpuforest.pruning.splits import TIE, weakest_links
 from gpuforest.structure.nodes import measure
 from gpuforest_kernels.cpu.toolchain import entry_point
+from gpuforest_kernels.shared.casts import int64
 from gpuforest_kernels.shared.rng import below, derive
 
 N_FOLDS = 10
@@ -33,37 +34,45 @@ _FEWEST_ROWS, _MOST_ROWS = 1 << 12, 1 << 16
 _FEWEST_TREES, _MOST_TREES = 12, 48
 # A sample has room for this share of its rows to be spread evenly over the classes.
 _EVEN_SHARE = 0.25
+_RUN_ROWS = 1 << 20
 # What the seed is hashed with. Trees take 0.
 _SAMPLE, _FOLDS = 1, 2
 
 
 @entry_point
-def _chances(seed: int, purpose: int, n_rows: int) -> np.ndarray:
+def _chances(seed: np.uint64, purpose: int, first_row: int, n_rows: int) -> np.ndarray:
     """A number from 0 up to 1 for each row."""
-    key, chances = derive(seed, purpose), np.empty(n_rows, np.float32)
+    key, chances = derive(int64(seed), purpose), np.empty(n_rows, np.float32)
     for row in range(n_rows):
-        chances[row] = below(derive(key, row), 1 << 24) * 2.0**-24
+        chances[row] = below(derive(key, first_row + row), 1 << 24) * 2.0**-24
     return chances
 
 
-def _signed(seed: int) -> int:
-    return int(np.uint64(seed).view(np.int64))
+def _runs_of(targets: Targets) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """A run of rows at a time: the first's number, their classes (0 for regression), and their weights."""
+    for start in range(0, len(targets.values), _RUN_ROWS):
+        values = targets.values[start : start + _RUN_ROWS]
+        weights = (
+            np.ones(len(values)) if targets.weights is None else targets.weights[start : start + _RUN_ROWS]
+        )
+        yield start, values if targets.n_classes else np.zeros(len(values), np.int32), weights
 
 
 def _sample(targets: Targets, growth: Growth, n_wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """About `n_wanted` rows, and what each weighs. Rare classes get more than their share, at less weight."""
-    weights = np.ones(len(targets.values)) if targets.weights is None else targets.weights
-    has_weight = weights > 0
-    odds = np.array(n_wanted / np.count_nonzero(has_weight))
-    if targets.n_classes:
-        counts = np.bincount(targets.values[has_weight], minlength=targets.n_classes).clip(1)
-        odds = np.maximum(odds, n_wanted * _EVEN_SHARE / targets.n_classes / counts)[targets.values]
-        if growth.balance_each_sample:
-            weights = (
-                weights / np.bincount(targets.values, weights).clip(np.finfo(float).tiny)[targets.values]
-            )
-    rows = np.flatnonzero(has_weight & (_chances(_signed(growth.seed), _SAMPLE, len(weights)) < odds))
-    return rows, weights[rows] / np.broadcast_to(odds, weights.shape)[rows].clip(max=1)
+    counts, totals = np.zeros((2, max(targets.n_classes, 1)))
+    for _, classes, weights in _runs_of(targets):
+        counts += np.bincount(classes, weights > 0, len(counts))
+        totals += np.bincount(classes, weights, len(counts))
+    odds = (n_wanted * np.maximum(1 / counts.sum(), _EVEN_SHARE / len(counts) / counts.clip(1))).clip(max=1)
+    divisors = odds * totals if growth.balance_each_sample else odds
+    rows, row_weights = [], []
+    for start, classes, weights in _runs_of(targets):
+        chances = _chances(np.uint64(growth.seed), _SAMPLE, start, len(weights))
+        places = np.flatnonzero((weights > 0) & (chances < odds[classes]))
+        rows.append(start + places)
+        row_weights.append(weights[places] / divisors[classes[places]])
+    return np.concatenate(rows), np.concatenate(row_weights)
 
 
 def _hold_out(
@@ -132,7 +141,7 @@ def out_of_bag_curve(
 def deal_folds(targets: Targets, seed: int) -> np.ndarray:
     """Each row's fold. Every class is spread evenly, and rows without weight are in none."""
     n_rows = len(targets.values)
-    keys = [_chances(_signed(seed), _FOLDS, n_rows), *([targets.values] if targets.n_classes else [])]
+    keys = [_chances(np.uint64(seed), _FOLDS, 0, n_rows), *([targets.values] if targets.n_classes else [])]
     order, folds = np.lexsort(keys), np.full(n_rows, -1, np.int8)
     if targets.weights is not None:
         order = order[targets.weights[order] > 0]

@@ -153,7 +153,7 @@ def _split_records(tree: Forest, measures: Measures) -> np.ndarray:
 def collapse(tree: Forest, measures: Measures, kept: np.ndarray) -> Forest:
     """A tree with at least one split, cut back to the splits that `kept` flags. It uses up the flags."""
     split_records, attached = _split_records(tree, measures), dict(tree.attached)
-    nodes, records = _rewrite(*tree.arrays[:2], kept, tree.n_classes, split_records)
+    nodes, records = _rewrite(tree.arrays[0], tree.arrays[1], kept, tree.n_classes, split_records)
     if SPLITS in attached:
         values = split_records[np.sort(tree.nodes[kept, LINK]) >> 1].view(np.float64).reshape(-1)
         attached[SPLITS] = PerTree(values, np.array([0, len(values)]))

@@ -112,8 +112,8 @@ def _link_chains(
     for node in range(len(nodes)):
         entries[node] = n_entries if is_reached[node] else entries[above[node]]
         n_entries += is_reached[node]
-    for entry, node in enumerate(reached):
-        steps[entry, 0], steps[entry, 1] = stops[node], entry - entries[above[node]]
+    for entry, source in enumerate(reached):
+        steps[entry, 0], steps[entry, 1] = stops[source], entry - entries[above[source]]
     return entries[leaves], steps, reached, entries
 
 

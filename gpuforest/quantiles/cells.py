@@ -25,6 +25,7 @@ from gpuforest_kernels.shared.casts import int64
 FEWEST_DRAWS = 8
 _MOST_PROBES = 4096
 IN_BAG = (1 << 32) - 1
+_GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 NODES = "quantile_nodes"  # uint32
 RANKS = "quantile_ranks"  # uint32: cell after cell, each in ascending order
@@ -113,7 +114,9 @@ class RowFiler:
     def __init__(self, table: Table, targets: Targets, growth: Growth, cpu: CpuBackend) -> None:
         self._table, self._cpu, weights = table, cpu, targets.weights
         self._bagging = bagging_of(targets, growth, cpu)
-        order = targets.values.argsort(kind="stable").astype(np.uint32)
+        # Equal targets are shuffled: in a sorted table, a row would rank in the middle of its neighbours.
+        shuffle = np.arange(table.n_rows, dtype=np.uint32) * _GOLDEN_RATIO
+        order = np.lexsort((shuffle, targets.values)).astype(np.uint32)
         self._order = order if weights is None else order[weights[order] > 0]
         self._targets = targets.values[self._order] + 0.0
         self._weights = None
