@@ -42,6 +42,7 @@ def cells_for(schema, dataset):
     return [cell for batch in dataset.for_model(schema).batches() for cell in batch["c"].to_pylist()]
 
 
+@pytest.mark.filterwarnings("ignore:Column 'country' is text")
 def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     table = pa.table(
         {
@@ -72,6 +73,8 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     [
         ("\ufeffn,t\r\n1.5,é\r\n\r\n2,b", {}),
         (" n , t \n 1.5 ,é\n2,b\n", {}),
+        ("n, t\n1.5, é\n2, b\n", {}),
+        ("n,t\n1.5,é\n \t \n2,b\n", {}),
         ("n;t\n1,5;é\n2;b\n", {"delimiter": ";", "decimal_point": ","}),
         ("n\tt\n1.5\té\n2\tb\n", {"name": "data.tsv"}),
         ("Report\n\nn,t\n1.5,é\n2,b\n", {"skip_rows": 2}),
@@ -146,6 +149,7 @@ def test_numbers_and_dates_never_silently_become_categories(saved, cells, option
         ([7, 8], ["007", "8.5", "NA"], [7, 8.5, None]),
         (["NA", "b"], ["NA", "N/A", "new", ""], ["NA", None, "new", None]),
         ([" a", "b", "c", "c "], ["a", " b", "c ", "c"], [" a", "b", "c ", "c"]),
+        (["Z\u00fcrich"], ["Zu\u0308rich"], ["Z\u00fcrich"]),
         ([b"a"], ["a"], [b"a"]),
         (["true", "x"], ["true"], ["true"]),
         ([MARCH], ["2024-03-01", "NA"], [MARCH, None]),
@@ -182,6 +186,13 @@ def test_rows_of_empty_cells_get_a_result_unless_they_are_skipped(saved):
     with pytest.warns(UserWarning, match="1 rows with every cell empty.*--skip-blank-rows"):
         assert cells_for(schema, saved("c,id\n1,a\n,\n,b\n")) == [1, None, None]
     assert cells_for(schema, saved("c,id\n1,a\n,\n,b\n", skip_blank_rows=True)) == [1, None]
+
+
+def test_a_word_for_missing_among_text_is_pointed_out(saved):
+    content = one_column(["FR", "DE", "NA"])
+    with pytest.warns(UserWarning, match="'c' is text, so 'NA' is one of its values.*--missing='NA'"):
+        assert saved(content).read()["c"].to_pylist() == ["FR", "DE", "NA"]
+    assert saved(content, missing="NA").read()["c"].to_pylist() == ["FR", "DE", None]
 
 
 def test_errors_name_the_option_in_python_too(saved):

@@ -190,6 +190,18 @@ def test_numbers_and_times_need_no_preprocessing(column, number, holder):
     assert not schema.is_categorical[0]
 
 
+def test_times_as_objects_keep_their_precision():
+    pd = library("pandas")
+    for cells in (
+        [pd.Timestamp(-1), pd.NaT, pd.Timestamp(1001)],
+        [pd.Timestamp(-1, tz="Asia/Tokyo"), None, pd.Timestamp(1001, tz="UTC")],
+        [pd.Timedelta(-1), None, pd.Timedelta(1001)],
+    ):
+        assert whole(learn_schema(objects(cells))[1])[[0, 2], 0] == pytest.approx([-1e-9, 1001e-9], rel=1e-6)
+    days = objects([np.timedelta64(1, "D"), None, np.timedelta64(2, "s")])
+    assert_array_equal(whole(learn_schema(days)[1])[:, 0], [86400, NAN, 2])
+
+
 def test_types_that_only_pandas_has():
     pd = library("pandas")
     frame = pd.DataFrame(

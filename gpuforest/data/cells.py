@@ -113,6 +113,13 @@ def cleaned(cells: Cells, options: Files) -> Cells:
     return _blank(_trim(cells, options), USUAL_MISSING)
 
 
+def missing_word(cells: Cells, options: Files) -> str | None:
+    """The first cell that spells one of the usual words for a missing value."""
+    trimmed = _trim(cells, options)
+    words = trimmed.filter(pc.is_in(trimmed, pa.array(USUAL_MISSING)))
+    return words[0].as_py() if len(words) else None
+
+
 def as_written(options: Files, cells: Cells, place: Place) -> Cells:
     return _blank(cells, options.missing)
 
@@ -151,7 +158,9 @@ def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: P
         good, bad = (middle, bad) if _first_reading(cells[:middle], readers, options) else (good, middle)
     cell, is_number = cells[good : good + 1], readers[0].kind == NUMBERS
     value = cell[0].as_py()
-    if not pc.match_substring_regex(cell, NUMBER_LIKE if is_number else DATE_LIKE)[0].as_py():
+    if not pc.match_substring_regex(cell, NUMBER_LIKE if is_number else f"{NUMBER_LIKE}|{DATE_LIKE}")[
+        0
+    ].as_py():
         fix = f"If that marks a missing value, pass --missing={value!r}"
     elif is_number:
         fix = "Set --decimal-point and --thousands as the file uses them, and remove any other symbols"
@@ -173,12 +182,17 @@ def _first_reading(cells: Cells, readers: Sequence[Reader], options: Files) -> R
 
 
 def _match_levels(cells: Cells, levels: pa.Array, options: Files) -> Cells:
-    """A cell is the level that it spells, even "NA"; or else one that differs only in outer spaces."""
-    cells, trimmed = _blank(cells, options.missing), _trim(cells, options)
+    """A cell is the level that it spells, even "NA"; or else one that looks the same.
+
+    That one differs only in outer spaces, or in how accents are encoded.
+    """
+    cells = _blank(cells, options.missing)
     places = pc.index_in(cells, levels)
     if places.null_count == cells.null_count:
         return cells
-    places = pc.coalesce(places, pc.index_in(trimmed, pc.utf8_trim_whitespace(levels)))
+    trimmed = _trim(pc.if_else(places.is_null(), cells, None), options)
+    alike = (pc.utf8_normalize(text, "NFD") for text in (trimmed, pc.utf8_trim_whitespace(levels)))
+    places = pc.coalesce(places, pc.index_in(*alike))
     return pc.coalesce(levels.take(places), _blank(trimmed, USUAL_MISSING))
 
 

@@ -195,12 +195,30 @@ def _from_numpy(values: np.ndarray, label: str) -> pa.Array | pa.ChunkedArray:
 def _from_objects(values: np.ndarray, label: str) -> pa.Array | pa.ChunkedArray:
     try:
         column = pa.array(values, from_pandas=True)
-        # Arrow reads a number among dates as a date, and drops the time of day if a plain date came first.
-        if not pa.types.is_temporal(column.type) or len(set(map(type, values)) - {type(None)}) == 1:
-            return column
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass
-    return _from_mixed_objects(values, label)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        column = None
+    # Arrow reads a number among dates as a date, and drops the time of day if a plain date came first.
+    if column is None or (
+        pa.types.is_temporal(column.type) and len(set(map(type, values)) - {type(None)}) > 1
+    ):
+        try:
+            column = _from_mixed_objects(values, label)
+        except (OverflowError, UnicodeError) as error:
+            raise ValueError(f"Cannot use {label}: {error}.") from error
+    is_time = pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type)
+    return _as_given(column, values[np.asarray(column.is_valid())], label) if is_time else column
+
+
+def _as_given(times: pa.Array, cells: np.ndarray, label: str) -> pa.Array:
+    """Arrow takes a date without a zone for UTC if others have one, and drops pandas's nanoseconds."""
+    if len({getattr(cell, "tzinfo", None) is None for cell in cells}) > 1:
+        raise ValueError(f"Cannot use {label}: only some of its dates have a time zone.")
+    rests = [getattr(cell, "nanosecond", 0) or getattr(cell, "nanoseconds", 0) for cell in cells]
+    if times.type.unit != "us" or not any(rests):
+        return times
+    nanoseconds = np.zeros(len(times), "m8[ns]")
+    nanoseconds[np.asarray(times.is_valid())] = rests
+    return pc.add_checked(times, pa.array(nanoseconds))
 
 
 def _from_mixed_objects(values: np.ndarray, label: str) -> pa.Array:
@@ -215,9 +233,12 @@ def _from_mixed_objects(values: np.ndarray, label: str) -> pa.Array:
     def converted(convert: Any, type_: pa.DataType | None = None) -> pa.Array:
         return pa.array([None if cell is None else convert(cell) for cell in cells], type_)
 
-    if all_are(numbers.Integral) and all(cell is None or 0 <= cell < 2**64 for cell in cells):
+    if np.timedelta64 in types:  # which counts as an integer
+        if all_are(np.timedelta64):
+            return _from_numpy(np.array(cells, "m8"), label)
+    elif all_are(numbers.Integral) and all(cell is None or 0 <= cell < 2**64 for cell in cells):
         return converted(int, pa.uint64())
-    if all_are(numbers.Real, decimal.Decimal, np.bool_):
+    elif all_are(numbers.Real, decimal.Decimal, np.bool_):
         return converted(float)
     if all_are(datetime.date):
         midnight = datetime.time()

@@ -1,6 +1,7 @@
 """Column names as people spell them in files."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -30,4 +31,4 @@ def listing(names: Sequence[object]) -> str:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name.strip()).casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFD", name.strip())).casefold()

@@ -1,5 +1,6 @@
 """One Parquet, CSV or .npy file, as batches of Arrow columns."""
 
+import re
 import shutil
 import tempfile
 import warnings
@@ -29,6 +30,7 @@ BATCH_CELLS = 1 << 22
 BLOCK_BYTES = 1 << 23
 # Row groups are fetched together up to this size. A larger one is read through buffers that add up to it.
 RUN_BYTES = 1 << 26
+_STORE_ERROR = re.compile("AWS Error|google::cloud::Status|Azure Error|HDFS")
 
 
 class Run(NamedTuple):
@@ -92,7 +94,7 @@ class TableFile(ABC):
         except (pa.ArrowException, OSError, UnicodeError, EOFError) as error:
             message = redacted(f"Cannot read {self.found.shown}: {str(error)[:300].rstrip('.')}.")
             # Arrow raises a bare OSError for damaged contents too, which no second try would cure.
-            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+            if isinstance(error, OSError) and (error.errno or _STORE_ERROR.search(str(error))):
                 raise type(error)(message) from error
             raise OptionNeeded(message + self.advice) from error
 
@@ -157,7 +159,7 @@ class ParquetFile(TableFile):
 class CsvFile(TableFile):
     """Arrow splits the file into text cells, and `cells` gives them types."""
 
-    advice = " If the file is laid out differently, set --delimiter, --encoding or --skip-rows."
+    advice = " If the file is laid out differently, set --delimiter, --encoding, --skip-rows or --format."
 
     def _read_header(self) -> None:
         # A reader of the file itself would run far ahead. It parses one block, which may reach into the next.
@@ -167,6 +169,8 @@ class CsvFile(TableFile):
             self._header = reader.schema.names
         self.names = [name.strip() for name in self._header]
         self.index_names = [name for name in self.names if name in ("", "Unnamed: 0")]
+        # As in "age, town, plan", where the space belongs to the separator and not to the next cell.
+        self._is_spaced = len(self._header) > 1 and all(name[:1] == " " for name in self._header[1:])
         self.runs = [Run()]
 
     def _batches(self, names: list[str], run: Run, is_for_model: bool) -> Iterator[pa.Table]:
@@ -194,9 +198,8 @@ class CsvFile(TableFile):
                     n_blank += is_filled.false_count
                     batch = batch.filter(is_filled) if self.options.skip_blank_rows else batch
                 n_rows += len(batch)
-                yield pa.Table.from_batches(
-                    [batch.select(header).rename_columns(names) if names else batch.select([])]
-                )
+                cells = batch.select(header).columns
+                yield _table(list(map(_unspaced, cells)) if self._is_spaced else cells, names, len(batch))
         # Arrow lets a quote that never closes swallow the rest of the file into the last cell.
         if layout[1].delimiter.encode() in last_cell.partition(b"\n")[2] and last_cell.endswith(b"\n"):
             raise ValueError(f"{self.found.shown} has a quote that is never closed, in data row {n_rows:,}.")
@@ -216,6 +219,7 @@ class CsvFile(TableFile):
                 delimiter=self.options.delimiter or ("\t" if is_tsv else ","),
                 newlines_in_values=True,
                 ignore_empty_lines=skips_empty_lines,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
             ),
         )
 
@@ -256,8 +260,7 @@ class NpyFile(TableFile):
         array, step = load_array(self.found.path)[run.first_row :][: run.n_rows], _batch_rows(names)
         for first in range(0, len(array), step):
             rows = array[first : first + step]
-            columns = [self._column(rows, name) for name in names]
-            yield pa.table(columns, names) if names else pa.table({"": pa.nulls(len(rows))}).select([])
+            yield _table([self._column(rows, name) for name in names], names, len(rows))
             release_pages(array)
 
 
@@ -266,6 +269,15 @@ def file_class(path: str, options: Files) -> type[TableFile]:
     by_suffix = "parquet" if suffix in PARQUET_SUFFIXES else "npy" if suffix == ".npy" else "csv"
     classes: dict[str, type[TableFile]] = {"parquet": ParquetFile, "npy": NpyFile, "csv": CsvFile}
     return classes[options.format or by_suffix]
+
+
+def _table(columns: list[Any], names: list[str], n_rows: int) -> pa.Table:
+    return pa.table(columns, names) if names else pa.table({"": pa.nulls(n_rows)}).select([])
+
+
+def _unspaced(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_ltrim(cells, " ")
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _batch_rows(names: Sequence[str]) -> int:

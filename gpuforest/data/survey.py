@@ -1,5 +1,6 @@
 """The type of a CSV column, found from all of its cells, a batch at a time."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -18,6 +19,7 @@ from gpuforest.data.cells import (
     as_values,
     cleaned,
     find_stray,
+    missing_word,
     read_cells,
     readers_of,
 )
@@ -61,14 +63,18 @@ class Survey:
         self._type = pa.null()  # that the first of those gives
         self._largest = 0
         self._has_codes = False
+        self._missing_word: str | None = None
         # By kind: the cells that do not look like it, and those that do.
         self._tallies = {kind: (_Tally(), _Tally()) for kind in _LOOKS}
 
     def add(self, cells: Cells) -> None:
         reading = read_cells(cells, self._readers, self._options) if self._readers else None
+        present = cleaned(cells, self._options) if reading is None else reading.cells
+        if self._missing_word is None and present.null_count > cells.null_count:
+            self._missing_word = missing_word(cells, self._options)
         if reading is None:
             self._readers = ()
-            self._tally_text(cleaned(cells, self._options))
+            self._tally_text(present)
         elif reading.values.null_count < len(cells):
             self._readers = _still_suiting(self._readers, reading, self._options)
             self._type = reading.values.type
@@ -92,10 +98,15 @@ class Survey:
         if not self._readers:
             if not is_categorical:
                 self._refuse_near_misses(reread)
-            return partial(as_text, options)
-        if self._is_number and (self._has_codes or (is_categorical and self._loses_levels(reread))):
-            return partial(as_text, options)
-        return partial(as_values, name, self._readers[:1], "its other rows are of another type", options)
+        elif not (self._is_number and (self._has_codes or (is_categorical and self._loses_levels(reread)))):
+            return partial(as_values, name, self._readers[:1], "its other rows are of another type", options)
+        if word := self._missing_word:
+            warnings.warn(
+                f"Column {name!r} is text, so {word!r} is one of its values. If that marks a missing value, "
+                f"pass --missing={word!r}; if not, --text {name!r} (options of gpuforest.Files too).",
+                stacklevel=1,
+            )
+        return partial(as_text, options)
 
     @property
     def _is_number(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuforest.data.cells import USUAL_MISSING, Place, cleaned
+from gpuforest.data.cells import Place, cleaned, missing_word
 from gpuforest.data.columns import compacted, decoded
 from gpuforest.data.datasets import Dataset, Output, without_rows
 from gpuforest.data.files import Files, OptionNeeded
@@ -73,7 +73,7 @@ def read_vectors(
         columns = {name: without_rows(column, skipped) for name, column in columns.items()}
     for name in targets:
         if source.is_written(name) and name not in source.options.text:
-            _refuse_missing_words(columns[name], name)
+            _refuse_missing_words(columns[name], name, source.options)
     return features, {
         argument: [(name, columns[name]) for name in names] for argument, names in named.items()
     }
@@ -124,14 +124,12 @@ def _place(dataset: Dataset, row: int) -> str:
     return Place(piece.run.first_row, piece.label).of(row - piece.first_row)
 
 
-def _refuse_missing_words(labels: pa.ChunkedArray, target: str) -> None:
+def _refuse_missing_words(labels: pa.ChunkedArray, target: str, options: Files) -> None:
     """In a CSV file a label such as NA is more often a gap than a class."""
     if getattr(labels.type, "value_type", None) != pa.string():
         return
-    for chunk in labels.chunks:
-        spelled = pc.utf8_trim_whitespace(compacted(chunk).dictionary)
-        if words := spelled.filter(pc.is_in(spelled, pa.array(USUAL_MISSING))).to_pylist():
-            raise OptionNeeded(
-                f"The target {target!r} holds {min(words)!r}. If that marks a missing label, remove those "
-                f"rows. If it is a class, pass --text {target!r}."
-            )
+    if word := missing_word(pa.chunked_array(chunk.dictionary for chunk in labels.chunks), options):
+        raise OptionNeeded(
+            f"The target {target!r} holds {word!r}. If that marks a missing label, remove those rows. "
+            f"If it is a class, pass --text {target!r}."
+        )
