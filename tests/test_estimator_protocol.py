@@ -5,10 +5,13 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
+from joblib import Parallel, delayed
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -17,6 +20,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpuforest import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    ModelForest,
+    ModelTree,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -45,9 +50,49 @@ def test_scikit_learns_checks(model):
     results = check_estimator(model, on_skip=None, on_fail=None)
     failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
     # Repeating a row changes the number of draws and what they fall on, as in scikit-learn's forests.
-    expected = {"check_sample_weight_equivalence_on_dense_data"} if hasattr(model, "bootstrap") else set()
+    kinds = ("dense", "sparse") if hasattr(model, "bootstrap") else ()
+    expected = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in kinds}
     assert len(results) > 50
     assert set(failed) == expected, failed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        ModelTree("linear", [0], min_samples_leaf=5, random_state=0),
+        ModelForest("logistic", [0], n_estimators=5, min_samples_leaf=5, random_state=0),
+        DecisionTreeRegressor(criterion="absolute_error", random_state=0),
+    ],
+    ids=str,
+)
+def test_scikit_learns_checks_of_further_criteria(model):
+    results = check_estimator(model, on_skip=None, on_fail=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    # Limits on leaves and penalties count rows, and not their weights.
+    assert {name for name in failed if "sample_weight_equivalence" not in name} == set(), failed
+
+
+def test_a_score_takes_targets_as_fit_does(model, data, tmp_path):
+    (X, y), weights = data, np.arange(len(data[1])) % 3
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, w=weights)
+    table.to_parquet(tmp_path / "table.parquet")
+    model.set_params(max_depth=2).fit(table[:200].drop(columns="w"), "y")
+    expected = (accuracy_score if is_classifier(model) else r2_score)(
+        y, model.predict(table), sample_weight=weights
+    )
+    assert (
+        model.score(table, y, weights)
+        == model.score(tmp_path / "table.parquet", "y", "w")
+        == pytest.approx(expected)
+    )
+    with pytest.raises(ValueError, match=r"labels such as|must hold numbers"):
+        model.score(table, y.astype(str))
+
+
+def test_joblibs_workers_fit_the_same_trees(data, model):
+    fingerprints = Parallel(2)(delayed(lambda: clone(model).fit(*data).fingerprint())() for _ in range(2))
+    assert set(fingerprints) == {model.fit(*data).fingerprint()}
 
 
 def test_pipeline_under_cross_validation(model, data):

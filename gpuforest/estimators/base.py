@@ -15,6 +15,7 @@ from gpuforest import model_file, prediction, structure
 from gpuforest.backends import select_backend
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
+from gpuforest.estimators import scoring
 from gpuforest.estimators.describing import Describing
 from gpuforest.estimators.extensions import Prunable
 from gpuforest.estimators.finishing import finish_forest
@@ -45,6 +46,10 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row reaches in each tree, shaped (rows, trees)."""
         return prediction.apply(*self._prepare(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, R², or for survival Harrell's concordance index."""
+        return scoring.score(self, X, y, sample_weight)
 
     @cached_property
     def feature_importances_(self) -> np.ndarray:
@@ -118,9 +123,10 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         if fitted.classes is not None:
             learned |= {"classes_": fitted.classes, "n_classes_": len(fitted.classes)}
         if fitted.oob_score is not None:
-            usual = "R2" if fitted.classes is None else "accuracy"
-            usual = "concordance" if fitted.growth.criterion == "survival" else usual
-            learned |= {"oob_score_": fitted.oob_score, "oob_metric_": fitted.oob_metric or usual}
+            learned |= {
+                "oob_score_": fitted.oob_score,
+                "oob_metric_": fitted.oob_metric or scoring.usual_metric(fitted),
+            }
         stale = {*_DERIVED, "feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_"}
         stale |= {"classes_", "n_classes_", "oob_metric_"}
         self.__dict__ = {name: value for name, value in vars(self).items() if name not in stale} | learned

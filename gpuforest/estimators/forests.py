@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.extensions import PredictsQuantiles
 from gpuforest.estimators.fitting import Fit
 from gpuforest.estimators.parameters import WEIGHT_BY_CLASS, Allowed, check, words
+from gpuforest.estimators.scoring import measure, usual_metric
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.fitted import Fitted
@@ -72,7 +73,7 @@ class RandomForest(TreeEstimator):
                 "omits them and their out-of-bag predictions are NaN. More trees would cover them.",
                 stacklevel=4,
             )
-        scorer = self.oob_score if callable(self.oob_score) else self._score_by_default
+        scorer = self.oob_score if callable(self.oob_score) else partial(measure, usual_metric(fitted))
         metric = getattr(scorer, "__name__", "score") if callable(self.oob_score) else None
         truth = targets.values[is_scored]
         score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
@@ -80,9 +81,6 @@ class RandomForest(TreeEstimator):
 
     def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The attributes to set, and each row's prediction as a scorer takes it."""
-        raise NotImplementedError
-
-    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
         raise NotImplementedError
 
 
@@ -143,9 +141,6 @@ class RandomForestClassifier(Classifier, RandomForest):
     def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
         return {"oob_decision_function_": averages}, averages.argmax(axis=1)
 
-    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
-        return float(np.mean(truth == predicted))
-
 
 class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
     """A forest of regression trees. docs/estimators.md describes its parameters and attributes."""
@@ -187,8 +182,3 @@ class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
         values = averages[:, 0] if averages.shape[1] == 1 else averages
         values = values if targets.exposure is None else values * targets.exposure
         return {"oob_prediction_": values}, values
-
-    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
-        from sklearn.metrics import r2_score
-
-        return r2_score(truth, predicted)

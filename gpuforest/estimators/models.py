@@ -9,8 +9,8 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from gpuforest import prediction
-from gpuforest.criteria.models import LINKS, encode_survival, find_columns, model_targets
-from gpuforest.criteria.survival import baseline_of, concordance, hazards_at, thinned
+from gpuforest.criteria.models import LINKS, find_columns, model_targets
+from gpuforest.criteria.survival import baseline_of, hazards_at, thinned
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import decode_classes, encode_weights
 from gpuforest.data.rows import EncodedTable
@@ -30,14 +30,6 @@ _COLUMNS = Allowed(
     "a list of columns, or None", lambda v: v is None or (np.ndim(v) == 1 and not isinstance(v, str))
 )
 _BLOCK_CELLS = 1 << 22
-
-
-def _score(model: str, truth: Any, predicted: np.ndarray, weights: Any) -> float:
-    from sklearn.metrics import accuracy_score, r2_score
-
-    if model == "survival":
-        return concordance(truth, predicted, weights)
-    return float((r2_score if model == "linear" else accuracy_score)(truth, predicted, sample_weight=weights))
 
 
 def _only_for(model: str) -> Callable[[Any], Any]:
@@ -104,16 +96,6 @@ class ModelEstimator(TreeEstimator):
         return thinned(
             np.unique(np.concatenate([baseline_of(forest.tree(at))[0] for at in range(forest.n_trees)]))
         )
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², accuracy, or Harrell's concordance index."""
-        predicted = to_host(self.predict(X))
-        if self._kind == "survival":
-            y, sample_weight = (
-                encode_survival(y, len(predicted)),
-                encode_weights(sample_weight, len(predicted)),
-            )
-        return _score(self._kind, y, predicted, sample_weight)
 
     def _encode_targets(
         self, vectors: Vectors, schema: Schema, table: Table
@@ -235,6 +217,3 @@ class ModelForest(ModelEstimator, RandomForest):
         if self.model == "logistic":
             return {"oob_decision_function_": _both_shares(averages)}, (averages[:, 0] > 0.5).astype(np.int32)
         return {"oob_prediction_": averages[:, 0]}, averages[:, 0]
-
-    def _score_by_default(self, truth: np.ndarray, predicted: np.ndarray) -> float:
-        return _score(self.model, truth, predicted, None)

@@ -10,8 +10,10 @@ from gpuforest import prediction
 from gpuforest.criteria.custom import SAVED_PREFIX, Criterion, custom_targets
 from gpuforest.criteria.targets import encode_exposure, encode_outputs, regression_targets
 from gpuforest.data.arrays import array_module, on_device_of, to_host
+from gpuforest.data.inputs import open_inputs
 from gpuforest.data.labels import decode_classes, encode_classes, encode_weights
 from gpuforest.data.schema import Schema
+from gpuforest.estimators import scoring
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.fitting import Vectors
 from gpuforest.estimators.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
@@ -27,6 +29,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
     }
     class_weight: Any
     classes_: np.ndarray
+    score = TreeEstimator.score
 
     @by_partition
     def predict(self, X: Any) -> Array:
@@ -103,11 +106,15 @@ class Regressor(RegressorMixin, TreeEstimator):
         if exposure is None:
             return self._predict_values(X)
         _refuse_exposure(self._require_fit().growth.criterion)
+        X, vectors = open_inputs(X, {"exposure": exposure})
         rates = self._predict_values(X)
+        exposure = encode_exposure(vectors["exposure"], len(rates), allows_zero=True)
         with on_device_of(rates):
-            return rates * array_module(rates).asarray(
-                encode_exposure(exposure, len(rates), allows_zero=True)
-            )
+            return rates * array_module(rates).asarray(exposure)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """R², averaged over the outputs."""
+        return scoring.score(self, X, y, sample_weight, exposure=exposure)
 
     def _predict_values(self, X: Any) -> Array:
         values = prediction.predict(*self._prepare(X))

@@ -7,7 +7,7 @@ from ..shared.casts import float64
 from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, Reading, are_constant, centred, constant
+from ..shared.terms import Frame, Product, Reading, are_constant, centred, constant, range_of
 
 
 @rule
@@ -76,4 +76,5 @@ class ManyOutputs(NamedTuple):
         for output in range(self.n_outputs):
             reading = centred(node.scene.ranges, output)
             mean = node.total.at(1 + output) / node.weight / node.scene.frame.unit
-            values[output] = reading.centre + mean / reading.scale
+            low, high = range_of(node.scene.ranges, output)
+            values[output] = min(max(reading.centre + mean / reading.scale, low), high) + 0.0

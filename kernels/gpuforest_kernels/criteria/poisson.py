@@ -8,7 +8,7 @@ from ..shared.casts import float64
 from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, plain_sum, scaled
+from ..shared.terms import Frame, Product, are_constant, plain_sum, scaled
 
 # A row's inputs. The last is its `count_score`, which is the most that it can add to a score.
 COUNT, EXPOSURE, CEILING = range(3)
@@ -60,7 +60,7 @@ class Poisson(NamedTuple):
         return product(abs(score) + loss + scene.totals[1 + COUNT], 2.0**-40)
 
     def is_settled(self, node: Node) -> bool:
-        return node.loss <= node.slack
+        return node.loss <= node.slack or are_constant(node.scene.ranges, EXPOSURE + 1)
 
     def least_total(self) -> float:
         """A side without a count would predict a rate of 0, and so an infinite deviance for any event."""
