@@ -56,9 +56,9 @@ def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
     if os.path.exists(out) and not os.path.isfile(out):
         raise ValueError(f"Cannot write {out}: it is not a regular file.")
     for given in inputs:
-        for path in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+        for path in [given] if isinstance(given, str | os.PathLike) else given:
             is_link = os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path)
-            if is_link or includes(path, os.fspath(out)):
+            if is_link or includes(os.fspath(path), os.fspath(out)):
                 raise ValueError(
                     f"--out would overwrite the input {redacted(path)}, or add to it. Choose another name."
                 )

@@ -28,7 +28,7 @@ def open_inputs(X: Any, vectors: Mapping[str, Any]) -> tuple[Any, dict[str, Any]
     for given in vectors.values():
         if is_location(given) and not isinstance(given, str):
             raise ValueError(f"Cannot read {given}: only a .npy file can hold a vector, and this is none.")
-    y = vectors.get("y")
+    y = vectors.get("y", ())
     may_be_names = isinstance(y, list | tuple) and len(y) > 0 and all(isinstance(item, str) for item in y)
     if not named and not may_be_names:
         return X, vectors

@@ -64,9 +64,10 @@ class Schema:
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
         """New rows in the terms of the training table. `estimator_name` is for messages."""
-        if is_on_file(X) and not is_array_file(X):
+        if is_array_file(X):
+            X = load_array(X)
+        elif is_on_file(X):
             return self._encode_files(X, estimator_name)
-        X = load_array(X) if is_array_file(X) else X
         slices = open_slices(X)
         source = open_source(slices.rows(0, 1) if slices else X)
         if source.names != self.names:
@@ -160,10 +161,11 @@ class Schema:
 
 def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
     """The schema of a training table, and the table in its terms."""
-    if is_on_file(X) and not is_array_file(X):
+    if is_array_file(X):
+        X = load_array(X)
+    elif is_on_file(X):
         schema, dataset = learn_files(X, categorical_features)
         return schema, FileTable(dataset, schema.n_levels, schema.encode_piece)
-    X = load_array(X) if is_array_file(X) else X
     if slices := open_slices(X):
         return _learn_slices(slices, categorical_features)
     source = open_source(X)

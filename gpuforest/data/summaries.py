@@ -203,8 +203,8 @@ def _merge_two(first: Summary, second: Summary) -> Summary:
     columns = {}
     for index in first.columns.keys() | second.columns.keys():
         label = f"column {first.names[index]!r}" if first.names else f"column {index}"
-        pair = (summary.columns.get(index, _PLAIN_NUMBERS) for summary in (first, second))
-        columns[index] = _merge_facts(*pair, label=label)
+        one, other = (summary.columns.get(index, _PLAIN_NUMBERS) for summary in (first, second))
+        columns[index] = _merge_facts(one, other, label)
     return Summary(first.n_rows + second.n_rows, first.n_columns, first.names, columns)
 
 
