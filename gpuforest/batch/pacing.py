@@ -30,7 +30,9 @@ class Pace:
     def note_saved(self) -> None:
         self._saved_at = monotonic()
 
-    def in_rounds(self, grow: Callable[[range], Parts], trees: range, least_trees: Callable[[], int]) -> Parts:
+    def in_rounds(
+        self, grow: Callable[[range], Parts], trees: range, least_trees: Callable[[], int]
+    ) -> Parts:
         """The parts of `grow(trees)`, asked for in rounds so that none is awaited for much over the interval.
 
         A GPU would otherwise take as many trees at once as its memory holds, and finish them together.

@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = CommandParser(prog="gpuforest", description="Random forests on CUDA GPUs and CPUs.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        module = import_module(f"{__name__}.{name}")
+        module = import_module(f"{__name__}.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         command.set_defaults(run=module.run, shows_log=name not in _WITHOUT_A_LOG)
         command.take_options_from_a_file(name, COMMANDS)
