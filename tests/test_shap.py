@@ -132,8 +132,8 @@ def test_threads_blocks_and_batches_change_no_bit(monkeypatch):
     X, signal = mixed_table(300)
     model = gpuforest.RandomForestClassifier(**SMALL, n_jobs=1).fit(X, classes_of(signal))
     whole = shap_values(model, X)
-    monkeypatch.setattr(CpuBackend, "block_cells", 18 * 70)
-    monkeypatch.setattr(shap_module, "_BATCH_NODES", 10)
+    monkeypatch.setattr(CpuBackend, "block_cells", 18 * 40)
+    assert len(model.forest_.trees(0, 2).nodes) > CpuBackend.block_cells // shap_module._CELLS_PER_NODE
     np.testing.assert_array_equal(shap_values(model.set_params(n_jobs=3), X), whole)
     np.testing.assert_array_equal(shap_values(model, X[77:78]), whole[77:78])
 
@@ -218,7 +218,7 @@ def test_leaves_with_regressors_are_refused():
 
 
 def test_other_models_are_refused():
-    with pytest.raises(TypeError, match="takes a gpuforest estimator, not a LinearRegression"):
+    with pytest.raises(TypeError, match="Expected a gpuforest estimator, not a LinearRegression"):
         shap_values(LinearRegression(), [[1.0]])
     with pytest.raises(NotFittedError):
         shap_values(gpuforest.RandomForestRegressor(), [[1.0]])

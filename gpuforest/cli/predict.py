@@ -4,9 +4,13 @@ import argparse
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import gpuforest
-from gpuforest.cli.estimators import check_device
-from gpuforest.cli.results import add_result_arguments, check_results, write_results
+from gpuforest.cli.results import (
+    add_device_arguments,
+    add_result_arguments,
+    check_results,
+    load_model,
+    write_results,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -20,14 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quantiles", type=float, nargs="+", metavar="Q", help="also write these quantiles, from 0 to 1")
     add("--times", type=float, nargs="+", metavar="T", help="also write the chance of surviving these times")
     add("--exposure", metavar="COL", help="for a Poisson model: predict counts over this column, not rates")
-    add("--device", default="auto", help="auto, cpu, cuda, cuda:N or cuda:all (default: auto)")
-    add("--n-jobs", type=int, metavar="N", help="CPU threads (default: all cores)")
+    add_device_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     check_results(arguments)
-    check_device(arguments.device)
-    model = gpuforest.load(arguments.model).set_params(device=arguments.device, n_jobs=arguments.n_jobs)
+    model = load_model(arguments)
     for option, is_met, needs in (
         ("probabilities", hasattr(model, "predict_proba"), "a classifier"),
         ("quantiles", hasattr(model, "predict_quantiles"), "a regression forest"),
@@ -71,10 +73,17 @@ def prediction_columns(model: Any, values: Any, with_probabilities: bool) -> dic
         classes = classes_to_arrow(model.classes_)
         columns = {"prediction": classes.take(values.argmax(axis=1))}
         return columns | (_named("probability", classes.to_pylist(), values) if with_probabilities else {})
-    if values.ndim == 1:
-        return {"prediction": values}
-    names, width = model.target_names_ or (), values.shape[1]
-    return _named("prediction", names if len(set(names)) == width else range(width), values)
+    return {"prediction": values} if values.ndim == 1 else _named("prediction", output_labels(model), values)
+
+
+def output_labels(model: Any) -> list[Any]:
+    """A model's classes, or its outputs if it has several."""
+    from gpuforest.data.labels import classes_to_arrow
+
+    if hasattr(model, "classes_"):
+        return classes_to_arrow(model.classes_).to_pylist()
+    names, width = model.target_names_ or (), model.n_outputs_
+    return [] if width == 1 else list(names if len(set(names)) == width else range(width))
 
 
 def _named(prefix: str, labels: Any, matrix: Any) -> dict[str, Any]:

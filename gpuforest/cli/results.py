@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import gpuforest
+from gpuforest.cli.estimators import check_device
 from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, check_output, open_data
 from gpuforest.cli.reporting import report, shows_progress
 from gpuforest.cli.scheduler import add_scheduler_argument
@@ -29,14 +31,26 @@ Compute = Callable[..., Mapping[str, Any]]
 def add_result_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; columns that the model lacks are ignored")
-    add("--out", required=True, metavar="FILE", help="the .csv or .parquet file or URL to write")
-    add_keep_argument(parser)
+    add_output_arguments(parser)
     add_scheduler_argument(parser)
     add_reading_arguments(parser)
 
 
-def add_keep_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--keep", help="columns, such as an id, to copy to the output", **COLUMN_LIST)
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", required=True, metavar="FILE", help="the .csv or .parquet file or URL to write")
+    add("--keep", help="columns, such as an id, to copy to the output", **COLUMN_LIST)
+
+
+def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="auto", help="auto, cpu, cuda, cuda:N or cuda:all (default: auto)")
+    add("--n-jobs", type=int, metavar="N", help="CPU threads (default: all cores)")
+
+
+def load_model(arguments: argparse.Namespace) -> Any:
+    check_device(arguments.device)
+    return gpuforest.load(arguments.model).set_params(device=arguments.device, n_jobs=arguments.n_jobs)
 
 
 def check_results(arguments: argparse.Namespace) -> None:

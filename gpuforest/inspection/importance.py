@@ -1,11 +1,11 @@
 """Out-of-bag permutation importance: what each tree loses on unseen rows when a column is shuffled."""
 
 import math
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.arguments import check_count
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.bags import Draws
 from gpuforest.estimators.parameters import RULES, check, choose_seed
@@ -60,8 +60,7 @@ def oob_permutation_importance(
     """
     fitted = bagged_fit_of(model, "oob_permutation_importance")
     name = choose_loss(fitted, loss, for_classes="brier")
-    if not isinstance(n_repeats, Integral) or n_repeats < 1:
-        raise ValueError(f"n_repeats must be an integer of at least 1, not {n_repeats!r}.")
+    check_count("n_repeats", n_repeats, 1)
     check("oob_permutation_importance", {"random_state": random_state}, RULES)
     random = np.random.default_rng(
         fitted.growth.seed if random_state is None else choose_seed(random_state, None)
@@ -78,7 +77,7 @@ def oob_permutation_importance(
     # Noise that belongs to one row in one tree is in both parts, so this errs on the large side.
     error = np.sqrt(_variance_of_mean(by_tree) + _variance_of_mean(by_batch))
     results = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
-    return PermutationImportance(column_names(fitted), *results, name)
+    return PermutationImportance(column_names(fitted.schema), *results, name)
 
 
 def _variance_of_mean(tally: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ from contextlib import closing
 from inspect import signature
 from typing import Any, NamedTuple
 
+from gpuforest.arguments import fitted_of
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend
 from gpuforest.bags import Draws, bagging_of
 from gpuforest.criteria.custom import SAVED_PREFIX
 from gpuforest.data.arrays import to_host
 from gpuforest.data.inputs import open_inputs
-from gpuforest.estimators.base import TreeEstimator
+from gpuforest.data.schema import Schema
 from gpuforest.estimators.groups import encode_groups
 from gpuforest.estimators.parameters import count_bytes
 from gpuforest.fitted import Fitted
@@ -33,18 +34,12 @@ class TrainingRows(NamedTuple):
         return Draws(self.backend, bagging, range(self.fitted.forest.n_trees))
 
 
-def fit_of(model: Any, tool: str) -> Fitted:
-    if not isinstance(model, TreeEstimator):
-        raise TypeError(f"{tool} takes a gpuforest estimator, not a {type(model).__name__}.")
-    return model._require_fit()
-
-
-def column_names(fitted: Fitted) -> tuple[str, ...]:
-    return fitted.schema.names or tuple(f"x{column}" for column in range(fitted.schema.n_columns))
+def column_names(schema: Schema) -> tuple[str, ...]:
+    return schema.names or tuple(f"x{column}" for column in range(schema.n_columns))
 
 
 def bagged_fit_of(model: Any, tool: str) -> Fitted:
-    fitted = fit_of(model, tool)
+    fitted = fitted_of(model)
     if fitted.growth.n_draws is None or not hasattr(model, "n_estimators"):
         raise ValueError(
             f"{tool} needs a forest fitted with bootstrap=True: this {type(model).__name__} has no "
@@ -63,6 +58,8 @@ def training_rows(model: Any, X: Any, y: Any, more: Mapping[str, Any]) -> Traini
 
     Bags are drawn by row number, so with other rows, or another order, drawn ones would pass for unseen.
     """
+    if hasattr(X, "__dask_graph__"):
+        raise TypeError("Out-of-bag tools take no Dask collection. Pass the files that it was read from.")
     fitted, parameters = model._require_fit(), model._checked_parameters() | {"bootstrap": True}
     given = signature(model.fit).bind(X, y, **more)
     given.apply_defaults()

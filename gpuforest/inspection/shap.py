@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, roots_legendre
 
+from gpuforest.arguments import fitted_of
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.forest import Forest, read_only
-from gpuforest.inspection.models import fit_of
 from gpuforest.placement import by_partition
 from gpuforest.prediction import by_block
 from gpuforest.problem import Array
@@ -22,8 +22,9 @@ from gpuforest_kernels.inspection.shap import LANES, PASS_POINTS, Plan
 from gpuforest_kernels.inspection.shap_planning import Entries, Programs, class_entries, plan_tree
 from gpuforest_kernels.layout import LEAF, LINK
 
-# Trees are planned in batches of about this many nodes, again for each block, which bounds the memory.
-_BATCH_NODES = 1 << 19
+# Trees are planned in batches, again for each block, which bounds the memory. A node takes about this many
+# values' worth of a block.
+_CELLS_PER_NODE = 8
 # Steps, over all its tiles, in one call on the CPU. Ctrl-C waits for the call.
 _CALL_STEPS = 1 << 21
 
@@ -35,7 +36,7 @@ def shap_values(model: TreeEstimator, X: object) -> Array:
     They are shaped (rows, columns + 1), or (rows, classes or outputs, columns + 1), and add up along the last
     axis to what `predict`, or for a classifier `predict_proba`, gives.
     """
-    forest = fit_of(model, "shap_values").forest
+    forest = fitted_of(model).forest
     if forest.leaves.regressors:
         raise ValueError(
             f"shap_values cannot explain this {type(model).__name__}: TreeSHAP is exact only for constant "
@@ -71,7 +72,7 @@ class _Explainer:
         padded[:n_rows] = backend.near(block)
         tiles = xp.ascontiguousarray(padded.reshape(n_tiles, LANES, n_columns).transpose(0, 2, 1))
         totals, base = xp.zeros((n_tiles, self._n_outputs, n_columns, LANES)), np.zeros(self._n_outputs)
-        for batch in _batches(forest):
+        for batch in _batches(forest, max(backend.block_cells // _CELLS_PER_NODE, 1)):
             planned = self._each(self._plan_tree, [batch.tree(index) for index in range(batch.n_trees)])
             for tree in planned:
                 base += tree.means
@@ -117,10 +118,10 @@ class _Explainer:
         return Entries(leaves.repeat(tree.width), outputs, np.ldexp(values, -tree.top_exponent).ravel())
 
 
-def _batches(forest: Forest) -> Iterator[Forest]:
+def _batches(forest: Forest, n_nodes: int) -> Iterator[Forest]:
     first = 0
     while first < forest.n_trees:
-        stop = int(forest.node_starts.searchsorted(forest.node_starts[first] + _BATCH_NODES))
+        stop = int(forest.node_starts.searchsorted(forest.node_starts[first] + n_nodes))
         yield forest.trees(first, stop := min(stop, forest.n_trees))
         first = stop
 

@@ -1,0 +1,41 @@
+"""`gpuforest oob-predict`"""
+
+import argparse
+from typing import Any
+
+from gpuforest.cli.out_of_bag import add_training_arguments, read_training_rows
+from gpuforest.cli.predict import prediction_columns
+from gpuforest.cli.reporting import report
+from gpuforest.cli.results import add_output_arguments, check_results, load_model, write_results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_training_arguments(parser)
+    add_output_arguments(parser)
+    parser.add_argument("--probabilities", action="store_true", help="also write each class's probability")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_results(arguments)
+    model = load_model(arguments)
+    if arguments.probabilities and not hasattr(model, "classes_"):
+        raise ValueError(f"--probabilities needs a classifier, and {arguments.model} is none.")
+    import numpy as np
+    import pyarrow as pa
+
+    from gpuforest.inspection import oob_predictions
+
+    X, y, vectors = read_training_rows(arguments, model)
+    values, n_done = oob_predictions(model, X, y, **vectors), 0
+    is_unscored = np.isnan(values.reshape(len(values), -1)[:, 0])
+
+    def next_columns(batch: pa.Table) -> dict[str, Any]:
+        nonlocal n_done
+        rows, n_done = slice(n_done, n_done + len(batch)), n_done + len(batch)
+        places = pa.array(np.arange(len(batch)), mask=is_unscored[rows])
+        columns = prediction_columns(model, values[rows], arguments.probabilities)
+        return {name: pa.array(column).take(places) for name, column in columns.items()}
+
+    write_results(arguments, model.schema_, next_columns, values[0].size, files=X, stage="Writing")
+    if is_unscored.any():
+        report("Left empty", f"{is_unscored.sum():,} rows that every tree drew")
