@@ -64,10 +64,10 @@ class Schema:
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
         """New rows in the terms of the training table. `estimator_name` is for messages."""
-        if is_array_file(X):
+        if not isinstance(X, np.ndarray) and is_on_file(X):  # one row of an array is spared the question
+            if not is_array_file(X):
+                return self._encode_files(X, estimator_name)
             X = load_array(X)
-        elif is_on_file(X):
-            return self._encode_files(X, estimator_name)
         slices = open_slices(X)
         source = open_source(slices.rows(0, 1) if slices else X)
         if source.names != self.names:
