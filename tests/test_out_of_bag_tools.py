@@ -293,4 +293,7 @@ def test_scikit_learns_tools_work_on_categories(dtype):
     model = gpuforest.RandomForestClassifier(**SMALL, max_features=None).fit(X, np.where(y > 5, "yes", "no"))
     found = partial_dependence(model, X, ["colour"], categorical_features=["colour"])
     assert found.average[0].tolist() == [float(level == "green") for level in found.grid_values[0]]
+    X.loc[::11, "colour"] = np.nan
+    found = partial_dependence(model, X, ["colour"], custom_values={"colour": ["red", "green"]})
+    assert found.average[0].tolist() == [0, 1]
     assert permutation_importance(model, X, model.predict(X), n_repeats=2).importances_mean[0] > 0.3
