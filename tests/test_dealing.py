@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from gpuforest.distributed.dealing import Dealer, GrowerLost, divide
+from gpuforest.stopping import stop_if_unwanted
 
 PATIENCE = 60
 
@@ -82,6 +83,25 @@ def test_closing_stops_a_grower_within_its_batch():
     assert next(trees) == 0
     trees.close()
     assert grower.grown in ([0], [0, 1])
+
+
+def test_closing_stops_a_grower_within_a_tree():
+    started, outcome = threading.Event(), []
+
+    def work_on(tree):
+        if tree:
+            started.set()
+            grower.interrupted.wait(PATIENCE)
+            stop_if_unwanted()
+            outcome.append("went on")
+
+    grower = Grower(work_on)
+    trees = deal(range(10), grower, None, threading.Event())
+    assert next(trees) == 0
+    assert started.wait(PATIENCE)
+    stop_if_unwanted()  # other threads go on
+    trees.close()
+    assert not outcome
 
 
 def test_dividing_is_even_and_leaves_no_share_empty():

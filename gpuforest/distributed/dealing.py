@@ -10,6 +10,7 @@ from typing import Protocol
 
 from gpuforest.forest import Forest
 from gpuforest.problem import FastStats
+from gpuforest.stopping import stop_if_unwanted, stopping_when
 
 Part = tuple[Forest, FastStats]
 
@@ -47,7 +48,7 @@ class Grower(Protocol):
         """The trees in order, on the host."""
 
     def interrupt(self) -> None:
-        """Called from another thread, when what it is growing is no longer wanted."""
+        """Called from another thread, when its trees are no longer wanted. See also `stop_if_unwanted`."""
 
 
 class Dealer:
@@ -110,14 +111,13 @@ class Dealer:
         batch = None
         try:
             while batch := self._take(grower):
-                with closing(grower.grow(batch)) as parts:
+                with stopping_when(lambda: self._is_over), closing(grower.grow(batch)) as parts:
                     for part in parts:
                         with self._changed:
                             self._grown[batch.start] = part
                             self._changed.notify_all()
-                            if self._is_over:
-                                return
                         batch = batch[part[0].n_trees :]
+                        stop_if_unwanted()
         except GrowerLost:
             with self._changed:
                 if batch:

@@ -19,6 +19,7 @@ from gpuforest.binned import BinnedTable
 from gpuforest.distributed.dealing import GrowerLost, Part
 from gpuforest.forest import on_host
 from gpuforest.problem import Growth, Targets
+from gpuforest.stopping import Stopped, stop_if_unwanted, stopping_when
 from gpuforest.training import Training
 
 _WATCH_SECONDS = 0.2
@@ -75,7 +76,10 @@ def _using(name: str, n_blocks: int = 0) -> Iterator[_Resident]:
     with resident.lock:
         if name not in residents or len(resident.starts) < n_blocks:
             raise GrowerLost
-        yield resident
+        try:
+            yield resident
+        except Stopped:
+            raise GrowerLost from None
 
 
 def worker_memory(memory_limit: int | None) -> int | None:
@@ -104,11 +108,13 @@ def describe(name: str, n_blocks: int) -> Report:
 
 def grow(name: str, n_blocks: int, trees: range) -> list[Part]:
     grown = []
-    with _using(name, n_blocks) as resident, closing(resident.training.parts(trees)) as parts:
+    with (
+        _using(name, n_blocks) as resident,
+        stopping_when(lambda: not resident.is_wanted),  # Dask cannot stop a running task
+        closing(resident.training.parts(trees)) as parts,
+    ):
         for part, stats in parts:
-            # Dask cannot stop a running task.
-            if not resident.is_wanted:
-                raise GrowerLost
+            stop_if_unwanted()
             part = on_host(part)
             grown.append((part, stats))
     return grown
