@@ -10,7 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from object_store import KEY, SECRET, bucket  # noqa: F401
+from oracles import families
+from pyarrow import parquet
 from test_cli import QUICK, run, table  # noqa: F401
 
 import gpuforest
@@ -164,6 +168,35 @@ def test_bad_options(run, monkeypatch, options, toml, message):  # noqa: F811
     assert not Path("model").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--regressors age", "--regressors needs --model"),
+        ("--model logistic --criterion gini", "--criterion does not apply to --model"),
+        ("--model linear --task classification", "cannot go with --task"),
+        ("--model survival", "--event"),
+    ],
+)
+def test_options_that_do_not_suit_the_model(run, options, message):  # noqa: F811
+    assert message in run(f"{TRAIN} --out model {options}", code=2).err
+
+
+@pytest.mark.parametrize("leaves", ["linear", "logistic", "survival"])
+def test_model_forests_are_those_of_python(run, leaves):  # noqa: F811
+    problem = families.problem(leaves, 0, 120)
+    columns = {f"x{index}": column for index, column in enumerate(problem.X.T)}
+    targets = dict(zip(["y", "event"], problem.y.reshape(120, -1).T, strict=False))
+    parquet.write_table(pa.table(columns | targets), "m.parquet")
+    categorical = ",".join(f"x{index}" for index in problem.categorical)
+    run(
+        f"train m.parquet --target y {'--event event' * (leaves == 'survival')} --model {leaves} {QUICK} "
+        f"--regressors x2,x3 --split-features x0,{categorical} --categorical-features {categorical} "
+        "--min-samples-leaf 12 --out model"
+    )
+    expected = problem.fit(n_estimators=3, random_state=1, split_features=[0, *problem.categorical])
+    assert gpuforest.load("model").fingerprint() == expected.fingerprint()
+
+
 def caused_by(cause):
     error = ValueError("Cannot read it.")
     error.__cause__ = cause
@@ -200,3 +233,25 @@ def test_exit_codes_tell_whether_to_retry(run, monkeypatch, error, code):  # noq
     printed = run(f"{TRAIN} --out model", code).err
     assert printed
     assert "hunter2" not in printed
+
+
+def test_credentials_reach_no_log_report_or_model(run, bucket):  # noqa: F811
+    bucket.put("t.parquet", Path("t.parquet").read_bytes())
+    data, out, report, checkpoint = map(bucket.url, ["t.parquet", "s{shard}", "r{shard}.json", "c"])
+    line = f"train {data} --target target {QUICK} --checkpoint {checkpoint} --out {out} --report {report}"
+    printed = [
+        run(f"{line} --shard 0/2"),
+        run(f"merge {out} --out {bucket.url('model')}", code=2),
+        run(f"{line} --shard 1/2"),
+        run(f"{line} --shard 1/2"),
+        run(f"{line} --shard 1/2 --max-depth 2", code=2),
+        run(f"{line} --unknown {data}", code=2),
+        run(f"{line} --max-depth {data}", code=2),
+        run(f"train --config {bucket.url('absent.toml')}", code=2),
+        run(f"{TRAIN} --out {data.replace(bucket.name, 'absent-bucket')}", code=2),
+        run(f"merge {out} --out {bucket.url('model')} --report {bucket.url('model.json')}"),
+    ]
+    assert {"model", "model.json", "r1.json", "c/shard-0-of-2/seed.txt"} <= set(bucket.keys())
+    everything = repr(printed).encode() + b"".join(map(bucket.get, bucket.keys()))
+    assert b"s3://***@" in everything
+    assert not re.search(f"{KEY}|{SECRET[:12]}".encode(), everything)

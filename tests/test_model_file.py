@@ -1,10 +1,15 @@
 """A saved model comes back whole, and a bad file is refused."""
 
 import datetime
+import errno
 import json
 import os
+import shutil
 import stat
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +20,7 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score
 
 import gpuforest
+import gpuforest_kernels
 from gpuforest import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -231,6 +237,51 @@ def test_a_wrong_path_is_named(saved, tmp_path):
         gpuforest.load(tmp_path / "absent")
 
 
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_model(saved, path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    other, before = small_forest(RandomForestRegressor), path.read_bytes()
+    for step in "gpuforest.model_file.container._compute_checksum_of", "os.fsync", "pathlib.Path.replace":
+        with monkeypatch.context() as patch:
+            patch.setattr(step, fail)
+            with pytest.raises(type(error)):
+                other.save(path)
+        assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+@posix_only
+def test_a_write_that_the_system_cuts_short_leaves_the_old_model(saved, path):
+    import resource
+
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            saved.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+@posix_only
+def test_a_model_predicts_where_no_cache_can_be_written(saved, path, tmp_path):
+    # Permissions do not stop root. A file in the place of each folder stops everyone.
+    install = tmp_path / "install"
+    for package in gpuforest, gpuforest_kernels:
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(package.__file__).parent, install / package.__name__, ignore=ignored)
+    for folder in list(install.glob("*/**/")):
+        (folder / "__pycache__").touch()
+    blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(path / "absent"))
+    TABLE.to_parquet(table := tmp_path / "t.parquet")
+    command = [sys.executable, "-m", "gpuforest", "predict", path, table, "--out", tmp_path / "p.parquet"]
+    subprocess.run([*command, "--device", "cpu"], cwd=install, env=os.environ | blocked, check=True)
+    np.testing.assert_array_equal(pd.read_parquet(tmp_path / "p.parquet")["prediction"], saved.predict(TABLE))
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
 def test_foreign_and_newer_files(saved, path, monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(container, "FORMAT_VERSION", container.FORMAT_VERSION + 1)
@@ -264,6 +315,11 @@ def test_every_cut_and_every_changed_byte_is_noticed(path):
         (lambda m, a: m["parameters"].update(voting=3), "voting"),
         (lambda m, a: m["growth"].update(seed="1"), "seed"),
         (lambda m, a: m["schema"].update(n_columns=10**12, names=None), "number of columns"),
+        (lambda m, a: m["fast_stats"].update(skipped=2**31), "fast_stats"),
+        (lambda m, a: m["stage_seconds"].update(grow=None), "stage_seconds"),
+        (lambda m, a: m["leaves"].update(n_values=True), "n_values"),
+        (lambda m, a: m["growth"].update(ccp_alpha="oob"), "pruning"),
+        (lambda m, a: m["schema"].update(scales=[{"column": 0, "kind": "dates", "offset": "1"}]), "column 0"),
         (lambda m, a: m["forest"].update(n_classes=2), "out of range"),
         (lambda m, a: a.update(classes=a["classes"][:2]), "classes"),
         (lambda m, a: a.update(nodes=a["nodes"].cast(pa.int64())), "nodes"),

@@ -95,6 +95,8 @@ def read(path: Location, memory_map: bool) -> SavedModel:
     """A whole model."""
     model, piece = read_piece(path, memory_map)
     if piece is None:
+        if isinstance(model.fitted.growth.ccp_alpha, str):
+            raise ModelFileError(f"{redacted(path)} is damaged or incomplete: its pruning was never chosen.")
         return model
     if piece.n_shards:
         raise ModelFileError(
@@ -175,7 +177,8 @@ def _names_after(prefix: str, arrays: Mapping[str, pa.Array]) -> list[str]:
 
 def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
     for name, kind in types.items():
-        if not isinstance(values[name], kind):
+        # To Python a bool is an int, but not to NumPy.
+        if not isinstance(values[name], kind) or isinstance(values[name], bool) != (kind is bool):
             raise ValueError(f"{name} has the wrong type")
     return {name: values[name] for name in types}
 
