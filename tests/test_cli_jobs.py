@@ -137,6 +137,13 @@ def test_options_come_from_a_file_and_the_command_line_overrides_them(run):  # n
     assert "probability_" in Path("p.csv").read_text()
 
 
+def test_a_list_in_the_file_does_not_swallow_the_command_line(run):  # noqa: F811
+    run(f"train t.parquet --target age --quantiles --out model {QUICK}")
+    Path("job.toml").write_text("device = 'cpu'\nquantiles = [0.1, 0.9]")
+    run("predict model t.parquet --out p.csv --config job.toml")
+    assert "quantile_0.9" in Path("p.csv").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "toml", "message"),
     [

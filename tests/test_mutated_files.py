@@ -1,7 +1,7 @@
 """Seeded damage to the saved files gives a clear error or, where nothing can tell, a model that is safe.
 
-The checksum notices all accidents. So most tests here repair it, as a faulty writer would, to reach the checks
-behind it.
+The checksum notices all accidents. So most tests here repair it, as a faulty writer would, to reach the
+checks behind it. GPUFOREST_MUTATIONS sets how many they try.
 """
 
 import contextlib

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
 OUTPUT_CLOSED = 141  # as if by SIGPIPE, which Windows lacks
 
+_ECHO_SECONDS = 5
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 _WRONG_PATH_NUMBERS = (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
 # Arrow gives an S3 error no number, only its name in the message.
@@ -42,10 +44,14 @@ def raising_on_sigterm() -> Iterator[None]:
         yield
         return
 
+    deaf_until = 0.0
+
     def stop(*_: object) -> None:
-        # Slurm signals a job's shell and its tasks. A second signal must not cut short the saving.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        raise Terminated
+        # A wrapper may pass on a signal that its whole group got. The echo must not cut short the saving.
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _ECHO_SECONDS
+            raise Terminated
 
     earlier = signal.signal(signal.SIGTERM, stop)
     try:

@@ -33,7 +33,8 @@ class CommandParser(argparse.ArgumentParser):
                     self.error("--config may be given only once")
                 self._complete()
                 options = read_options(files[0], self._command, self._all_commands)
-                args = [*apply_options(self, options, files[0], args), *args]
+                # --config ends any list of values, which would otherwise take in the given words.
+                args = [*apply_options(self, options, files[0], args), f"--config={files[0]}", *args]
         if self.add_slow_arguments:
             # Alone, the quick options settle a command line with no others, and find most mistakes.
             parsed, unknown = super().parse_known_args(args, namespace)

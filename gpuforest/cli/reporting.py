@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuforest.progress import logger
@@ -27,7 +27,8 @@ class _LogLines(logging.Handler):
             from tqdm import tqdm
 
             tqdm.write(line, sys.stderr)  # above any bar
-        else:
+            return
+        with suppress(OSError):  # a log that cannot be written is no reason to lose the job
             print(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created)), line, file=sys.stderr)
 
 
