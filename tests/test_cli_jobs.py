@@ -69,6 +69,12 @@ def test_the_same_command_resumes_after_a_signal(run, name, every, code):  # noq
     assert "max_depth (2, not None)" in run(f"{line} --max-depth 2", code=2).err
 
 
+def test_a_checkpoint_may_not_lie_in_the_input(run):  # noqa: F811
+    Path("parts").mkdir()
+    Path("t.parquet").rename("parts/t.parquet")
+    assert "add files to" in run("train parts --target target --checkpoint parts/c --out model", code=2).err
+
+
 def test_shards_merge_without_the_table(run, monkeypatch):  # noqa: F811
     run(f"{JOB} --random-state 5 --out whole --report whole.json")
     for number in range(3):
@@ -162,6 +168,7 @@ def test_a_list_in_the_file_does_not_swallow_the_command_line(run):  # noqa: F81
         ("--shard 0/2 --random-state 1 --ccp-alpha oob", "", "ccp_alpha='oob'"),
         ("--report ./model", "", "--report and --out are both"),
         ("--checkpoint t.csv", "", "must be a folder"),
+        ("--checkpoint=", "", "must name a folder"),
         ("--checkpoint-every 5", "", "needs --checkpoint"),
         ("--checkpoint c --checkpoint-every nan", "", "at least 0 seconds"),
     ],

@@ -69,6 +69,14 @@ class Outcome(NamedTuple):
 class Job:
     """Making one checks all that can be checked without the table."""
 
+    _model: TreeEstimator
+    _seeded: TreeEstimator  # the model, with any seed that the checkpoint keeps
+    _shard: Shard | None
+    _trees: range
+    _checkpoint: Checkpoint | None
+    _earlier: Fitted | None  # some trees from the checkpoint
+    _every: float
+
     def __init__(
         self, model: TreeEstimator, shard: Shard | None, checkpoint: Location | None, every: float
     ) -> None:
@@ -123,7 +131,7 @@ class Job:
                 rows = self._out_of_bag_rows(fit, fitted)
                 seconds = fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
                 fitted = replace(fitted, stage_seconds=seconds)
-        piece = model_file.Piece(self._trees.start, *map(int, self._shard), rows)
+        piece = model_file.Piece(self._trees.start, int(self._shard.number), int(self._shard.of), rows)
         model_file.write(out, self._model._as_saved(fitted), piece)
         return Outcome(fitted, n_resumed)
 

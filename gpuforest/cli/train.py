@@ -13,6 +13,7 @@ from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.reporting import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.scheduler import add_scheduler_argument
 from gpuforest.cli.training_file import add_data_arguments, read_training_data
+from gpuforest.files import inside
 
 if TYPE_CHECKING:
     from gpuforest.batch.jobs import Outcome
@@ -43,8 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
     parameters = estimators.given_parameters(arguments)
     shard = _prepare_shard(arguments, parameters) if arguments.shard is not None else None
-    if arguments.checkpoint_every is not None and arguments.checkpoint is None:
-        raise ValueError("--checkpoint-every needs --checkpoint.")
+    _check_checkpoint(arguments)
     refuse_one_name(arguments.out, arguments.report)
     for path in filter(None, [arguments.out, arguments.report]):
         check_output(path, *filter(None, [arguments.data, arguments.config]))
@@ -118,3 +118,17 @@ def _prepare_shard(arguments: argparse.Namespace, parameters: dict[str, Any]) ->
     arguments.out = numbered(arguments.out, shard.number)
     arguments.report = arguments.report and numbered(arguments.report, shard.number)
     return shard
+
+
+def _check_checkpoint(arguments: argparse.Namespace) -> None:
+    if arguments.checkpoint is None:
+        if arguments.checkpoint_every is not None:
+            raise ValueError("--checkpoint-every needs --checkpoint.")
+        return
+    from gpuforest.data.finding import includes
+
+    if not arguments.checkpoint:
+        raise ValueError("--checkpoint must name a folder, but is empty.")
+    for location in arguments.data:
+        if includes(location, inside(arguments.checkpoint, "trees.arrow")):
+            raise ValueError(f"--checkpoint would add files to the input {location}. Choose another folder.")

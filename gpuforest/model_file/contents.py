@@ -184,7 +184,8 @@ def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any
 
 
 def _leaves_from(described: Mapping[str, Any]) -> Leaves:
-    leaves = Leaves(**{name: tuple(v) if isinstance(v, list) else v for name, v in described.items()})
+    values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in described.items()}
+    leaves = Leaves(**values)
     _typed(leaves._asdict(), {"n_values": int, "link": str | None, "regressors": tuple, "fills": tuple})
     if not all(isinstance(column, int) for column in leaves.regressors):
         raise ValueError("regressors has the wrong type")
