@@ -20,12 +20,12 @@ LEVELS = np.array([0.9137, 0, 0.0513, 0.3331, 0.5003, 1])
 
 
 def cells_of(tree, X):
-    """Each row's leaf, if it passes by every split with under 8 draws on a side."""
+    """Each row's leaf, if it passes by every split with under 5 draws on a side."""
     cells = np.zeros(len(X), int)
     for node in np.flatnonzero(tree.children_left >= 0):
         left, is_here = tree.children_left[node], cells == node
         sizes = tree.n_node_samples[left : left + 2]
-        step = sizes.argmax() if sizes.min() < 8 else ~goes_left(tree, node, X[is_here, tree.feature[node]])
+        step = sizes.argmax() if sizes.min() < 5 else ~goes_left(tree, node, X[is_here, tree.feature[node]])
         cells[is_here] = left + step
     return cells
 
@@ -69,9 +69,9 @@ def test_quantiles_equal_brute_force(kind, shape):
     assert model.fingerprint() == kind.fit(gpuforest, sample, n_estimators=5, **shape).fingerprint()
 
 
-def test_with_leaves_of_eight_the_cells_are_the_leaves():
+def test_with_leaves_of_five_the_cells_are_the_leaves():
     sample = VALUES.sample(0, 300)
-    tree = VALUES.fit(gpuforest, sample, n_estimators=1, min_samples_leaf=8, quantiles=True)
+    tree = VALUES.fit(gpuforest, sample, n_estimators=1, min_samples_leaf=5, quantiles=True)
     leaves = tree.apply(sample.X)[:, 0]
     expected = [[sample.y[leaves == leaf].min(), sample.y[leaves == leaf].max()] for leaf in leaves]
     assert_array_equal(tree.predict_quantiles(sample.X, [0, 1]), expected)
@@ -146,6 +146,13 @@ def test_quantiles_follow_pruning_that_is_chosen_out_of_bag():
     chosen = model.fit(X, y).predict_quantiles(X)
     assert model.ccp_alpha_ > 0
     assert_array_equal(chosen, model.set_params(ccp_alpha=model.ccp_alpha_).fit(X, y).predict_quantiles(X))
+
+
+def test_more_rows_than_a_block_or_a_pool_holds():
+    sample = VALUES.sample(0, 100)
+    model = VALUES.fit(gpuforest, sample, quantiles=True, n_jobs=1)
+    many = model.predict_quantiles(np.tile(sample.X, (2700, 1)))
+    assert_array_equal(many, np.tile(model.predict_quantiles(sample.X), (2700, 1)))
 
 
 def test_one_row():

@@ -22,7 +22,7 @@ from gpuforest_kernels.layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from gpuforest_kernels.shared.casts import int64
 
 # Model files depend on these.
-FEWEST_DRAWS = 8
+FEWEST_DRAWS = 5
 _MOST_PROBES = 4096
 IN_BAG = (1 << 32) - 1
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)
