@@ -342,18 +342,20 @@ def test_inconsistent_contents_are_refused(saved, path, edit, cause):
 @pytest.mark.parametrize("estimator", [RandomForestClassifier, RandomForestRegressor])
 def test_every_index_in_the_trees_is_checked(estimator):
     model = small_forest(estimator)
-    forest, is_categorical = model.forest_, model.schema_.is_categorical
-    assert find_fault(forest, is_categorical) is None
+    forest, n_levels = model.forest_, model.schema_.n_levels
+    assert find_fault(forest, n_levels) is None
+    for column in 2, 3:  # levels as a mask, and as records
+        assert find_fault(forest, np.where(np.arange(4) == column, n_levels // 2, n_levels))
 
     def is_refused(node, word, value):
         nodes = forest.nodes.copy()
         nodes[node, word] = value
-        return find_fault(replace(forest, nodes=nodes), is_categorical) is not None
+        return find_fault(replace(forest, nodes=nodes), n_levels) is not None
 
     for node, (link, test, payload) in enumerate(forest.nodes.tolist()):
         if link < layout.LEAF:
             assert all(is_refused(node, layout.LINK, wrong) for wrong in (0, link + 2, layout.LEAF - 1))
-            assert is_refused(node, layout.TEST, test & ~layout.FEATURE_MASK | len(is_categorical))
+            assert is_refused(node, layout.TEST, test & ~layout.FEATURE_MASK | len(n_levels))
             assert is_refused(node, layout.TEST, test ^ 2)  # between a numeric and a categorical column
             assert is_refused(node, layout.TEST, test | 7 << layout.KIND_SHIFT)
             has_record = test >> layout.KIND_SHIFT > layout.LEVEL_MASK

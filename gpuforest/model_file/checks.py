@@ -60,7 +60,7 @@ def _fault_in_columns(fitted: Fitted) -> str | None:
 
 
 def _fault_in_trees(fitted: Fitted) -> str | None:
-    return find_fault(fitted.forest, fitted.schema.is_categorical)
+    return find_fault(fitted.forest, fitted.schema.n_levels)
 
 
 def _fault_in_classes(fitted: Fitted) -> str | None:

@@ -19,7 +19,6 @@ from gpuforest_kernels.layout import (
     LEVEL_MASK,
     LINK,
     MAX_CLASSES,
-    MAX_RANK,
     PAYLOAD,
     RECORD_IMPURITY,
     RECORD_VALUE,
@@ -56,12 +55,20 @@ def _links_are_sound(nodes: np.ndarray) -> bool:
 
 
 @entry_point
-def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categorical: np.ndarray) -> int:
+def _has_bit_above(word: int, place: int) -> bool:
+    return place < 63 and word >> max(place + 1, 0) != 0
+
+
+@entry_point
+def _after_split(test: int, payload: int, records: np.ndarray, at: int, n_levels: np.ndarray) -> int:
     """The end of a split's record, which must start at `at`, or _UNSOUND."""
     kind, column = test >> KIND_SHIFT, test & FEATURE_MASK
-    if kind not in _KINDS or column >= len(is_categorical):
+    if kind not in _KINDS or column >= len(n_levels):
         return _UNSOUND
-    if is_categorical[column] == (kind in (THRESHOLD, WIDE)):
+    top_code = int64(n_levels[column])
+    if (top_code > 0) == (kind in (THRESHOLD, WIDE)):
+        return _UNSOUND
+    if kind == LEVEL_MASK and _has_bit_above(payload, top_code):
         return _UNSOUND
     if kind in (THRESHOLD, LEVEL_MASK):
         return at
@@ -75,9 +82,13 @@ def _after_split(test: int, payload: int, records: np.ndarray, at: int, is_categ
     if kind == LEVEL_LIST:
         previous = -1
         for code in records[at + 1 : end]:
-            if not previous < code <= MAX_RANK:
+            if not previous < code <= top_code:
                 return _UNSOUND
             previous = code
+    else:
+        for word in range(records[at]):
+            if _has_bit_above(records[at + 1 + word], top_code - 64 * word):
+                return _UNSOUND
     return end
 
 
@@ -116,7 +127,7 @@ def _after_leaf(
 def _words_are_sound(
     nodes: np.ndarray,
     records: np.ndarray,
-    is_categorical: np.ndarray,
+    n_levels: np.ndarray,
     n_classes: int,
     n_values: int,
     top: float,
@@ -125,7 +136,7 @@ def _words_are_sound(
     for node in range(len(nodes)):
         link, test, payload = nodes[node, LINK], int64(nodes[node, TEST]), int64(nodes[node, PAYLOAD])
         if link < LEAF:
-            at = _after_split(test, payload, records, at, is_categorical)
+            at = _after_split(test, payload, records, at, n_levels)
         else:
             at = _after_leaf(test, payload, records, at, n_classes, n_values, top)
         if at == _UNSOUND or link == LEAF:
@@ -143,7 +154,7 @@ def _largest_value(forest: Forest) -> float:
         return float(min(np.ldexp(1.0, forest.top_exponent), np.finfo(np.float64).max))
 
 
-def _leaves_are_sound(forest: Forest, is_categorical: np.ndarray) -> bool:
+def _leaves_are_sound(forest: Forest, n_levels: np.ndarray) -> bool:
     leaves = forest.leaves
     if SPLITS not in forest.attached:
         return leaves == Leaves()
@@ -158,7 +169,7 @@ def _leaves_are_sound(forest: Forest, is_categorical: np.ndarray) -> bool:
     return (
         leaves.link in LINKS
         and len(leaves.regressors) == len(leaves.fills) == leaves.n_values - 1 <= MAX_REGRESSORS
-        and all(0 <= at < len(is_categorical) and not is_categorical[at] for at in leaves.regressors)
+        and all(0 <= at < len(n_levels) and not n_levels[at] for at in leaves.regressors)
         and all(map(math.isfinite, leaves.fills))
     )
 
@@ -179,7 +190,7 @@ def find_value_fault(forest: Forest) -> str | None:
     return None
 
 
-def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
+def find_fault(forest: Forest, n_levels: np.ndarray) -> str | None:
     """What is wrong with a forest for a table with these columns, or None if it is safe to use."""
     if not 0 <= forest.n_classes <= MAX_CLASSES:
         return "the number of classes is out of range"
@@ -192,15 +203,15 @@ def find_fault(forest: Forest, is_categorical: np.ndarray) -> str | None:
         and _divides(forest.record_starts, len(forest.records), least_step=0)
     ):
         return "the trees' offsets do not match their arrays"
-    if not _leaves_are_sound(forest, is_categorical):
+    if not _leaves_are_sound(forest, n_levels):
         return "its leaves' description does not match its trees"
     top, n_values = _largest_value(forest), forest.leaves.n_values * (SPLITS in forest.attached)
-    is_categorical = np.array(is_categorical, bool)
+    n_levels = np.array(n_levels, np.int32)
     for index in range(forest.n_trees):
         nodes, records = forest.tree(index).arrays[:2]
         if not _links_are_sound(nodes):
             return f"the nodes of tree {index} do not form a tree"
-        if not _words_are_sound(nodes, records, is_categorical, forest.n_classes, n_values, top):
+        if not _words_are_sound(nodes, records, n_levels, forest.n_classes, n_values, top):
             return f"tree {index} has a column, class, value or record that is out of range"
     fault = find_value_fault(forest) if n_values else None
     return fault and f"it gives {fault}"
