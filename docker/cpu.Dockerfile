@@ -6,7 +6,7 @@ COPY pyproject.toml README.md /tmp/source/
 COPY gpuforest /tmp/source/gpuforest
 COPY kernels /tmp/source/kernels
 ARG EXTRAS=
-RUN pip install --no-cache-dir "/tmp/source[${EXTRAS}]" && rm -r /tmp/source
+RUN pip install --no-cache-dir "/tmp/source${EXTRAS:+[$EXTRAS]}" && rm -r /tmp/source
 
 # Group 0 may write too, so that the image runs under any user ID.
 RUN useradd --uid 10001 --gid 0 --no-create-home --home-dir /cache forest \
