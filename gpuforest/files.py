@@ -1,5 +1,6 @@
 """Whole files, on a disk or in an object store. A failed write leaves no half, and harms no old file."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
 TEMPORARY_PREFIX = ".gpuforest-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def inside(folder: Location, name: str) -> str:
@@ -35,8 +37,8 @@ def check_writable(path: Location) -> None:
     """Raise now the OSError that a write would raise after the work, as far as that can be foreseen."""
     filesystem, path = _resolved(path)
     if filesystem is None:
-        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=_replaceable(path).parent) as folder:
-            Path(folder, Path(path).name).touch()
+        with _temporary_for(path, _replaceable(path).parent) as temporary:
+            temporary.touch()
         return
     from pyarrow.fs import FileType
 
@@ -66,8 +68,7 @@ def _uploading(filesystem: "FileSystem", path: str) -> Iterator[Path]:
     """An object store shows an object only when it is whole."""
     from pyarrow import fs
 
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX) as folder:
-        temporary = Path(folder, Path(path).name)
+    with _temporary_for(path, None) as temporary:
         yield temporary
         # One call of compiled code. Ctrl-C in a Python loop would close the stream, and so publish a part.
         fs.copy_files(str(temporary), path, fs.LocalFileSystem(), filesystem)
@@ -80,14 +81,27 @@ def _renaming(path: Location) -> Iterator[Path]:
     """
     target = _replaceable(path)
     # Beside the target, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as folder:
-        temporary = Path(folder, Path(path).name)
+    with _temporary_for(path, target.parent) as temporary:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+
+
+@contextmanager
+def _temporary_for(path: Location, parent: Path | None) -> Iterator[Path]:
+    """The system's errors name the temporary file, or none, so these name the one that was wanted."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=parent) as folder:
+            yield Path(folder, Path(path).name)
+    except OSError as error:
+        if not error.errno or not (error.errno in _NO_ROOM or TEMPORARY_PREFIX in str(error)):
+            raise
+        by_way_of = "" if parent else f" by way of {tempfile.gettempdir()}"
+        message = f"Cannot write {os.fspath(path)}{by_way_of}: {os.strerror(error.errno)}"
+        raise OSError(error.errno, message) from error
 
 
 def _replaceable(path: Location) -> Path:

@@ -258,7 +258,7 @@ def test_a_write_that_the_system_cuts_short_leaves_the_old_model(saved, path):
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
     try:
-        with pytest.raises(OSError, match="too large"):
+        with pytest.raises(OSError, match=r"Cannot write .*model.arrow: File too large"):
             saved.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
