@@ -42,11 +42,13 @@ def check_writable(path: Location) -> None:
         return
     from pyarrow.fs import FileType
 
-    bucket, is_absent = os.fspath(path).partition("/")[0], False
+    bucket, types = os.fspath(path).partition("/")[0], [None, None]
     with suppress(OSError):  # a job may have the right to write there, but not to look
-        is_absent = filesystem.get_file_info(bucket).type == FileType.NotFound
-    if is_absent:
+        types = [item.type for item in filesystem.get_file_info([bucket, path])]
+    if types[0] == FileType.NotFound:
         raise FileNotFoundError(f"Cannot write {path}: there is no bucket {bucket}.")
+    if types[1] == FileType.Directory:
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
 
 
 def atomic_write(path: Location) -> AbstractContextManager[Path]:

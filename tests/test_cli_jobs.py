@@ -263,6 +263,7 @@ def test_credentials_reach_no_log_report_or_model(run, bucket):  # noqa: F811
         run(f"{line} --max-depth {data}", code=2),
         run(f"train --config {bucket.url('absent.toml')}", code=2),
         run(f"{TRAIN} --out {data.replace(bucket.name, 'absent-bucket')}", code=2),
+        run(f"{TRAIN} --out {checkpoint}", code=2),
         run(f"merge {out} --out {bucket.url('model')} --report {bucket.url('model.json')}"),
     ]
     assert {"model", "model.json", "r1.json", "c/shard-0-of-2/seed.txt"} <= set(bucket.keys())

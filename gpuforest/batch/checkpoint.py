@@ -33,19 +33,14 @@ class Checkpoint:
             raise ValueError(f"The checkpoint {redacted(folder)} must be a folder, but is a file.")
         if filesystem.type_name == "local":
             Path(path).mkdir(parents=True, exist_ok=True)
-            for unfinished in Path(path).glob(
-                f"{TEMPORARY_PREFIX}*/trees-*.arrow"
-            ):  # of a job that was killed
+            # What a job that was killed left half written.
+            for unfinished in Path(path).glob(f"{TEMPORARY_PREFIX}*/trees-*.arrow"):
                 shutil.rmtree(unfinished.parent, ignore_errors=True)
-        names = [
-            item.base_name for item in filesystem.get_file_info(FileSelector(path, allow_not_found=True))
-        ]
+        listing = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
+        names = [item.base_name for item in listing]
         self._has_seed = _SEED_FILE in names
-        runs = [
-            (int(match[1]), int(match[2]) + 1, match[0])
-            for match in map(_TREES_FILE.fullmatch, names)
-            if match
-        ]
+        matches = filter(None, map(_TREES_FILE.fullmatch, names))
+        runs = [(int(match[1]), int(match[2]) + 1, match[0]) for match in matches]
         # By first tree. Two copies of a job may have saved different runs, and then the longer one is kept.
         self._files = {first: (range(first, stop), name) for first, stop, name in sorted(runs)}
 
