@@ -51,6 +51,7 @@ class ClusterTraining:
             while not self._crew.ready():
                 time.sleep(WATCH_SECONDS)
             on_failure.pop_all()
+        self._take_stock()
 
     def _bin(self, targets: Targets, growth: Growth) -> Load:
         client, table, settings = self._client, self._table, self._settings
@@ -63,13 +64,11 @@ class ClusterTraining:
         sent = send(client, targets.with_arrays(to_host))
         return Load(binned, sent, growth, settings, list(deliveries.values()))
 
-    @property
-    def device(self) -> str:
-        return f"dask ({', '.join(sorted({report.device for report in self._crew.reports}))})"
-
-    @property
-    def least_trees(self) -> int:
-        return max(report.least_trees for report in self._crew.reports) * self._crew.n_workers
+    def _take_stock(self) -> None:
+        """Workers come and go."""
+        reports = self._crew.reports
+        self.device = f"dask ({', '.join(sorted({report.device for report in reports}))})"
+        self.least_trees = max(report.least_trees for report in reports) * self._crew.n_workers
 
     def digest(self) -> str:
         return self._crew.reports[0].digest
@@ -78,6 +77,7 @@ class ClusterTraining:
         self._crew.begin(len(trees))
         with timing(self.seconds, "grow"):
             yield from Dealer(trees).parts(self._crew.ready)
+        self._take_stock()
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
         client, load, settings, n_rows = self._client, self._crew.load, self._settings, self._table.n_rows
