@@ -35,7 +35,7 @@ class Bernoulli(NamedTuple):
         return times_log(ones) + times_log(weight - ones) - times_log(weight), 1.0
 
     def loss(self, score: float, scene: Scene) -> float:
-        return max(-score, 0.0)
+        return max(0.0 - score, 0.0)  # not -0.0, which devices would order differently
 
     def real_loss(self, loss: float, scene: Scene) -> float:
         return loss * _LN2
