@@ -1,17 +1,18 @@
 """A table as ranks: how its rows are laid out, how it travels, and its hash."""
 
 import hashlib
-from collections.abc import Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.interface import Backend
+from gpuforest.backends.interface import Backend, aligned
 from gpuforest.prediction import blocks_of
 from gpuforest.problem import Array, Table, Targets
 from gpuforest_kernels.layout import MAX_RANK
 from gpuforest_kernels.shared.job import Bins
+
+_MOST_READ_CELLS = 1 << 23
 
 
 class BinnedTable(NamedTuple):
@@ -28,12 +29,8 @@ def row_stride(n_columns: int) -> int:
     return padded if 3 * padded <= 4 * n_columns else n_columns
 
 
-def new_ranks(xp: ModuleType, n_rows: int, n_columns: int) -> Array:
-    """Zeros, from the start of a cache line."""
-    stride = row_stride(n_columns)
-    memory = xp.zeros(n_rows * stride + 32, np.uint16)
-    start = -memory.ctypes.data % 64 // 2 if xp is np else 0
-    return memory[start : start + n_rows * stride].reshape(n_rows, stride)
+def aligned_rows(make: Callable[..., Array], n_rows: int, width: int) -> Array:
+    return aligned(make, n_rows * width, np.uint16).reshape(n_rows, width)
 
 
 def cells_to_bin(backend: Backend, n_columns: int) -> int:
@@ -42,12 +39,14 @@ def cells_to_bin(backend: Backend, n_columns: int) -> int:
 
 
 def blocks_to_bin(table: Table, backend: Backend) -> Iterator[tuple[int, Array]]:
-    return blocks_of(table, cells_to_bin(backend, len(table.n_levels)))
+    cells = cells_to_bin(backend, len(table.n_levels))
+    # A block of a table in memory is a view, or small beside it.
+    return blocks_of(table, min(cells, _MOST_READ_CELLS) if getattr(table, "is_streamed", False) else cells)
 
 
 def rank_rows(backend: Backend, bins: Bins, block: Array) -> Array:
     """A block of values as padded ranks."""
-    ranks = new_ranks(backend.xp, len(block), bins.n_features)
+    ranks = aligned_rows(backend.xp.zeros, len(block), row_stride(bins.n_features))
     backend.rank(bins, block, ranks)
     return ranks
 

@@ -1,26 +1,55 @@
 """Trains trees on any backend: bins the table once, then grows ranges of trees and scores them out of bag."""
 
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Protocol
 
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.bags import Draws
-from gpuforest.binned import BinnedTable, blocks_to_bin, digest_of, new_ranks
-from gpuforest.data.binning import find_bins
+from gpuforest.binned import BinnedTable, blocks_to_bin, checksum_of_rows, digest_of
+from gpuforest.data.binning import find_bins_sparingly
 from gpuforest.forest import Forest
+from gpuforest.holding import Holding
+from gpuforest.planning import (
+    ON_DEVICE,
+    Plan,
+    check_edges,
+    choose_plan,
+    is_wide,
+    plan_streaming,
+    with_gpu_room,
+)
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
+from gpuforest.sizes import Sizes
+from gpuforest.streaming.grower import Grower
+from gpuforest.streaming.shares import divide
+from gpuforest.streaming.store import check_scratch
 from gpuforest.voting import Votes
-from gpuforest.work import Finisher, grow_parts, integer_weights, make_work, refuse_past_limits
+from gpuforest.work import grow_parts, refuse_past_limits, why_not_streamed
+from gpuforest_kernels.shared.job import Bins
+
+logger = logging.getLogger("gpuforest")
+
+# So many streamed trees repay the passes that they share.
+_SHARING_TREES = 16
 
 
 class Trainer(Protocol):
     """A table that is ready to grow trees on: one device, several, or a cluster."""
 
-    device: str
-    seconds: dict[str, float]  # by stage, so far
-    least_trees: int  # a call of `parts` for fewer would leave devices idle, or waste passes over the table
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """By stage, so far."""
+
+    @property
+    def least_trees(self) -> int:
+        """A call of `parts` for fewer would leave devices idle, or waste passes over the table."""
 
     def digest(self) -> str:
         """A hash of the table, the targets and the weights, as the trees see them."""
@@ -36,7 +65,10 @@ class Trainer(Protocol):
 
 
 class Training:
-    """A `Trainer` on one backend. Given a `BinnedTable`, it waits for each row to be `put`."""
+    """A `Trainer` on one backend. Given a `BinnedTable`, it waits for each row to be `put`.
+
+    If a GPU turns out to have less memory than was planned for, the table moves to the host and is streamed.
+    """
 
     def __init__(
         self,
@@ -46,26 +78,67 @@ class Training:
         backend: Backend,
         memory_limit: int | None = None,
         scratch_dir: str | None = None,
+        shared: Holding | None = None,
     ) -> None:
+        """`shared` is another training's table, to be streamed from where it is."""
         refuse_past_limits(table.n_levels, targets, growth)
         self.seconds: dict[str, float] = {}
+        self.n_passes = 0  # over a streamed table, to grow trees
         self.backend = backend = backend.within(memory_limit)
-        self.least_trees = backend.least_trees
-        self.device, self._table, self._given = backend.name, table, (targets, growth)
+        self.device, self._table, self._scratch_dir = backend.name, table, scratch_dir
+        self._targets, self._growth = targets, growth
+        self._sizes = Sizes(backend, table.n_rows, table.n_levels, targets, growth)
+        self._can_fall_back = backend.gpu is not None and not why_not_streamed(targets)
         with self._stage("bin"):
-            brought = targets.with_arrays(backend.bring)
-            self._finish = Finisher(brought, growth)
-            self._targets = brought._replace(weights=integer_weights(backend.xp, brought.weights))
-            ranks = new_ranks(backend.xp, table.n_rows, len(table.n_levels))
-            if isinstance(table, BinnedTable):
-                bins = moved(table.bins, backend.bring)
+            if shared:
+                self._follow(with_gpu_room(self._sizes, shared.plan, backend.room()))
+                self._holding = shared.share()
             else:
-                bins = find_bins(backend, blocks_to_bin(table, backend), table.n_rows, table.n_levels)
-                for start, block in blocks_to_bin(table, backend):
-                    backend.rank(bins, block, ranks[start : start + len(block)])
-            self._work = make_work(
-                backend.xp, backend.most_fixed_labels, bins, ranks, table.n_levels, self._targets, growth
-            )
+                self._holding = self._first_holding()
+
+    def _follow(self, plan: Plan) -> None:
+        self.plan, self.least_trees = plan, self.backend.least_trees
+        if plan.place != ON_DEVICE:
+            self.least_trees = min(self.trees_at_once, _SHARING_TREES)
+        logger.info("%s", plan)
+
+    @property
+    def trees_at_once(self) -> int:
+        """In one batch, if there are enough. It errs low."""
+        if self.plan.place != ON_DEVICE:
+            return divide(self._sizes, self.plan.host_room, self.plan.device_room).batch_trees
+        return max(self.plan.device_room * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
+
+    def _new_holding(self, plan: Plan, table: Table | BinnedTable, bins: Bins | None) -> Holding:
+        self._follow(plan)
+        if plan.scratch_bytes:
+            check_scratch(self._scratch_dir, plan.scratch_bytes)
+        home = self.backend if plan.place == ON_DEVICE else self._sizes.host.within(plan.host_room)
+        return Holding(plan, home, table, bins, self._targets, self._growth, self._scratch_dir)
+
+    def _known_bins(self) -> Bins | None:
+        """A wide table's are found before it is planned for."""
+        table, sizes = self._table, self._sizes
+        if isinstance(table, BinnedTable):
+            return table.bins
+        if not is_wide(sizes):
+            return None
+        room = sizes.host.room()
+        host, check = sizes.host.within(room), partial(check_edges, sizes, room)
+        return find_bins_sparingly(
+            host, partial(blocks_to_bin, table, host), table.n_rows, table.n_levels, check
+        )
+
+    def _first_holding(self) -> Holding:
+        if bins := self._known_bins():
+            self._sizes.edges = bins.uppers.nbytes
+        plan = choose_plan(self._sizes, why_not_streamed(self._targets))
+        try:
+            return self._new_holding(plan, self._table, bins)
+        except MemoryError:
+            if plan.place != ON_DEVICE or not self._can_fall_back:
+                raise
+        return self._new_holding(plan_streaming(self._sizes, self.backend.room()), self._table, bins)
 
     @property
     def table(self) -> Table:
@@ -83,41 +156,90 @@ class Training:
     def put(self, start: int, ranks: Array) -> None:
         """Takes uint16 (rows, columns), padded or not, from any device. Blocks may come in any order."""
         with self._stage("bin"):
-            self._work.job.ranks[start : start + len(ranks), : ranks.shape[1]] = self.backend.near(ranks)
+            self._holding.put(start, ranks)
+
+    def _binned(self, holding: Holding) -> BinnedTable:
+        bins = moved(holding.work.job.bins, self.backend.to_host)
+        return BinnedTable(bins, self._table.n_rows, self._table.n_levels)
 
     def on(self, backend: Backend) -> "Training":
         """The same training for another device, without binning again. Close each of the two."""
-        job = self._work.job
-        table = BinnedTable(moved(job.bins, self.backend.to_host), len(job.ranks), self._table.n_levels)
-        other = Training(table, *self._given, backend, self.backend.memory_limit)
-        step = max(other.backend.block_cells // job.row_stride, 1)
-        for start in range(0, table.n_rows, step):
-            other.put(start, job.ranks[start : start + step])
+        holding, limit = self._holding, self.backend.memory_limit
+        shared = None if holding.plan.place == ON_DEVICE else holding
+        binned = self._binned(holding)
+        other = Training(binned, self._targets, self._growth, backend, limit, self._scratch_dir, shared)
         other._table = self._table
+        for start, ranks in () if shared else holding.blocks():
+            other.put(start, ranks)
         return other
 
     def digest(self) -> str:
-        job = self._work.job
+        holding, home = self._holding, self._holding.home
         with self._stage("digest"):
-            return digest_of(self.backend, job.bins, self.backend.checksum(job.ranks), self._targets)
+            checksum = sum(checksum_of_rows(home, start, ranks) for start, ranks in holding.blocks())
+            return digest_of(home, holding.work.job.bins, checksum, holding.targets)
+
+    def _grow(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
+        holding, plan = self._holding, self.plan
+        if plan.place == ON_DEVICE:
+            holding.work = self.backend.ready(holding.work)
+            yield from grow_parts(self.backend, holding.work, holding.targets, trees)
+            return
+        shares = divide(self._sizes, plan.host_room // holding.n_users, plan.device_room)
+        criterion = self._sizes.outline.job.criterion
+        grower = Grower(self.backend, holding.work, criterion, holding.store, shares, self._scratch_dir)
+        try:
+            yield from grower.grow(trees)
+        finally:
+            self.n_passes += grower.passes.count
+
+    def _shrink(self) -> None:
+        """After the GPU ran out of memory."""
+        if self.plan.place != ON_DEVICE:
+            self._follow(with_gpu_room(self._sizes, self.plan, self.plan.gpu_bytes // 2))
+            return
+        on_gpu, plan = self._holding, plan_streaming(self._sizes, self.backend.room(self._sizes.table))
+        table = self._binned(on_gpu)
+        on_host = self._new_holding(plan, table, table.bins)
+        for start, ranks in on_gpu.blocks():
+            on_host.put(start, ranks)
+        self._holding = on_host
 
     def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        with (
-            self._stage("grow"),
-            closing(grow_parts(self.backend, self._work, self._targets, trees)) as parts,
-        ):
-            for part, stats in parts:
-                yield self._finish(part), stats
+        with self._stage("grow"):
+            while trees:
+                try:
+                    with closing(self._grow(trees)) as parts:
+                        for part, stats in parts:
+                            finished, trees = self._holding.finish(part), trees[part.n_trees :]
+                            del part
+                            yield finished, stats
+                            del finished
+                except MemoryError:
+                    is_least = self.plan.gpu_bytes // 2 < self._sizes.least_to_stream()
+                    if not self._can_fall_back or (is_least and self.plan.place != ON_DEVICE):
+                        raise
+                # Outside the handler, whose traceback holds the failed batch's memory.
+                if trees:
+                    self._shrink()
+
+    def _draws(self, trees: range) -> tuple[Draws, Backend]:
+        """And the backend, with only the memory that the table leaves."""
+        holding, plan = self._holding, self.plan
+        backend = self.backend.within(self.backend.memory_limit and plan.device_room)
+        return Draws(holding.home, holding.work.bagging, trees), backend
 
     def marked_blocks(self, trees: range) -> Iterator[tuple[int, Array, Array]]:
         """Each block of the table after its first row's number, and uint8 (trees, rows): 1 where drawn."""
         with self._stage("out_of_bag"):
-            yield from Draws(self.backend, self._work.bagging, trees).marked_blocks(self.backend, self.table)
+            draws, backend = self._draws(trees)
+            yield from draws.marked_blocks(backend, self.table)
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
         with self._stage("out_of_bag"):
-            draws = Draws(self.backend, self._work.bagging, range(first_tree, first_tree + forest.n_trees))
-            return draws.votes(self.backend, self.table, forest, hard)
+            draws, backend = self._draws(range(first_tree, first_tree + forest.n_trees))
+            return draws.votes(backend, self.table, forest, hard)
 
     def close(self) -> None:
-        pass
+        if holding := vars(self).pop("_holding", None):
+            holding.release()

@@ -7,7 +7,9 @@ import pytest
 
 from gpuforest import DecisionTreeClassifier, RandomForestClassifier
 from gpuforest.backends.cpu import CpuBackend
-from gpuforest.data.binning import SAMPLE_ROWS, TableSummary, find_bins
+from gpuforest.binned import rank_rows
+from gpuforest.data.binning import SAMPLE_ROWS, TableSummary, find_bins, find_bins_sparingly
+from gpuforest_kernels.shared.job import Bins
 
 MOST_VALUES = 65_535
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -58,6 +60,36 @@ def test_summaries_of_pieces_merge_in_any_order():
         piece.add(start, X[start:stop])
         merged.merge(pickle.loads(pickle.dumps(piece)))
     np.testing.assert_equal(tuple(merged.bins()), tuple(find_bins(backend, [(0, X)], len(X), n_levels)))
+
+
+@pytest.mark.parametrize(("columns", "n_blocks"), [([4, 0, 5, 3], 6), ([4, 5], 3), ([0, 1], 4)])
+def test_sampling_only_the_columns_that_need_it_gives_the_same_edges(columns, n_blocks):
+    X, read = awkward_table(300_000, np.float32)[:, columns], []
+    n_levels, backend = np.zeros(X.shape[1], np.int32), CpuBackend(1)
+
+    def blocks():
+        for start in range(0, len(X), 100_000):
+            read.append(start)
+            yield start, X[start : start + 100_000]
+
+    found = find_bins_sparingly(backend, blocks, len(X), n_levels, lambda _: None)
+    np.testing.assert_equal(tuple(found), tuple(find_bins(backend, [(0, X)], len(X), n_levels)))
+    assert len(read) == n_blocks
+
+
+@both_widths
+def test_ranks_are_those_of_a_plain_search(dtype):
+    rng, backend = np.random.default_rng(0), CpuBackend(1)
+    # Both sides of each size at which the search gains a level, with edges that no float32 equals.
+    edges = [np.sort(rng.normal(size=n)) for n in (1, 2, 16, 17, 256, 257, 4096, 4097, MOST_VALUES)]
+    edges.append(np.array([-np.inf, -1e300, -1e-300, 0, 1e-300, 1e300, np.inf]))
+    with np.errstate(over="ignore"):
+        X = np.column_stack([rng.choice(np.r_[column, np.nan], 9000) for column in edges]).astype(dtype)
+    starts = np.cumsum([0, *map(len, edges)])
+    bins = Bins(len(edges), (), np.concatenate(edges), starts, np.ones(len(edges), np.uint8))
+    for values, column, found in zip(X.T, edges, rank_rows(backend, bins, X).T, strict=False):
+        expected = np.searchsorted(column[:-1], values.astype(np.float64)) + 1
+        np.testing.assert_array_equal(found, np.where(np.isnan(values), 0, expected))
 
 
 def test_a_forest_does_not_depend_on_the_size_of_blocks(monkeypatch):

@@ -1,27 +1,34 @@
 """The CPU backend: NumPy arrays, and compiled loops on threads."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.interface import Backend, Work, too_many_draws
+from gpuforest.backends.cpu_growing import NO_COLUMNS, Grower, count_tree_bytes, grow_grafts
+from gpuforest.backends.host_memory import available_bytes
+from gpuforest.backends.interface import Backend, Grafts, RowData, Work, aligned, moved
 from gpuforest.forest import Forest, read_only
 from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.cpu.binning import checksum, copy_to_columns, drop_repeats, rank_block
+from gpuforest_kernels.cpu import sweeping
+from gpuforest_kernels.cpu.binning import (
+    checksum,
+    copy_to_columns,
+    drop_repeats,
+    most_keys,
+    plant_keys,
+    rank_block,
+)
 from gpuforest_kernels.cpu.bootstrap import count_block_draws, mark_in_bag
-from gpuforest_kernels.cpu.gathering import RUN
-from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, Grown, grow_trees, new_thread
 from gpuforest_kernels.cpu.predicting import walk_trees
-from gpuforest_kernels.layout import NODE_WORDS
-from gpuforest_kernels.shared.growing import OUT_OF_RECORDS, Bags
 from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
+from gpuforest_kernels.shared.sweeping import Paths, Stretch, Tallies
 
 # Less work than this, in walks of a row down a tree, is done sooner than a thread wakes.
 _THREAD_WALKS = 1 << 12
@@ -33,6 +40,8 @@ _MOST_COLUMN_CELLS = 1 << 29
 _FEWEST_THINNED = 1 << 12
 # Rows, over all its trees, that make the cost of a call negligible.
 _CALL_ROWS = 1 << 17
+# A tree of fewer entries times features to try takes well under a second.
+_BRIEF_CELLS = 1 << 20
 # A smaller prediction does not repay sorting its rows.
 _FEWEST_SORTED_ROWS, _FEWEST_SORTED_TREES = 2048, 24
 # For the arguments of `walk_trees` that are not wanted.
@@ -59,66 +68,61 @@ def _even_parts(n_items: int, n_parts: int) -> list[slice]:
     return [slice(n_items * part // n_parts, n_items * (part + 1) // n_parts) for part in range(n_parts)]
 
 
-class _Grower:
-    """One thread's memory, used for tree after tree."""
-
-    def __init__(self, work: Work, columns: np.ndarray, most_trees: int) -> None:
-        self._work, self._most_trees, n_entries = work, most_trees, work.most_entries
-        self._job, self._columns = work.job, columns
-        if work.job.weighs_classes:
-            self._job = work.job._replace(weights=(np.empty(work.job.n_classes, np.int64),))
-        self._bags = Bags(np.zeros(2 * n_entries + RUN, np.int64), n_entries, np.zeros(1, np.int64))
-        self._make_room(4 * n_entries)
-
-    def _make_room(self, n_records: int) -> None:
-        work, n_trees = self._work, self._most_trees
-        shape = work.job.bins.n_features, work.bagging.n_rows
-        self._thread = new_thread(work.extent, *shape, self._columns, work.most_entries, n_records)
-        self._grown = Grown(
-            np.empty((2 * work.most_entries * n_trees, NODE_WORDS), np.uint32),
-            np.empty(n_records * n_trees, np.int64),
-            *np.zeros((2, n_trees + 1), np.int64),
-        )
-
-    def grow(self, trees: range) -> tuple[Forest, FastStats]:
-        thread, grown, n_trees = self._thread, self._grown, len(trees)
-        thread.far.counters[:] = 0
-        outcome = grow_trees(thread, self._job, self._work.bagging, self._bags, trees.start, n_trees, grown)
-        if outcome == TOO_MANY_DRAWS:
-            raise too_many_draws(self._job)
-        if outcome == OUT_OF_RECORDS:
-            self._make_room(4 * len(thread.records))
-            return self.grow(trees)
-        lengths = grown.node_starts[n_trees], grown.record_starts[n_trees], n_trees + 1, n_trees + 1
-        nodes, records, *starts = (
-            array[:length].copy() for array, length in zip(grown, lengths, strict=True)
-        )
-        forest = Forest(nodes, records, starts[0], starts[1], self._work.n_classes)
-        return forest, FastStats(*thread.far.counters.tolist())
-
-
 class CpuBackend(Backend):
     name, gpu, xp = "cpu", None, np
     block_cells = 1 << 22
     most_block_cells = 1 << 28
     most_fixed_labels = 2
     sort_cells = 1 << 18
+    fewest_cells = 1 << 20
+    stretch_bytes = 1 << 21
+    streamed_levels = 3
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads = self.least_trees = n_threads
-
-    def _in_order(self, function: Callable, items: Sequence, purpose: str = "rows") -> Iterator:
-        """Closing the iterator cancels what has not begun."""
-        if self.n_threads == 1 or len(items) <= 1:
-            return map(function, items)
-        return _pool(self.n_threads, purpose).map(function, items)
+        self.n_threads = self.n_growers = self.least_trees = n_threads
+        # The edges that were last searched, and their trees.
+        self._searched: tuple[Any, np.ndarray, np.ndarray] = None, _NOTHING, _NOTHING
 
     def _over_rows(self, function: Callable[[slice], None], n_rows: int, walks_per_row: float) -> None:
         n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS)
         self.each(function, _even_parts(n_rows, n_parts))
 
     def each(self, function: Callable, items: list) -> list:
-        return list(self._in_order(function, items))
+        if self.n_threads == 1 or len(items) <= 1:
+            return list(map(function, items))
+        return list(_pool(self.n_threads, "rows").map(function, items))
+
+    def each_tree(self, function: Callable[[Work, Any], Any], work: Work, items: Sequence) -> Generator:
+        """`function(work, item)` in order, for one that grows trees, on as many threads as have room.
+
+        Closing the generator, as Ctrl-C does, cancels what has not begun and cuts short what has.
+        """
+        if work.stop is not None:  # this is one of those threads
+            yield from (function(work, item) for item in items)
+            return
+        work, n_threads = work._replace(stop=np.zeros(1, np.int64)), self._count_growers(work)
+        # Compiled code hears no signal, so the calling thread only runs what is soon done.
+        is_brief = work.most_entries * work.job.max_features < _BRIEF_CELLS and work.extent.team is None
+        spread = map if is_brief and min(n_threads, len(items)) <= 1 else _pool(n_threads, "trees").map
+        try:
+            yield from spread(partial(function, work), items)
+        finally:
+            work.stop[0] = 1
+
+    def _count_growers(self, work: Work) -> int:
+        if work.room is None:
+            return self.n_threads
+        return min(max(work.room // self.tree_bytes(work), 1), self.n_threads)
+
+    def free_bytes(self) -> int:
+        return available_bytes()
+
+    def tree_bytes(self, work: Work, n_entries: int | None = None) -> int:
+        return count_tree_bytes(work, n_entries or work.likely_entries)
+
+    def growing_bytes(self, work: Work) -> int:
+        n_cells = work.bagging.n_rows * work.job.row_stride
+        return self.n_threads * self.tree_bytes(work) + 2 * n_cells * (n_cells <= _MOST_COLUMN_CELLS)
 
     def stage(self, name: str) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -141,43 +145,77 @@ class CpuBackend(Backend):
         return sum(self.each(lambda part: checksum(items[part], first_byte // 2 + part.start), parts))
 
     def rank(self, bins: Bins, block: Array, ranks: Array) -> None:
-        block = self.near(block)
+        block, (uppers, keys, key_starts) = self.near(block), self._searched
+        if uppers is not bins.uppers or keys.dtype != block.dtype:
+            keys, key_starts = (
+                aligned(np.empty, most_keys(bins), block.dtype),
+                np.empty(bins.n_features, np.int64),
+            )
+            plant_keys(bins, keys, key_starts)
+            self._searched = bins.uppers, keys, key_starts
         self._over_rows(
-            lambda rows: rank_block(bins, block[rows], ranks[rows]),
+            lambda rows: rank_block(bins, keys, key_starts, block[rows], ranks[rows]),
             len(block),
             block.shape[1] / _CELLS_PER_WALK,
         )
 
-    def _columns_of(self, work: Work) -> np.ndarray:
+    def ready(self, work: Work) -> Work:
         ranks, shape = work.job.ranks, (work.job.bins.n_features, work.bagging.n_rows)
-        if ranks.size > _MOST_COLUMN_CELLS:
-            return np.empty((0, 0), np.uint16)
+        self._searched = None, _NOTHING, _NOTHING
+        if work.columns is not None:
+            return work
+        if ranks.size > _MOST_COLUMN_CELLS or (
+            work.room is not None and work.room < self.growing_bytes(work)
+        ):
+            return work._replace(columns=NO_COLUMNS)
         columns = np.empty(shape, np.uint16)
         self._over_rows(
             lambda rows: copy_to_columns(ranks, columns, rows.start, rows.stop),
             shape[1],
             shape[0] / _CELLS_PER_WALK,
         )
-        return columns
+        return work._replace(columns=columns)
 
     def grow(self, work: Work, trees: range) -> Generator[tuple[Forest, FastStats]]:
         # Small trees are grown several to a call, as long as each thread still gets a few calls.
         calls_each = max(len(trees) * work.most_entries // _CALL_ROWS // self.n_threads, 3)
         runs = [trees[part] for part in _even_parts(len(trees), calls_each * self.n_threads)]
         size = max(map(len, runs))
-        idle: list[_Grower] = []
-        columns = self._columns_of(work)
+        idle: list[Grower] = []
 
-        def grow_run(run: range) -> tuple[Forest, FastStats]:
+        def grow_run(work: Work, run: range) -> tuple[Forest, FastStats]:
             try:
                 grower = idle.pop()
             except IndexError:
-                grower = _Grower(work, columns, size)
-            result = grower.grow(run)
+                grower = Grower(work, work.most_entries, size)
+            while (result := grower.grow(run)) is None:
+                pass
             idle.append(grower)
             return result
 
-        yield from self._in_order(grow_run, runs, "trees")
+        yield from self.each_tree(grow_run, self.ready(work), runs)
+
+    def sweep(
+        self, work: Work, loads: Sequence[Callable[[], tuple[RowData, Stretch]]], paths: Paths, sums: Any
+    ) -> list:
+        kernel = sweeping.tally_stretch if isinstance(sums, Tallies) else sweeping.pool_stretch
+        copies = [sums, *(moved(sums, np.copy) for _ in range(min(self.n_threads, len(loads)) - 1))]
+        idle = [(sweeping.new_scratch(paths, work.job.criterion.n_moments()), copy) for copy in copies]
+
+        def add(load: Callable[[], tuple[RowData, Stretch]]) -> None:
+            (rows, stretch), own = load(), idle.pop()
+            kernel(work.with_rows(rows).job, stretch, paths, *own)
+            idle.append(own)
+
+        self.each(add, list(loads))
+        return copies
+
+    def grow_grafts(
+        self, work: Work, loads: Sequence[Callable[[], Grafts]]
+    ) -> list[tuple[Forest, FastStats]]:
+        return list(
+            self.each_tree(lambda own, load: grow_grafts(own, load()), work._replace(room=None), loads)
+        )
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         draws = np.empty((len(trees), count_blocks(bagging.n_rows)), np.int64)

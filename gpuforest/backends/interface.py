@@ -1,7 +1,8 @@
 """What training and prediction ask of a device."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from types import ModuleType
@@ -14,11 +15,29 @@ from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.shared.job import Bins, Job
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Voting
+from gpuforest_kernels.shared.sweeping import Paths, Stretch
 from gpuforest_kernels.shared.workspace import Extent
 
 # Sorting a block takes several times its size, and most of the memory is for other things.
 BYTES_PER_BLOCK_CELL = 256
-_FEWEST_CELLS = 1 << 14
+
+
+class RowData(NamedTuple):
+    """The fields of a job that change with its rows."""
+
+    ranks: Array
+    labels: Array
+    moments: Array
+    weights: tuple[Array, ...]
+
+
+class Grafts(NamedTuple):
+    """Subtrees of streamed trees, with all their rows, on the host. Each is grown as if it were a tree."""
+
+    rows: RowData
+    entries: np.ndarray
+    tasks: np.ndarray  # int64 (subtrees, TASK_FIELDS)
+    tree_weights: np.ndarray
 
 
 class Work(NamedTuple):
@@ -28,11 +47,32 @@ class Work(NamedTuple):
     bagging: Bagging
     extent: Extent
     n_classes: int  # 0 for regression
+    room: int | None = None  # bytes that growing may take
+    # On the CPU: the ranks again, column-major; and the flag that stops the threads.
+    columns: Array = None
+    stop: Array = None
+    pinned: Array = None  # host memory that a GPU's job points into
 
     @property
     def most_entries(self) -> int:
         """In one tree's bag."""
         return min(self.bagging.n_rows, self.bagging.n_draws or self.bagging.n_rows)
+
+    @property
+    def likely_entries(self) -> int:
+        n_rows, n_draws = self.bagging.n_rows, self.bagging.n_draws
+        return math.ceil(-n_rows * math.expm1(-n_draws / n_rows)) if n_draws else n_rows
+
+    def with_rows(self, rows: RowData) -> "Work":
+        return self._replace(job=self.job._replace(**rows._asdict()))
+
+
+def aligned(make: Callable[..., Array], length: int, dtype: Any) -> Array:
+    """`make(length, dtype)`, from the start of a cache line, with room to read a vector past it."""
+    itemsize = np.dtype(dtype).itemsize
+    memory = make(length + 128 // itemsize, dtype)
+    start = -memory.ctypes.data % 64 // itemsize if isinstance(memory, np.ndarray) else 0
+    return memory[start : start + length]
 
 
 def moved(value: Any, move: Callable[[Array], Array]) -> Any:
@@ -63,6 +103,10 @@ class Backend(ABC):
     most_block_cells: int  # the same, for binning a wide table
     sort_cells: int  # values sorted at a time
     most_fixed_labels: int  # up to this many classes, kernels are compiled for their number
+    fewest_cells: int  # a limit on memory does not lower those three below this
+    n_growers: int  # trees that grow side by side, each with memory of its own
+    stretch_bytes: int  # of a streamed table at a time
+    streamed_levels: int  # passes over this many levels cost less than setting a subtree's rows aside
     least_trees: int  # that keep the device busy
     memory_limit: int | None = None  # bytes, on the device and on the host alike
 
@@ -71,14 +115,49 @@ class Backend(ABC):
         if memory_limit is None:
             return self
         limited = copy(self)
-        limited.memory_limit = memory_limit
+        limited.memory_limit, most = (
+            memory_limit,
+            max(memory_limit // BYTES_PER_BLOCK_CELL, self.fewest_cells),
+        )
         for name in ("block_cells", "most_block_cells", "sort_cells"):
-            setattr(
-                limited,
-                name,
-                min(getattr(self, name), max(memory_limit // BYTES_PER_BLOCK_CELL, _FEWEST_CELLS)),
-            )
+            setattr(limited, name, min(getattr(self, name), most))
         return limited
+
+    def room(self, freed: int = 0) -> int:
+        """What a job may take, once it has `freed` some. Part of what is free is left for the system."""
+        free = (self.free_bytes() + freed) * 9 // 10
+        return min(free, self.memory_limit or free)
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def tree_bytes(self, work: Work, n_entries: int | None = None) -> int:
+        """What it takes to grow a tree, or a subtree of `n_entries`. It reads none of the work's arrays."""
+
+    @abstractmethod
+    def growing_bytes(self, work: Work) -> int:
+        """The same for a forest, if there is memory to spare."""
+
+    def ready(self, work: Work) -> Work:
+        """With whatever speeds up `grow` and is worth keeping between its calls."""
+        return work
+
+    def adopt(self, work: Work) -> Work:
+        """For `sweep` and `grow_grafts`, from work on the host. They bring its rows as they go."""
+        return work
+
+    @abstractmethod
+    def sweep(
+        self, work: Work, loads: Sequence[Callable[[], tuple[RowData, Stretch]]], paths: Paths, sums: Any
+    ) -> list:
+        """Fills `Tallies` or `Pools`, which may be reused. Returns one or more on the host, to be merged."""
+
+    @abstractmethod
+    def grow_grafts(
+        self, work: Work, loads: Sequence[Callable[[], Grafts]]
+    ) -> list[tuple[Forest, FastStats]]:
+        """On the host."""
 
     def to_host(self, array: Array) -> np.ndarray:
         return array if isinstance(array, np.ndarray) else array.get()

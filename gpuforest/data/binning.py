@@ -4,7 +4,7 @@ A column of up to 65,535 distinct values gives each its own rank. Any other is c
 chosen by a hash of the row's number. Neither depends on how the rows are divided into blocks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import ModuleType
 
@@ -43,6 +43,7 @@ class ColumnSummary:
         self.columns = columns
         self._few = np.arange(len(columns))  # lines that may still have few enough distinct values
         self._distinct = self._xp.empty((len(columns), 0), np.float32)  # of those: sorted, then NaN
+        self._sampled = self._few  # lines that the samples have
         self._samples: list[Array] = []
 
     @property
@@ -79,12 +80,21 @@ class ColumnSummary:
         self._distinct[xp.arange(width) < counts[:, None]] = values[is_first]
 
     def add_sample(self, sample: Array) -> None:
-        self._samples.append(sample.T[self._xp.asarray(self.columns)])
+        self._samples.append(sample.T[self._xp.asarray(self.columns[self._sampled])])
+
+    def spare_exact_columns(self) -> int:
+        """Once all values are in, and no sample is. Returns the number of columns that still need one."""
+        self._sampled = np.setdiff1d(self._sampled, self._few)
+        return len(self._sampled)
+
+    def least_edges(self) -> int:
+        return self._distinct.size + (len(self.columns) - len(self._few)) * MAX_RANK
 
     def _quantile_edges(self, lines: np.ndarray) -> Array:
         """MAX_RANK edges a line, some of them equal. The last is infinite."""
         xp = self._xp
-        sample = xp.concatenate([part[xp.asarray(lines)] for part in self._samples], axis=1)
+        places = xp.asarray(np.searchsorted(self._sampled, lines))
+        sample = xp.concatenate([part[places] for part in self._samples], axis=1)
         sample.sort(axis=1)
         last = xp.maximum((sample == sample).sum(axis=1) - 1, 0)[:, None]
         places = xp.arange(1, MAX_RANK + 1) * last // MAX_RANK
@@ -130,12 +140,28 @@ class TableSummary:
 
     def add(self, start: int, block: Array) -> None:
         """`start` is the number of the block's first row in the whole table."""
-        backend, groups = self._backend, self._groups
-        if len(block) and any(group.needs_every_row for group in groups):
-            backend.each(partial(ColumnSummary.add_rows, block=backend.near(block)), groups)
+        self.add_values(block)
+        self.add_sample(start, block)
+
+    @property
+    def needs_every_row(self) -> bool:
+        return any(group.needs_every_row for group in self._groups)
+
+    def add_values(self, block: Array) -> None:
+        if len(block) and self.needs_every_row:
+            self._backend.each(partial(ColumnSummary.add_rows, block=self._backend.near(block)), self._groups)
+
+    def add_sample(self, start: int, block: Array) -> None:
         if len(block) and self._n_rows > MAX_RANK:
-            sample = backend.near(block[sampled_rows(start, start + len(block), self._n_rows)])
-            backend.each(partial(ColumnSummary.add_sample, sample=sample), groups)
+            sample = self._backend.near(block[sampled_rows(start, start + len(block), self._n_rows)])
+            self._backend.each(partial(ColumnSummary.add_sample, sample=sample), self._groups)
+
+    def spare_exact_columns(self) -> int:
+        return sum(group.spare_exact_columns() for group in self._groups)
+
+    def edge_bytes(self) -> int:
+        """About what the edges will take, if the rows to come have no new values."""
+        return 8 * sum(group.least_edges() for group in self._groups)
 
     def merge(self, other: "TableSummary") -> None:
         """Takes in the rows of a summary that was made on the same kind of backend."""
@@ -165,4 +191,26 @@ def find_bins(
     summary = TableSummary(backend, n_rows, n_levels)
     for start, block in blocks:
         summary.add(start, block)
+    return summary.bins()
+
+
+def find_bins_sparingly(
+    backend: Backend,
+    read_blocks: Callable[[], Iterable[tuple[int, Array]]],
+    n_rows: int,
+    n_levels: np.ndarray,
+    check: Callable[[int], None],
+) -> Bins:
+    """The same edges, for a table so wide that a sample of all its columns would be large.
+
+    A second pass samples only the columns that need it. `check` is told the size of the edges as it grows.
+    """
+    summary = TableSummary(backend, n_rows, n_levels)
+    for _, block in read_blocks():
+        summary.add_values(block)
+        check(summary.edge_bytes())
+        if not summary.needs_every_row:
+            break
+    for start, block in read_blocks() if summary.spare_exact_columns() else ():
+        summary.add_sample(start, block)
     return summary.bins()

@@ -1,31 +1,43 @@
 """One GPU's side of binning, growing and predicting."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import cupy
+import cupyx
 import numpy as np
 
+from gpuforest.backends import select_backend
 from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_batch
 from gpuforest.backends.cuda.device import Gpu, marked
-from gpuforest.backends.cuda.memory import plan_memory
+from gpuforest.backends.cuda.memory import least_bytes, plan_memory
 from gpuforest.backends.cuda.transfer import upload
-from gpuforest.backends.interface import BYTES_PER_BLOCK_CELL, Backend, Work
-from gpuforest.forest import Forest
+from gpuforest.backends.interface import BYTES_PER_BLOCK_CELL, Backend, Grafts, RowData, Work, moved
+from gpuforest.forest import Forest, on_host
 from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.cuda import binning, bootstrap, predicting
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, SHARED_BYTES, on_gpu
+from gpuforest.stopping import stop_if_unwanted
+from gpuforest_kernels.cuda import binning, bootstrap, predicting, sweeping
+from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, SHARED_BYTES, address, on_gpu
 from gpuforest_kernels.shared.job import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
+from gpuforest_kernels.shared.sweeping import Paths, Stretch, Tallies, blocks_touched
+
+# A batch of trees is seldom larger.
+_USUAL_TREES = 100
 
 
 class CudaBackend(Backend):
     xp = cupy
     most_fixed_labels = 8
     least_trees = 8
+    fewest_cells = 1 << 14
+    n_growers = 1
+    stretch_bytes = 1 << 28
+    streamed_levels = 8
 
     def __init__(self, number: int) -> None:
         self.name, self.gpu = f"cuda:{number}", number
@@ -77,11 +89,67 @@ class CudaBackend(Backend):
             except cupy.cuda.memory.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
-                plan = plan._replace(batch_trees=len(batch) // 2)
+                plan = plan.halved(len(batch))
                 continue
             trees = trees[len(batch) :]
             yield forest, stats
             del forest
+
+    def free_bytes(self) -> int:
+        return self.hardware.free_bytes()
+
+    def tree_bytes(self, work: Work, n_entries: int | None = None) -> int:
+        return least_bytes(work, n_entries or work.most_entries)
+
+    def growing_bytes(self, work: Work) -> int:
+        return _USUAL_TREES * self.tree_bytes(work)
+
+    def adopt(self, work: Work) -> Work:
+        bins, pinned, nothing = work.job.bins, None, np.zeros(0)
+        # A split reads two edges, so they can stay on the host if they would crowd out rows.
+        if work.room is not None and bins.uppers.nbytes > work.room // 16:
+            pinned = cupyx.empty_like_pinned(bins.uppers)
+            pinned[:] = bins.uppers
+            bins = bins._replace(uppers=address(pinned.dtype, pinned.ctypes.data))
+        job = work.with_rows(RowData(nothing, nothing, nothing, work.job.weights and (nothing,))).job
+        return work._replace(job=moved(job._replace(bins=bins), upload), pinned=pinned)
+
+    def sweep(
+        self, work: Work, loads: Sequence[Callable[[], tuple[RowData, Stretch]]], paths: Paths, sums: Any
+    ) -> list:
+        kernel = sweeping.tally_stretch if isinstance(sums, Tallies) else sweeping.pool_stretch
+        paths, sums = moved((paths, sums), upload)
+        for load in loads:
+            stop_if_unwanted()
+            # The last stretch's kernel runs while this one is read.
+            rows, stretch = moved(load(), upload)
+            n_blocks = self.hardware.blocks_for(paths.n_trees * blocks_touched(stretch)[1] * BLOCK_THREADS)
+            kernel(
+                n_blocks, work.with_rows(rows).job, stretch, paths, sums, shared_bytes=bootstrap.COUNTS_BYTES
+            )
+            del rows, stretch
+        return [moved(sums, self.to_host)]
+
+    def grow_grafts(
+        self, work: Work, loads: Sequence[Callable[[], Grafts]]
+    ) -> list[tuple[Forest, FastStats]]:
+        return [self._grow_pack(work, load()) for load in loads]
+
+    def _grow_pack(self, work: Work, grafts: Grafts) -> tuple[Forest, FastStats]:
+        # Memory is planned as for one tree that has all the rows.
+        row_bytes = sum(
+            array.nbytes for array in (grafts.rows.ranks, grafts.rows.moments, *grafts.rows.weights)
+        )
+        bagging = work.bagging._replace(n_rows=len(grafts.entries), n_draws=0)
+        work = work._replace(bagging=bagging, room=max((work.room or 0) - row_bytes, 1))
+        plan = plan_memory(self.hardware, work, 1)
+        while True:
+            try:
+                forest, stats = grow_batch(self.hardware, work, plan, grafts)
+            except OutOfRecords:
+                plan = plan.with_more_records()
+            else:
+                return on_host(forest), stats
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         return count_block_draws(self.hardware, bagging, trees)
@@ -97,34 +165,57 @@ class CudaBackend(Backend):
         )
         return marks
 
-    def trees_of(self, forest: Forest) -> Trees:
-        if forest not in self._forests:
-            trees = Trees._make([*map(upload, forest.arrays), forest.n_trees])
-            cupy.cuda.get_current_stream().synchronize()  # other threads may use it on other streams
-            self._forests[forest] = trees
-        return self._forests[forest]
+    def _upload_trees(self, forest: Forest, n_trees: int) -> Trees:
+        trees = Trees._make([*map(upload, forest.trees(0, n_trees).arrays), n_trees])
+        cupy.cuda.get_current_stream().synchronize()  # other threads may use it on other streams
+        self._forests[forest] = trees
+        return trees
 
-    def _block(self, forest: Forest, values: Array) -> tuple[int, predicting.Block]:
-        n_shares = min(max(self.hardware.n_threads // len(values), 1), forest.n_trees)
+    def _held_trees(self, forest: Forest) -> Trees:
+        """The first trees, as many as fit beside a block of rows. They stay as long as the forest does."""
+        if (trees := self._forests.get(forest)) is not None:
+            return trees
+        ends = forest.node_starts * forest.nodes[:1].nbytes + forest.record_starts * forest.records.itemsize
+        return self._upload_trees(forest, int(np.searchsorted(ends, self.room() * 3 // 4, "right")) - 1)
+
+    def holds(self, forest: Forest) -> bool:
+        return self._held_trees(forest).n_trees == forest.n_trees
+
+    def trees_of(self, forest: Forest) -> Trees:
+        """All of them, whether they should fit or not."""
+        return self._held_trees(forest) if self.holds(forest) else self._upload_trees(forest, forest.n_trees)
+
+    def _block(self, trees: Trees, values: Array) -> tuple[int, predicting.Block]:
+        n_shares = max(min(self.hardware.n_threads // len(values), trees.n_trees), 1)
         block = predicting.Block(self.bring(values), len(values), values.shape[1], n_shares)
         return self.hardware.blocks_for(len(values) * n_shares), block
 
     def vote(self, forest: Forest, voting: Voting, block: Array, in_bag: Array | None) -> Array:
-        n_blocks, rows = self._block(forest, block)
+        trees = self._held_trees(forest)
+        n_blocks, rows = self._block(trees, block)
         totals = cupy.zeros((len(block), voting.n_totals), np.int64)
-        arguments = self.trees_of(forest), voting, rows, () if in_bag is None else (in_bag,), totals
+        arguments = trees, voting, rows, () if in_bag is None else (in_bag,), totals
         staged_bytes = BLOCK_THREADS * (totals[0].nbytes + rows.values[0].nbytes)
         if staged_bytes <= SHARED_BYTES:
             predicting.add_votes_staged(n_blocks, *arguments, shared_bytes=staged_bytes)
         else:
             predicting.add_votes(n_blocks, *arguments)
+        if trees.n_trees < forest.n_trees:
+            # The CPU takes the trees that do not fit, which spares sending them over for every block.
+            left_out = None if in_bag is None else in_bag[trees.n_trees :].get()
+            rest = forest.trees(trees.n_trees, forest.n_trees)
+            totals += upload(select_backend("cpu", None).vote(rest, voting, block, left_out))
         return totals
 
     def leaves(self, forest: Forest, block: Array) -> Array:
-        n_blocks, rows = self._block(forest, block)
-        leaves = cupy.empty((len(block), forest.n_trees), np.int64)
-        predicting.find_leaves(n_blocks, self.trees_of(forest), rows, leaves)
-        return leaves
+        trees = self._held_trees(forest)
+        n_blocks, rows = self._block(trees, block)
+        leaves = cupy.empty((len(block), trees.n_trees), np.int64)
+        predicting.find_leaves(n_blocks, trees, rows, leaves)
+        if trees.n_trees == forest.n_trees:
+            return leaves
+        rest = select_backend("cpu", None).leaves(forest.trees(trees.n_trees, forest.n_trees), block)
+        return cupy.concatenate([leaves, upload(rest)], axis=1)
 
 
 _backend = cache(CudaBackend)

@@ -6,7 +6,8 @@ import numpy as np
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import Plan
 from gpuforest.backends.cuda.scheduler import Scheduler
-from gpuforest.backends.interface import Work, too_many_draws
+from gpuforest.backends.cuda.transfer import upload
+from gpuforest.backends.interface import Grafts, Work, moved, too_many_draws
 from gpuforest.forest import Forest
 from gpuforest.problem import Array, FastStats
 from gpuforest_kernels.cuda import bootstrap, subtrees
@@ -44,21 +45,35 @@ def count_block_draws(gpu: Gpu, bagging: Bagging, trees: range) -> Array:
     return block_draws
 
 
+def _new_tops(plan: Plan, n_roots: int, n_records: int) -> Tops:
+    counts = np.zeros(N_COUNTS, np.int64)
+    counts[RECORD_ROOM], counts[N_TOPS] = n_records, n_roots
+    return Tops(
+        fields=cupy.empty((n_roots, TOP_FIELDS), np.int64),
+        large=cupy.empty(n_roots, np.int64),
+        small=cupy.empty(n_roots, np.int64),
+        small_rows=plan.small_rows,
+        counts=cupy.asarray(counts),
+        records=cupy.empty(n_records, np.int64),
+    )
+
+
+def _graft(gpu: Gpu, work: Work, plan: Plan, grafts: Grafts) -> tuple[Job, Bags, Tops]:
+    n_entries, n_roots = len(grafts.entries), len(grafts.tasks)
+    bags = Bags(cupy.empty(2 * n_entries, np.int64), n_entries, upload(grafts.tree_weights))
+    bags.entries[:n_entries] = upload(grafts.entries)
+    bags.entries[n_entries:] = bags.entries[:n_entries]
+    tops = _new_tops(plan, n_roots, plan.tree_records)
+    top_kernels.plant_tasks(gpu.blocks_for(n_roots), tops, upload(grafts.tasks), n_roots)
+    return work.with_rows(moved(grafts.rows, upload)).job, bags, tops
+
+
 def _plant(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Job, Bags, Tops]:
     job, bagging, n_trees, bag_room = work.job, work.bagging, len(trees), work.most_entries
     bags = Bags(
         cupy.empty(2 * n_trees * bag_room, np.int64), n_trees * bag_room, cupy.zeros(n_trees, np.int64)
     )
-    counts = np.zeros(N_COUNTS, np.int64)
-    counts[RECORD_ROOM], counts[N_TOPS] = n_trees * plan.tree_records, n_trees
-    tops = Tops(
-        fields=cupy.empty((n_trees, TOP_FIELDS), np.int64),
-        large=cupy.empty(n_trees, np.int64),
-        small=cupy.empty(n_trees, np.int64),
-        small_rows=plan.small_rows,
-        counts=cupy.asarray(counts),
-        records=cupy.empty(n_trees * plan.tree_records, np.int64),
-    )
+    tops = _new_tops(plan, n_trees, n_trees * plan.tree_records)
     if job.weighs_classes:
         job = job._replace(weights=(cupy.zeros((n_trees, job.n_classes), np.int64),))
     block_draws, bag_sizes = count_block_draws(gpu, bagging, trees), cupy.zeros(n_trees, np.int64)
@@ -121,10 +136,13 @@ def _order_records(gpu: Gpu, nodes: Array, node_starts: Array, records: Array) -
     return ordered, offsets[node_starts]
 
 
-def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Forest, FastStats]:
+def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range | Grafts) -> tuple[Forest, FastStats]:
     """The forest's nodes and records are still on the GPU."""
     with marked("bootstrap"):
-        job, bags, tops = _plant(gpu, work, plan, trees)
+        job, bags, tops = (
+            _plant(gpu, work, plan, trees) if isinstance(trees, range) else _graft(gpu, work, plan, trees)
+        )
+        n_trees = len(bags.tree_weights)
     with marked("large nodes"):
         scheduler = Scheduler(gpu, plan, job, bags, tops)
         scheduler.run()
@@ -135,7 +153,7 @@ def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Forest, 
     if counts[RECORDS_USED] > counts[RECORD_ROOM]:
         raise OutOfRecords
     with marked("assemble"):
-        nodes, node_starts = _number_nodes(gpu, tops, scheduler.steps, grown, len(trees))
+        nodes, node_starts = _number_nodes(gpu, tops, scheduler.steps, grown, n_trees)
         del grown, bags
         records, record_starts = _order_records(gpu, nodes, node_starts, tops.records[: counts[RECORDS_USED]])
         forest = Forest(nodes, records, node_starts.get(), record_starts.get(), work.n_classes)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import cupy
 
+from gpuforest.stopping import stop_if_unwanted
 from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, LANES
 
 _OLDEST_CAPABILITY = (7, 5)
@@ -14,7 +15,8 @@ _ROUNDS = 4
 
 @contextmanager
 def marked(name: str) -> Iterator[None]:
-    """An NVTX range, for profilers."""
+    """An NVTX range, for profilers; and a place to stop."""
+    stop_if_unwanted()
     cupy.cuda.nvtx.RangePush(f"gpuforest {name}")
     try:
         yield

@@ -68,6 +68,12 @@ class Plan(NamedTuple):
     def close_is_shared(self) -> bool:
         return BLOCK_WARPS * self.close.n_bytes <= SHARED_BYTES
 
+    def halved(self, n_trees: int) -> "Plan":
+        """After a batch of `n_trees` ran out of memory."""
+        return self._replace(
+            batch_trees=n_trees // 2, step_nodes=-(-self.step_nodes // 2), n_warps=-(-self.n_warps // 2)
+        )
+
     def with_more_records(self) -> "Plan":
         if self.tree_records == _MAX_RECORDS:
             raise MemoryError("A tree needs more than 32 GB of records. Limit its depth or its leaves.")
@@ -77,8 +83,9 @@ class Plan(NamedTuple):
         )
 
 
-def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS) -> Plan:
-    job, extent, n_entries = work.job, work.extent, work.most_entries
+def _layouts(work: Work, n_entries: int, small_rows: int) -> Plan:
+    """The least that will do: one tree, one large node and one warp at a time."""
+    job, extent = work.job, work.extent
     n_moments = job.criterion.n_moments()
     cell = np.dtype(np.int64 if n_moments or job.weights else np.int32)
     wave = min(max(job.max_features, WAVE // 2), WAVE, job.bins.n_features)
@@ -99,22 +106,12 @@ def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS
     ranks, amounts = (np.uint16, WAVE * small_rows + UNROLL), (np.int64, n_moments * small_rows)
     distant = pack(Distant(extent.far(small_rows), ranks, amounts, (np.int64, TASK_FIELDS * small_rows)))
 
-    free = gpu.free_bytes()
     # A leaf that is weighted, or cut short, has a record. Where that guess falls short, it grows.
-    tree_records = min(n_entries * (3 if job.weights else 1) + 1024, _MAX_RECORDS)
-    # Entries twice over; then either ranks and amounts, or nodes as grown and as placed, with their offsets.
-    entry_bytes = 16 + max(2 * wave + 8 * n_moments, 2 * (2 * 4 * NODE_WORDS + 8))
-    tree_bytes = n_entries * entry_bytes + 16 * tree_records
-    most_trees = max(min(free * 5 // 8 // tree_bytes, _MAX_RECORDS // tree_records), 1)
-    n_batches = -(-n_trees // most_trees)
-    batch_trees = -(-n_trees // n_batches)
-    most_warps = min(
-        gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR, free // 8 // (close.n_bytes + distant.n_bytes)
-    )
+    tree_records = n_entries * max(3 if job.weights else 1, extent.record_words) + 1024
     return Plan(
-        batch_trees=batch_trees,
-        tree_records=tree_records,
-        step_nodes=max(min(free // 8 // node.n_bytes, batch_trees * n_entries // small_rows), 1),
+        batch_trees=1,
+        tree_records=min(tree_records, _MAX_RECORDS),
+        step_nodes=1,
         node=node,
         histogram_cells=histogram_cells,
         wave=wave,
@@ -122,7 +119,36 @@ def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS
         shared_cells=min(histogram_cells, SHARED_BYTES // BLOCK_WARPS // cell.itemsize),
         cell_bytes=cell.itemsize,
         small_rows=small_rows,
-        n_warps=max(most_warps, 1),
+        n_warps=1,
         close=close,
         distant=distant,
+    )
+
+
+def _tree_bytes(work: Work, plan: Plan, n_entries: int) -> int:
+    # Entries twice over; then either ranks and amounts, or nodes as grown and as placed, with their offsets.
+    entry_bytes = 16 + max(2 * plan.wave + 8 * work.job.criterion.n_moments(), 2 * (2 * 4 * NODE_WORDS + 8))
+    return n_entries * entry_bytes + 16 * plan.tree_records
+
+
+def least_bytes(work: Work, n_entries: int) -> int:
+    """With this much free, `plan_memory` has room for a tree."""
+    plan = _layouts(work, n_entries, SMALL_ROWS)
+    scratch = plan.node.n_bytes + plan.close.n_bytes + plan.distant.n_bytes
+    return _tree_bytes(work, plan, n_entries) * 4 // 3 + scratch
+
+
+def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS) -> Plan:
+    n_entries, free = work.most_entries, gpu.free_bytes()
+    plan, free = _layouts(work, n_entries, small_rows), min(free, work.room or free)
+    most_trees = max(
+        min(free * 5 // 8 // _tree_bytes(work, plan, n_entries), _MAX_RECORDS // plan.tree_records), 1
+    )
+    n_batches = -(-n_trees // most_trees)
+    batch_trees = -(-n_trees // n_batches)
+    warp_bytes = plan.close.n_bytes + plan.distant.n_bytes
+    return plan._replace(
+        batch_trees=batch_trees,
+        step_nodes=max(min(free // 8 // plan.node.n_bytes, batch_trees * n_entries // small_rows), 1),
+        n_warps=max(min(gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR, free // 8 // warp_bytes), 1),
     )

@@ -1,15 +1,22 @@
-"""Turns a block of values into ranks."""
+"""Turns a block of values into ranks.
+
+A column's edges are searched as a tree whose nodes are vectors, in the type of the values. A level has the
+last edge of each node of the level below, so a search takes one cache line or two from each of four levels.
+"""
 
 import numpy as np
 
-from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
+from ..shared.binning import checksum_term, edges_of, rank_from
 from ..shared.casts import int64, uint64
+from ..shared.compiling import rule
 from ..shared.job import Bins
-from ..shared.primitives import float64_bits, pointers, shifted
-from .toolchain import entry_point, keep_alive
+from ..shared.primitives import bit_length, float64_bits, pointers, shifted
+from . import wide
+from .toolchain import entry_point, keep_alive, prefetch
 
-# A column's edges stay in cache for a tile of rows, and so do the rows.
+# The upper levels of a column's tree stay in cache for a tile of rows, and so do the rows.
 _TILE_ROWS = 8192
+_NODE_BITS = wide.WIDTH.bit_length() - 1
 # This many searches advance together, so none waits for its own loads.
 _SEARCHES = 256
 _RECENT_BITS = 12
@@ -34,26 +41,63 @@ def drop_repeats(values: np.ndarray, columns: np.ndarray, lines: np.ndarray) -> 
     return longest
 
 
+@rule
+def _top_shift(n_edges: int) -> int:
+    """A level has every `2**shift`-th edge. This is negative if there is nothing to search."""
+    return (bit_length(max(n_edges - 1, 0)) - 1) // _NODE_BITS * _NODE_BITS
+
+
+@rule
+def _level_length(n_edges: int, shift: int) -> int:
+    return (((n_edges - 1) >> (shift + _NODE_BITS)) + 1) << _NODE_BITS
+
+
+def most_keys(bins: Bins) -> int:
+    n_edges = len(bins.uppers)
+    return n_edges + n_edges // (wide.WIDTH - 1) + min(4 * bins.n_features, 2 * n_edges) * wide.WIDTH
+
+
 @entry_point
-def rank_block(bins: Bins, values: np.ndarray, ranks: np.ndarray) -> None:
+def plant_keys(bins: Bins, keys: np.ndarray, key_starts: np.ndarray) -> None:
+    """Writes each column's tree, from the top level down."""
+    end, lowest = 0, keys.dtype.type(-np.inf)
+    for feature in range(bins.n_features):
+        (uppers, n_edges), key_starts[feature] = edges_of(pointers(bins), feature), end
+        for shift in range(_top_shift(n_edges), -1, -_NODE_BITS):
+            level = shifted(pointers(keys), end)
+            for place in range(_level_length(n_edges, shift)):
+                # Values above the last edge take its rank.
+                index = ((place + 1) << shift) - 1
+                level[place] = edge = uppers[index] if index < n_edges - 1 else np.inf
+                # Rounded down, an edge is below the same float32 values.
+                if level[place] > edge:
+                    level[place] = np.nextafter(level[place], lowest)
+            end += _level_length(n_edges, shift)
+
+
+@entry_point
+def rank_block(
+    bins: Bins, keys: np.ndarray, key_starts: np.ndarray, values: np.ndarray, ranks: np.ndarray
+) -> None:
     """`values` may have any strides."""
-    scratch = np.empty(_SEARCHES), np.empty(_SEARCHES), np.empty(_SEARCHES, np.int64)
-    (sought, probed, n_below), rules = pointers(scratch), pointers(bins)
+    scratch = np.empty(_SEARCHES, keys.dtype), np.empty(_SEARCHES, np.int64)
+    (sought, n_below), rules = pointers(scratch), pointers(bins)
     for tile in range(0, len(values), _TILE_ROWS):
         for feature in range(bins.n_features):
+            n_edges = edges_of(rules, feature)[1]
             for start in range(tile, min(tile + _TILE_ROWS, len(values)), _SEARCHES):
-                n = min(_SEARCHES, len(values) - start)
+                n, level = min(_SEARCHES, len(values) - start), shifted(pointers(keys), key_starts[feature])
                 for index in range(n):
                     sought[index], n_below[index] = values[uint64(start + index), uint64(feature)], 0
-                uppers, length = edges_of(rules, feature)
-                while length > 1:
-                    half = about_half(length)
-                    # In one loop, the compiler would branch on each comparison.
+                for shift in range(_top_shift(n_edges), -1, -_NODE_BITS):
+                    below = shifted(level, _level_length(n_edges, shift) if shift else 0)
                     for index in range(n):
-                        probed[index] = uppers[n_below[index] + half - 1]
-                    for index in range(n):
-                        n_below[index] = closer(n_below[index], half, probed[index], sought[index])
-                    length -= half
+                        first = n_below[index] << _NODE_BITS
+                        n_below[index] = first + wide.count(wide.load(shifted(level, first)) < sought[index])
+                        following = shifted(below, n_below[index] << _NODE_BITS if shift else first)
+                        prefetch(following)
+                        prefetch(shifted(following, wide.WIDTH - 1))
+                    level = below
                 for index in range(n):
                     rank = rank_from(rules, feature, sought[index], n_below[index])
                     ranks[uint64(start + index), uint64(feature)] = rank

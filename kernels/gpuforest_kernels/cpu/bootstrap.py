@@ -5,7 +5,7 @@ import numpy as np
 from ..shared.casts import int64
 from ..shared.compiling import rule
 from ..shared.job import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
-from ..shared.primitives import Pointer, optional, pointers
+from ..shared.primitives import Pointer, optional, pointers, shifted
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
 from .toolchain import entry_point
 
@@ -38,6 +38,31 @@ def _balance_classes(weights: Pointer, job: Job, entries: Pointer, n_entries: in
 
 
 @rule
+def draw_block(bagging: Bagging, tree: int, block: int, n_draws: int, row_draws: Pointer) -> int:
+    """Writes the draws of each of the block's rows, and returns their number."""
+    first_row = block * BAG_BLOCK
+    n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
+    for place in range(n_rows):
+        row_draws[place] = 0 if bagging.n_draws else own_draws(bagging, tree, first_row + place)
+    for draw in range(n_draws):
+        row_draws[drawn_row(bagging, tree, block, draw)] += 1
+    return n_rows
+
+
+@rule
+def append_entries(
+    job: Job, row_draws: Pointer, first_row: int, n_rows: int, out: Pointer
+) -> tuple[int, int]:
+    """Returns the number of rows that were drawn, and every bit that their draws have."""
+    n_entries = most = 0
+    for place in range(n_rows):
+        draws = int64(row_draws[place])
+        out[n_entries] = make_entry(job, first_row + place, draws)
+        n_entries, most = n_entries + (draws > 0), most | draws
+    return n_entries, most
+
+
+@rule
 def fill_bag(
     job: Job, bagging: Bagging, tree: int, block_draws: Pointer, row_draws: Pointer, entries: Pointer
 ) -> int:
@@ -45,16 +70,9 @@ def fill_bag(
     n_entries = most = 0
     _count_block_draws(bagging, tree, block_draws)
     for block in range(count_blocks(bagging.n_rows)):
-        first_row = block * BAG_BLOCK
-        n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
-        for place in range(n_rows):
-            row_draws[place] = 0 if bagging.n_draws else own_draws(bagging, tree, first_row + place)
-        for draw in range(block_draws[block]):
-            row_draws[drawn_row(bagging, tree, block, draw)] += 1
-        for place in range(n_rows):
-            draws = int64(row_draws[place])
-            entries[n_entries] = make_entry(job, first_row + place, draws)
-            n_entries, most = n_entries + (draws > 0), most | draws
+        n_rows = draw_block(bagging, tree, block, block_draws[block], row_draws)
+        n_new, bits = append_entries(job, row_draws, block * BAG_BLOCK, n_rows, shifted(entries, n_entries))
+        n_entries, most = n_entries + n_new, most | bits
     if most > most_draws(job):
         return -1
     _balance_classes(optional(job.weights), job, entries, n_entries)

@@ -8,7 +8,7 @@ from ..layout import NODE_WORDS, PAYLOAD
 from ..shared.casts import int64
 from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import EXACT_ROWS
-from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Task, grow_subtree
+from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Draw, Task, grow_subtree
 from ..shared.job import Job, Rows
 from ..shared.node import Node
 from ..shared.primitives import Pointer, pointers, shifted
@@ -33,7 +33,6 @@ TOO_MANY_DRAWS = -2
     gathering.tally,
     gathering.widen,
     gathering.add_moments,
-    gathering.next_wave,
     gathering.partition,
     scoring.best_cut,
     scoring.best_numeric,
@@ -73,6 +72,7 @@ class Thread(NamedTuple):
     constants: Pointer  # pairs of feature and depth
     n_constants: Pointer
     depth: Pointer
+    stop: Pointer  # set by another thread, once the trees are no longer wanted
 
     def lanes(self, n: int) -> range:
         return range(n)
@@ -91,6 +91,12 @@ class Thread(NamedTuple):
     def focus(self, job: Job, rows: Rows, turn: int) -> None:
         pass
 
+    def next_wave(self, job: Job, rows: Rows, key: int, draw: Draw) -> tuple[Draw, int]:
+        # With no more features to try, the tree soon ends.
+        if self.stop[0]:
+            return Draw(draw.place, draw.n_turns, 0), 0
+        return gathering.next_wave(self, job, rows, key, draw)
+
     def prepare(self, job: Job, node: Node, rows: Rows, depth: int) -> None:
         gathering.forget_constants(self, depth)
         if rows.n <= EXACT_ROWS:
@@ -98,7 +104,13 @@ class Thread(NamedTuple):
 
 
 def new_thread(
-    extent: Extent, n_features: int, n_table_rows: int, columns: np.ndarray, n_rows: int, n_records: int
+    extent: Extent,
+    n_features: int,
+    n_table_rows: int,
+    columns: np.ndarray,
+    n_rows: int,
+    n_records: int,
+    stop: np.ndarray,
 ) -> Thread:
     """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
     rank_capacity = max(_ROOT_WAVE * n_rows, WAVE * min(n_rows, 4096))
@@ -130,6 +142,7 @@ def new_thread(
         constants=np.empty(2 * n_features, np.int32),
         n_constants=np.zeros(1, np.int64),
         depth=np.zeros(1, np.int64),
+        stop=stop,
     )
 
 
@@ -154,19 +167,36 @@ def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Poin
             words[PAYLOAD], n_written = n_written, n_written + length
 
 
+@rule
+def root_task(seed: int, tree: int, n_entries: int) -> Task:
+    return Task(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
+
+
 @entry_point
 def grow_trees(
-    thread: Thread, job: Job, bagging: Bagging, bags: Bags, first_tree: int, n_trees: int, out: Grown
+    thread: Thread,
+    job: Job,
+    bagging: Bagging,
+    bags: Bags,
+    first_tree: int,
+    n_trees: int,
+    task: Task,
+    out: Grown,
 ) -> int:
-    """Returns 0, OUT_OF_RECORDS or TOO_MANY_DRAWS. `out` has room for `thread.records` once for each tree."""
+    """Returns 0, OUT_OF_RECORDS or TOO_MANY_DRAWS. `out` has room for `thread.records` once for each tree.
+
+    A `task` with any entries is grown in place of a tree, from the entries and the weight that `bags` has.
+    """
     team, rules, bag, forest = pointers(thread), pointers(job), pointers(bags), pointers(out)
     for index in range(n_trees):
-        tree = first_tree + index
-        n_entries = fill_bag(rules, pointers(bagging), tree, team.block_draws, team.row_draws, bag.entries)
-        if n_entries < 0:
-            return TOO_MANY_DRAWS
+        tree, root = first_tree + index, task
+        if task.n == 0:
+            n = fill_bag(rules, pointers(bagging), tree, team.block_draws, team.row_draws, bag.entries)
+            if n < 0:
+                return TOO_MANY_DRAWS
+            root = root_task(bagging.seed, tree, n)
         team.record_room[0] = 0
-        root = Task(0, n_entries, 0, derive(tree_key(bagging.seed, tree), ROOT), 0)
+        gathering.forget_constants(team, int64(0))
         nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
         n_nodes = grow_subtree(team, rules, bag, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:

@@ -35,7 +35,7 @@ DRAWS_PER_BLOCK = 1 << 16
 
 
 @rule
-def _block_items(n: int) -> Iterable[int]:
+def block_items(n: int) -> Iterable[int]:
     """This thread block's share of range(n)."""
     return long_strided(block_number(), n, count_blocks_in_grid())
 
@@ -51,7 +51,7 @@ def count_block_draws(bagging: Bagging, first_tree: int, n_trees: int, block_dra
     """A thread block owns a run of one tree's draws, and adds to `block_draws[tree]`."""
     counts, n_blocks = viewed(shared_memory(), int32), count_blocks(bagging.n_rows)
     n_runs, n_shared = (bagging.n_draws + DRAWS_PER_BLOCK - 1) // DRAWS_PER_BLOCK, min(n_blocks, BAG_BLOCK)
-    for item in _block_items(n_trees * n_runs):
+    for item in block_items(n_trees * n_runs):
         tree, first = item // n_runs, item % n_runs * DRAWS_PER_BLOCK
         totals = shifted(block_draws, tree * n_blocks)
         for block in _thread_items(0, n_shared):
@@ -66,6 +66,20 @@ def count_block_draws(bagging: Bagging, first_tree: int, n_trees: int, block_dra
         sync_block()
         for block in _thread_items(0, n_shared):
             atomic_add(totals, block, counts[block])
+
+
+@rule
+def draw_block(bagging: Bagging, tree: int, block: int, n_draws: int, counts: Pointer) -> int:
+    """A whole thread block writes the draws of each of the block's rows. Returns their number."""
+    first_row = block * BAG_BLOCK
+    n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
+    for place in _thread_items(0, n_rows):
+        counts[place] = 0 if bagging.n_draws else own_draws(bagging, tree, first_row + place)
+    sync_block()
+    for draw in _thread_items(0, n_draws):
+        atomic_add(counts, drawn_row(bagging, tree, block, draw), 1)
+    sync_block()
+    return n_rows
 
 
 @rule
@@ -91,16 +105,10 @@ def fill_bags(
     """A thread block owns one block of one tree's rows, and appends their entries to the tree's bag. If
     classes are to be weighed, it adds their draws to `job.weights`."""
     counts, n_blocks, lane = viewed(shared_memory(), int32), count_blocks(bagging.n_rows), lane_number()
-    for item in _block_items(n_trees * n_blocks):
+    for item in block_items(n_trees * n_blocks):
         tree, block = item // n_blocks, item % n_blocks
         first_row = block * BAG_BLOCK
-        n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
-        for place in _thread_items(0, n_rows):
-            counts[place] = 0 if bagging.n_draws else own_draws(bagging, first_tree + tree, first_row + place)
-        sync_block()
-        for draw in _thread_items(0, block_draws[item]):
-            atomic_add(counts, drawn_row(bagging, first_tree + tree, block, draw), 1)
-        sync_block()
+        n_rows = draw_block(bagging, first_tree + tree, block, block_draws[item], counts)
 
         # Each warp takes a run of rows, so that a bag stays nearly in row order.
         start = thread_number() % BLOCK_THREADS // LANES * (BAG_BLOCK // BLOCK_WARPS)
@@ -142,7 +150,7 @@ def mark_in_bag(
 ) -> None:
     """A thread block owns one block of one tree's rows, and sets `in_bag[tree, row]` for those drawn."""
     n_blocks = count_blocks(n_rows)
-    for item in _block_items(n_trees * n_blocks):
+    for item in block_items(n_trees * n_blocks):
         tree, offset = item // n_blocks, item % n_blocks
         block = first_block + offset
         marks = shifted(in_bag, tree * n_rows + offset * BAG_BLOCK)

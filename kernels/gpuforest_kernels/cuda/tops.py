@@ -68,6 +68,12 @@ def enqueue(tops: Tops, number: int, tree: int, task: Task) -> None:
         tops.small[atomic_add(tops.counts, N_SMALL, 1)] = number
 
 
+@rule
+def _plant(tops: Tops, tree: int, task: Task) -> None:
+    enqueue(tops, tree, tree, task)
+    top_at(tops, tree)[PLACE], top_at(tops, tree)[FIRST_BELOW] = 0, 1
+
+
 @Kernel
 def plant_roots(
     tops: Tops, seed: int, first_tree: int, n_trees: int, bag_room: int, bag_sizes: Pointer
@@ -75,8 +81,14 @@ def plant_roots(
     """A thread owns a tree, and writes its first top."""
     for tree in long_strided(thread_number(), n_trees, count_threads()):
         key = derive(tree_key(seed, first_tree + tree), ROOT)
-        enqueue(tops, tree, tree, Task(tree * bag_room, bag_sizes[tree], 0, key, 0))
-        top_at(tops, tree)[PLACE], top_at(tops, tree)[FIRST_BELOW] = 0, 1
+        _plant(tops, tree, Task(tree * bag_room, bag_sizes[tree], 0, key, 0))
+
+
+@Kernel
+def plant_tasks(tops: Tops, tasks: Pointer, n_tasks: int) -> None:
+    """The same, for subtrees that are grown as if they were trees."""
+    for tree in long_strided(thread_number(), n_tasks, count_threads()):
+        _plant(tops, tree, read_task(shifted(tasks, tree * TASK_FIELDS)))
 
 
 @Kernel

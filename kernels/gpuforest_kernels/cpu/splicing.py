@@ -1,0 +1,30 @@
+"""Joins pieces of a tree that were grown apart."""
+
+import numpy as np
+
+from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
+from ..shared.primitives import pointers, shifted
+from ..shared.routing import record_length
+from .toolchain import copy_items, entry_point
+
+
+@entry_point
+def append_nodes(
+    nodes: np.ndarray,
+    records: np.ndarray,
+    moved: int,
+    out: np.ndarray,
+    out_records: np.ndarray,
+    n_written: int,
+) -> int:
+    """Copies nodes, with links `moved` further on, and their records from `n_written` on. Returns its end."""
+    source, target = pointers(records), pointers(out_records)
+    for node in range(len(nodes)):
+        words, copy = shifted(pointers(nodes), node * NODE_WORDS), shifted(pointers(out), node * NODE_WORDS)
+        length = record_length(words, source)
+        copy[LINK], copy[TEST] = words[LINK] + moved * (words[LINK] < LEAF), words[TEST]
+        copy[PAYLOAD] = n_written if length else words[PAYLOAD]
+        if length:
+            copy_items(shifted(source, words[PAYLOAD]), shifted(target, n_written), length)
+        n_written += length
+    return n_written
