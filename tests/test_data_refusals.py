@@ -89,3 +89,9 @@ def test_pandas_names_must_be_all_strings_or_none():
     assert learn_schema(pd.DataFrame([[1, "x"]]))[0].names is None
     with pytest.raises(TypeError, match="all input features have string names"):
         learn_schema(pd.DataFrame([[1, 2]], columns=["a", 0]))
+
+
+def test_a_dask_frame_is_not_silently_collected():
+    frame = pytest.importorskip("dask.dataframe").from_dict({"a": [1, 2]}, npartitions=2)
+    with pytest.raises(TypeError, match="X is a Dask DataFrame"):
+        learn_schema(frame)

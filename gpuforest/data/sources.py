@@ -49,6 +49,8 @@ def open_source(X: Any) -> Source:
         return _from_vectors(X.shape, X.schema.names, X.columns)
     if is_from("polars", "LazyFrame", X):
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
+    if hasattr(type(X), "__dask_graph__") and hasattr(X, "columns"):
+        raise TypeError("X is a Dask DataFrame, which this cannot take in partitions. Pass X.compute().")
     return _from_array(X)
 
 
