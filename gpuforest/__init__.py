@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpuforest.backends.interface import DoesNotFit
     from gpuforest.data.files import Files
     from gpuforest.estimators import (
         Criterion,
@@ -22,6 +23,7 @@ __all__ = [
     "Criterion",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "DoesNotFit",
     "Files",
     "ModelFileError",
     "ModelForest",
@@ -33,7 +35,7 @@ __all__ = [
 ]
 
 # Where each name lives, if not among the estimators.
-_HOMES = {"Files": "data.files", "export_text": "looking"}
+_HOMES = {"DoesNotFit": "backends.interface", "Files": "data.files", "export_text": "looking"}
 _MODULES = ("batch", "criteria", "export", "inspection", "plot")
 
 

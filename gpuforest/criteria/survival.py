@@ -5,7 +5,6 @@ event times, then its cumulative hazard at each.
 """
 
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -69,7 +68,7 @@ def grow_survival(
     timeline, common = Timeline(values), to_host(targets.inputs)
     row_weights = to_host(work.job.weights[0]) if work.job.weights else 1
 
-    def grow(tree: int, grower: Backend) -> tuple[Forest, FastStats]:
+    def grow(work: Work, tree: int, grower: Backend) -> tuple[Forest, FastStats]:
         draws = np.empty(len(values), np.int64)
         count_row_draws(bagging, tree, host.block_draws(bagging, range(tree, tree + 1))[0], draws)
         hazards = timeline.hazards(draws * np.asarray(row_weights, np.float64))
@@ -84,12 +83,10 @@ def grow_survival(
         baseline = np.concatenate([timeline.times[steps], hazards[steps]])
         return replace(part, attached={BASELINE: PerTree(baseline, np.array([0, len(baseline)]))}), stats
 
-    if not isinstance(backend, CpuBackend):
-        yield from (grow(tree, backend) for tree in trees)
-        return
-    with ThreadPoolExecutor(backend.n_threads, "gpuforest trees") as pool:
-        # Closing this generator closes that of the results, which cancels the trees that have not begun.
-        yield from pool.map(grow, trees, [host] * len(trees))
+    if isinstance(backend, CpuBackend):
+        yield from backend.each_tree(lambda own, tree: grow(own, tree, host), work, trees)
+    else:
+        yield from (grow(work, tree, backend) for tree in trees)
 
 
 def concordance(values: np.ndarray, risks: np.ndarray, weights: np.ndarray | None = None) -> float:

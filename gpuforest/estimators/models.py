@@ -25,7 +25,8 @@ from gpuforest.placement import by_partition
 from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array, Table, Targets
 from gpuforest.structure.nodes import node_values
 
-DEFAULT_PENALTY = 0.1
+# Less lets a few odd rows of a leaf set a slope; more loses accuracy on the public tables.
+DEFAULT_PENALTY = 1.0
 _COLUMNS = Allowed(
     "a list of columns, or None", lambda v: v is None or (np.ndim(v) == 1 and not isinstance(v, str))
 )
