@@ -272,6 +272,21 @@ def test_a_gpu_gives_the_results_of_the_cpu():
         np.testing.assert_equal([tool(model.set_params(device="cuda"), X, y) for tool in TOOLS], wanted)
 
 
+@pytest.mark.gpu
+def test_a_forest_that_the_gpu_cannot_hold_is_shuffled_on_the_cpu(monkeypatch):
+    import cupy
+
+    X, y = mixed_table(200)
+    X = X.astype(float).to_numpy()
+    model = gpuforest.RandomForestRegressor(**SMALL, categorical_features=[1, 3]).fit(X, y)
+    wanted = oob_permutation_importance(model, X, y)
+    given = model.set_params(device="cuda"), cupy.asarray(X), cupy.asarray(y)
+    np.testing.assert_equal(oob_permutation_importance(*given), wanted)
+    monkeypatch.setattr("gpuforest.backends.cuda.backend.CudaBackend.holds", lambda *_: False)
+    monkeypatch.delattr(importance, "_shuffle_on_gpu")
+    np.testing.assert_equal(oob_permutation_importance(*given), wanted)
+
+
 @pytest.mark.parametrize("dtype", ["category", "str", "object"])
 def test_scikit_learns_tools_work_on_categories(dtype):
     random = np.random.default_rng(0)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.arguments import check_count
+from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.bags import Draws
 from gpuforest.estimators.parameters import RULES, check, choose_seed
@@ -62,22 +63,28 @@ def oob_permutation_importance(
     name = choose_loss(fitted, loss, for_classes="brier")
     check_count("n_repeats", n_repeats, 1)
     check("oob_permutation_importance", {"random_state": random_state}, RULES)
-    random = np.random.default_rng(
-        fitted.growth.seed if random_state is None else choose_seed(random_state, None)
-    )
+    seed = fitted.growth.seed if random_state is None else choose_seed(random_state, None)
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
     scorer = Loss.on(name, rows.targets)
+    if not _holds(rows.backend, fitted.forest):
+        rows = rows._replace(backend=select_backend("cpu", model.n_jobs).within(rows.backend.memory_limit))
     with rows.backend.stage("importance"):
-        by_tree, by_batch = _tally(rows, scorer, random, n_repeats)
+        by_tree, by_batch = _tally(rows, scorer, np.random.default_rng(seed), n_repeats)
     is_scored = by_tree[:, -1] > 0
     if not is_scored.any():
         raise ValueError("Every tree drew every row, so none is out of bag. Lower max_samples, or add trees.")
     means = np.full(by_tree[:, :-1].shape, np.nan)
     means[is_scored] = by_tree[is_scored, :-1] / by_tree[is_scored, -1:]
-    # Noise that belongs to one row in one tree is in both parts, so this errs on the large side.
+    # The spread over trees alone would shrink to nothing as trees are added, even for a noise column.
     error = np.sqrt(_variance_of_mean(by_tree) + _variance_of_mean(by_batch))
     results = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
     return PermutationImportance(column_names(fitted.schema), *results, name)
+
+
+def _holds(backend: Any, forest: Forest) -> bool:
+    """Whether the device has room for all the trees at once."""
+    with backend.stage("importance"):
+        return backend.gpu is None or backend.holds(forest)
 
 
 def _variance_of_mean(tally: np.ndarray) -> np.ndarray:
@@ -109,6 +116,11 @@ def _gather_donors(
     return values, is_left_out
 
 
+def _listed(values: np.ndarray, is_left_out: np.ndarray) -> Donors:
+    choices = [np.flatnonzero(line).astype(np.int32) for line in is_left_out]
+    return Donors(values, np.concatenate(choices), np.cumsum([0, *map(len, choices)]), seed=0)
+
+
 def _scoring(forest: Forest, hard: bool, scorer: Loss, backend: Backend) -> Scoring:
     voting, regressors = voting_of(forest, hard or scorer.name == "error_rate"), forest.leaves.regressors
     if regressors:
@@ -129,20 +141,11 @@ def _tally(rows: TrainingRows, scorer: Loss, random: np.random.Generator, n_repe
     """Each column's total rise in loss, then the number of rows scored: by tree, and by batch of rows."""
     forest, backend, xp, groups = rows.fitted.forest, rows.backend, rows.backend.xp, rows.targets.groups
     draws, scoring = rows.draws(), _scoring(forest, rows.hard, scorer, backend)
-    values, is_left_out = _gather_donors(rows, draws, random)
-    choices = [np.flatnonzero(line).astype(np.int32) for line in is_left_out]
-    starts = np.cumsum([0, *map(len, choices)])
-    donors = moved(Donors(values, np.concatenate(choices), starts, seed=0), backend.bring)
-    has_no_donor = backend.bring(~is_left_out.any(axis=1, keepdims=True))
-    del values, is_left_out, choices
-
-    seeds, shuffle = (
-        random.integers(1 << 63, size=n_repeats).tolist(),
-        _shuffle_on_cpu if xp is np else _shuffle_on_gpu,
-    )
-    by_tree, by_batch = (
-        xp.zeros((n, len(rows.table.n_levels) + 1, N_PARTS)) for n in (forest.n_trees, N_BATCHES)
-    )
+    donors = moved(_listed(*_gather_donors(rows, draws, random)), backend.bring)
+    has_no_donor = (xp.diff(donors.choice_starts) == 0)[:, None]
+    seeds, line = random.integers(1 << 63, size=n_repeats).tolist(), (len(rows.table.n_levels) + 1, N_PARTS)
+    by_tree, by_batch = xp.zeros((forest.n_trees, *line)), xp.zeros((N_BATCHES, *line))
+    shuffle = _shuffle_on_cpu if backend.gpu is None else _shuffle_on_gpu
     vote_scale = math.ldexp(1.0, 1 - math.frexp(scoring.voting.unit)[1] - scorer.exponent)
     most_rows = max(min(_BLOCK_PAIRS // forest.n_trees, backend.block_cells // scoring.n_outputs), 1)
     for start, block, in_bag in draws.marked_blocks(backend, rows.table, most_rows=most_rows):

@@ -69,22 +69,18 @@ def training_rows(model: Any, X: Any, y: Any, more: Mapping[str, Any]) -> Traini
         raise _not_the_training_data(
             f"X has {table.n_rows:,} rows, and the model was fitted on {fitted.n_rows:,}"
         )
-    classes, targets = model._encode_targets(vectors, fitted.schema, table)
-    if classes is not None and len(classes) != len(fitted.classes):
-        raise _not_the_training_data(f"y has {len(classes):,} classes, and the model {len(fitted.classes):,}")
+    _, targets = model._encode_targets(vectors, fitted.schema, table)
     if vectors.get("groups") is not None:
         targets = encode_groups(vectors["groups"], targets, parameters)
     limit = count_bytes(parameters["memory_limit"])
     backend = select_backend(model.device, model.n_jobs, table.gpu).within(limit)
-    settings = (
-        "cpu" if why_cpu_only(targets) else backend.name,
-        model.n_jobs,
-        limit,
-        parameters["scratch_dir"],
-    )
+    device = "cpu" if why_cpu_only(targets) else backend.name
+    settings = device, model.n_jobs, limit, parameters["scratch_dir"]
     with closing(start_training(table, targets, fitted.growth, *settings)) as training:
         if training.digest() != fitted.digest:
-            raise _not_the_training_data("some value differs, or the order does, or one of them is left out")
+            raise _not_the_training_data(
+                "a value or the order differs, or something that fit had is left out"
+            )
     return TrainingRows(fitted, table, targets.with_arrays(to_host), backend, model._votes_hard())
 
 
