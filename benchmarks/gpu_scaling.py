@@ -5,6 +5,8 @@ Run it under gpusim, with GPUSIM_DEVICES=2. No GPU is timed: the GPUs' speed is 
 
 import math
 import time
+import timeit
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -12,8 +14,7 @@ import numpy as np
 
 from benchmarks.jobs import Job
 from benchmarks.reporting import Target, finish, new_parser, progress
-from benchmarks.simulator_clock import HostClock
-from gpuforest import copying
+from benchmarks.simulator_clock import Reading, host_clock
 from gpuforest.backends.cuda.memory import SMALL_ROWS
 from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
@@ -66,29 +67,29 @@ class Shape(NamedTuple):
     encoding_seconds: float
 
 
-def time_a_batch(clock: HostClock, depth: int) -> tuple[float, float]:
+def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float]:
     """The host's seconds and the simulator's, through the dealer and both GPUs' threads."""
     progress(f"Simulating depth {depth}")
     model, X, y = Job(SIMULATED_ROWS, max_depth=depth).prepare(device=["cuda:0", "cuda:1"])
-    n_batches, runs = len(plan_batches(SIMULATED_TREES, SIMULATED_ROWS, 2)), []
+    n_batches, runs = len(plan_batches(SIMULATED_TREES, SIMULATED_TREES, 2)), []
     with closing(model._begin_fit(X, {"y": y, "sample_weight": None})) as fit:
         for _ in range(1 + REPEATS):
-            before = clock.read()
+            before = clock()
             join((part for part, _ in fit.parts(range(SIMULATED_TREES))), SIMULATED_TREES)
-            runs.append(np.subtract(clock.read(), before) / n_batches)
+            runs.append(np.subtract(clock(), before) / n_batches)
     host, simulator, calls = np.median(runs[1:], axis=0)
     return host + calls * DRIVER_SECONDS, simulator
 
 
 def measure_costs() -> Costs:
-    clock = HostClock()
     # Else the reader's waking would be counted for as long as the simulator takes.
     dealing.WATCH_SECONDS = 60
-    (low, _), (high, simulator) = (time_a_batch(clock, depth) for depth in SIMULATED_DEPTHS)
+    with host_clock() as clock:
+        (low, _), (high, simulator) = (time_a_batch(clock, depth) for depth in SIMULATED_DEPTHS)
     level = (high - low) / (SIMULATED_DEPTHS[1] - SIMULATED_DEPTHS[0])
-    source, start = np.ones(COPIED_BYTES, np.uint8), time.process_time()
-    copying.copy_into(np.empty_like(source), source)
-    copied_byte = (time.process_time() - start) / COPIED_BYTES
+    source = np.ones(COPIED_BYTES, np.uint8)
+    copies = timeit.repeat(source.copy, timer=time.process_time, repeat=REPEATS, number=1)
+    copied_byte = np.median(copies) / COPIED_BYTES
     return Costs(low - level * SIMULATED_DEPTHS[0], level, simulator / (simulator + high), copied_byte)
 
 
@@ -114,10 +115,9 @@ def with_queueing(host: float, gpu: float) -> float:
 
 def work_out(costs: Costs, shape: Shape, n_trees: int) -> dict[str, Any]:
     most_trees = max(int(BATCH_ROWS // shape.rows), 1)
-    sizes = plan_batches(n_trees, shape.rows, N_GPUS)
-    n_batches = sum(math.ceil(size / most_trees) for size in sizes)
+    sizes = plan_batches(n_trees, most_trees, N_GPUS)
     batch = costs.batch + costs.level * shape.levels * (1 if shape.depth else DEEPEST_IN_A_BATCH)
-    gil, gpu = n_batches * batch, GPU_SECONDS[shape.depth] * shape.rows * n_trees
+    gil, gpu = len(sizes) * batch, GPU_SECONDS[shape.depth] * shape.rows * n_trees
     binning = shape.encoding_seconds + 2 * shape.table_bytes / UPLOAD_RATE
     start = binning + (N_GPUS - 1) * shape.table_bytes / 2 / PEER_RATE
     # Earlier batches are assembled while later ones grow, unless the assembling cannot keep up.

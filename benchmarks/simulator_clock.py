@@ -1,41 +1,50 @@
 """A clock for the host's own work under gpusim, whose stand-in for the driver runs in the calling thread."""
 
+import ctypes
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 
-class _Timed:
-    def __init__(self, function: Callable, spans: list[float]) -> None:
-        self._function, self._spans = function, spans
-        self.__code__ = function.__code__  # by which the simulator counts its arguments
-
-    def __call__(self, *arguments: Any) -> Any:
-        start = time.thread_time()
-        try:
-            return self._function(*arguments)
-        finally:
-            self._spans.append(time.thread_time() - start)
+class Reading(NamedTuple):
+    host_seconds: float  # processor time of all threads, outside the simulator
+    simulator_seconds: float
+    n_calls: int  # launches and copies
 
 
-class HostClock:
-    """Processor time of all threads, less what they spend inside the simulator. Make only one."""
+@contextmanager
+def host_clock() -> Iterator[Callable[[], Reading]]:
+    if "gpusim" not in sys.modules:
+        raise SystemExit("Run this under gpusim, with GPUSIM_DEVICES=2.")
+    import cupy  # noqa: F401  # the simulator attaches itself on import
+    from gpusim import device, driver, libraries
 
-    def __init__(self) -> None:
-        if "gpusim" not in sys.modules:
-            raise SystemExit("Run this under gpusim, with GPUSIM_DEVICES=2.")
-        import cupy  # noqa: F401  # which fills the slots
-        from gpusim import device, driver, libraries
+    spans: list[float] = []
 
-        self._totals = device.totals
-        self._spans: list[float] = []
-        # Calls to the driver and the runtime go through these tables. The way there counts as the host's.
-        driver.API.update({name: _Timed(function, self._spans) for name, function in driver.API.items()})
-        libraries.slots[:] = [(_Timed(function, self._spans), *rest) for function, *rest in libraries.slots]
+    def timed(function: Callable) -> Callable:
+        def call(*arguments: Any) -> Any:
+            start = time.thread_time()
+            try:
+                return function(*arguments)
+            finally:
+                spans.append(time.thread_time() - start)
 
-    def read(self) -> tuple[float, float, int]:
-        """The host's seconds, the simulator's, and the launches and copies so far."""
-        simulated = sum(self._spans)
-        calls = sum(count for name, count in self._totals.items() if name == "launches" or "copies" in name)
-        return time.process_time() - simulated, simulated, calls
+        return call
+
+    def read() -> Reading:
+        calls = sum(count for name, count in device.totals.items() if name == "launches" or "copies" in name)
+        return Reading(time.process_time() - sum(spans), sum(spans), calls)
+
+    # Compiled code enters the simulator through one of two pointers: for the driver, and for the runtime.
+    for_driver, for_runtime = type(driver.dispatch)(timed(driver.dispatch)), timed(libraries.call_slot)
+    pointers = [
+        ctypes.c_void_p.in_dll(device.native, f"gpusim_{to}_callback") for to in ("driver", "runtime")
+    ]
+    before = [pointer.value for pointer in pointers]
+    pointers[0].value, pointers[1].value = ctypes.cast(for_driver, ctypes.c_void_p).value, id(for_runtime)
+    try:
+        yield read
+    finally:
+        pointers[0].value, pointers[1].value = before

@@ -1,8 +1,10 @@
 """Dask clusters of real worker processes give what one CPU gives."""
 
 import itertools
+import logging
 import os
 import signal
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,10 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from oracles import tables
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor, prediction
 from gpuforest.backends import count_gpus, select_backend
+from gpuforest.backends.interface import DoesNotFit
 from gpuforest.cli import main
 from gpuforest.data.generated import higgs_shaped, mixed_table
 from gpuforest.data.schema import Schema
@@ -140,6 +144,26 @@ def test_an_array_of_unknown_chunks_with_weights_and_sampled_edges(client):
     predicted = model.predict(lazy_X[lazy_is_kept])
     assert isinstance(predicted, da.Array)
     np.testing.assert_array_equal(predicted.compute(), expected.predict(X[is_kept]))
+
+
+def test_workers_without_room_for_the_table_stream_it_from_scratch(client, tmp_path, caplog):
+    def count_scratch_files():
+        links = (Path("/proc/self/fd", name) for name in os.listdir("/proc/self/fd"))
+        return sum(link.exists() and link.readlink().is_relative_to(tmp_path) for link in links)
+
+    kind = tables.WEIGHTED_ENTROPY
+    sample = kind.sample(0, 27_000, values=(1, 3, 20, 5000), levels=(2, 3, 11, 300))
+    expected, lazy = kind.fit(gpuforest, sample), sample._replace(X=da.from_array(sample.X, (10_000, -1)))
+    with caplog.at_level(logging.INFO, "gpuforest"):
+        model = kind.fit(gpuforest, lazy, memory_limit=1_300_000, scratch_dir=tmp_path)
+    assert "is streamed from a scratch file" in caplog.text
+    assert (model.fingerprint(), model._fitted.digest) == (expected.fingerprint(), expected._fitted.digest)
+    with pytest.raises(DoesNotFit, match="memory_limit is 100 kB"):
+        kind.fit(gpuforest, lazy, memory_limit=100_000)
+    eventually(lambda: holdings(client) == (0, 0))
+    assert not list(tmp_path.iterdir())
+    if sys.platform == "linux":
+        assert not any(client.run(count_scratch_files).values())
 
 
 def test_features_and_labels_share_a_shuffle(client):

@@ -1,6 +1,8 @@
 """Several GPUs in one machine give what one CPU gives."""
 
+import logging
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -50,12 +52,13 @@ def test_a_list_of_anything_but_different_gpus_is_refused(device):
         forest(device).fit([[0.0], [1.0]], [0, 1])
 
 
-@pytest.mark.parametrize(("n_trees", "n_rows"), [(100, 10**4), (1000, 10**7), (1003, 10**9)])
-def test_equal_gpus_get_equal_shares(n_trees, n_rows):
-    sizes = plan_batches(n_trees, n_rows, 8)
+@pytest.mark.parametrize(("n_trees", "trees_at_once"), [(100, 10**4), (1000, 50), (1003, 3)])
+def test_equal_gpus_get_equal_shares_in_batches_that_fit(n_trees, trees_at_once):
+    sizes = plan_batches(n_trees, trees_at_once, 8)
     shares = [sum(sizes[gpu::8]) for gpu in range(8)]
     assert sum(shares) == n_trees
     assert len(sizes) >= 16
+    assert max(sizes) <= trees_at_once
     assert max(shares) - min(shares) <= 1
 
 
@@ -88,6 +91,19 @@ def test_two_gpus_fit_score_and_predict_as_one_cpu(cupy, allocations, monkeypatc
         if from_gpu:
             assert result.device.id == 1
         np.testing.assert_array_equal(cupy.asnumpy(result), getattr(expected, method)(X))
+
+
+@pytest.mark.gpu
+def test_two_small_gpus_stream_one_copy_of_the_table(cupy, monkeypatch, caplog):
+    monkeypatch.setattr(prediction, "_FEWEST_SHARED_ROWS", 1000)
+    X, y = higgs_shaped(30_000)
+    X, weights = X.round(1), 1.0 + np.arange(len(y)) % 3
+    expected = forest("cpu", 2).fit(X, y, weights)
+    with caplog.at_level(logging.INFO, "gpuforest"):
+        model = forest(["cuda:0", "cuda:1"], 2).set_params(memory_limit=2_000_000).fit(X, y, weights)
+    assert re.findall(r"(cuda:.): the binned table .* is streamed", caplog.text) == ["cuda:0", "cuda:1"]
+    assert model.fingerprint() == expected.fingerprint()
+    np.testing.assert_array_equal(model.oob_decision_function_, expected.oob_decision_function_)
 
 
 @pytest.mark.gpu

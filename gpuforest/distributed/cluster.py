@@ -11,13 +11,13 @@ from distributed import Future, as_completed
 
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
-from gpuforest.bags import Draws, bagging_of
 from gpuforest.binned import BinnedTable, blocks_to_bin, rank_rows
 from gpuforest.data.arrays import to_host
 from gpuforest.data.binning import TableSummary
 from gpuforest.data.rows import EncodedTable
 from gpuforest.distributed.crew import Crew, Load
 from gpuforest.distributed.dealing import WATCH_SECONDS, Dealer, Part, divide, timing
+from gpuforest.distributed.draws import bagging_on_host, count_block_draws, draws_for
 from gpuforest.distributed.resident import Settings, worker_memory
 from gpuforest.distributed.session import send, worker_device
 from gpuforest.distributed.table import ClusterTable, reduced
@@ -86,7 +86,7 @@ class ClusterTraining:
             np.empty((n_rows, voting_of(forest, hard).n_totals), np.int64), np.empty(n_rows, np.int32)
         )
         with timing(self.seconds, "out_of_bag"):
-            bagging = client.submit(_bagging, load.targets, load.growth, pure=False)
+            bagging = client.submit(bagging_on_host, load.targets, load.growth, pure=False)
             shares = divide(trees, self._crew.n_workers)
             counts = [client.submit(_count_draws, bagging, share, settings, pure=False) for share in shares]
             block_draws = client.submit(np.concatenate, counts, pure=False)
@@ -140,14 +140,8 @@ def _rank(start: int, values: np.ndarray, table: BinnedTable, settings: Settings
     return ranks
 
 
-def _bagging(targets: Targets, growth: Growth) -> Bagging:
-    return bagging_of(targets, growth, select_backend("cpu", None))
-
-
 def _count_draws(bagging: Bagging, trees: range, settings: Settings) -> np.ndarray:
-    backend = _backend(settings)
-    with backend.stage("out_of_bag"):
-        return backend.to_host(backend.block_draws(moved(bagging, backend.bring), trees))
+    return count_block_draws(_backend(settings), bagging, trees)
 
 
 def _vote(
@@ -163,5 +157,5 @@ def _vote(
 ) -> tuple[int, Votes]:
     backend = _backend(settings)
     with backend.stage("out_of_bag"):
-        draws = Draws(backend, moved(bagging, backend.bring), trees, block_draws)
+        draws = draws_for(backend, bagging, trees, block_draws)
         return start, draws.votes(backend, EncodedTable(values, len(values), n_levels), forest, hard, start)

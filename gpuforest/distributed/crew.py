@@ -82,17 +82,8 @@ class RemoteWorker:
     def _load(self) -> None:
         load = self._crew.load
         try:
-            self._result(
-                self._submit(
-                    resident.settle,
-                    self._name,
-                    load.table,
-                    load.targets,
-                    load.growth,
-                    load.settings,
-                    key=self._key,
-                )
-            )
+            given = load.table, load.targets, load.growth, load.settings
+            self._result(self._submit(resident.settle, self._name, *given, key=self._key))
             # One delivery travels while the one before is stored. More would fill the worker's memory.
             under_way: deque[Future] = deque()
             for blocks in load.deliveries:
@@ -101,6 +92,7 @@ class RemoteWorker:
                     self._result(under_way.popleft())
             self._result(under_way.popleft())
             report = self._result(self._submit(resident.describe, self._name, load.n_blocks))
+            logger.info("Worker %s is ready. %s", self._address, report.plan)
             self._crew.reports.append(report)
             self.least_trees = report.least_trees
         except GrowerLost:

@@ -38,6 +38,7 @@ class Report(NamedTuple):
     device: str
     digest: str
     least_trees: int
+    plan: str
 
 
 def key_of(name: str) -> str:
@@ -103,7 +104,8 @@ def receive(name: str, starts: list[int], blocks: list[np.ndarray]) -> None:
 def describe(name: str, n_blocks: int) -> Report:
     with _using(name, n_blocks) as resident:
         training = resident.training
-        return Report(training.device.partition(":")[0], training.digest(), training.least_trees)
+        kind = training.device.partition(":")[0]
+        return Report(kind, training.digest(), training.least_trees, str(training.plan))
 
 
 def grow(name: str, n_blocks: int, trees: range) -> list[Part]:
