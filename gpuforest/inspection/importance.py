@@ -77,8 +77,8 @@ def oob_permutation_importance(
     means[is_scored] = by_tree[is_scored, :-1] / by_tree[is_scored, -1:]
     # The spread over trees alone would shrink to nothing as trees are added, even for a noise column.
     error = np.sqrt(_variance_of_mean(by_tree) + _variance_of_mean(by_batch))
-    results = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
-    return PermutationImportance(column_names(fitted.schema), *results, name)
+    mean, error, means = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
+    return PermutationImportance(column_names(fitted.schema), mean, error, means, name)
 
 
 def _holds(backend: Any, forest: Forest) -> bool:

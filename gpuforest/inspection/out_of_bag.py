@@ -22,7 +22,7 @@ class OobCurve(NamedTuple):
 def oob_predictions(
     model: Any, X: Any, y: Any, sample_weight: Any = None, **fit_arguments: Any
 ) -> np.ndarray:
-    """The class probabilities or values that trees predict for rows they never drew. NaN where all drew it.
+    """Each row's class probabilities or value, from the trees that never drew it. NaN if there are none.
 
     The arguments after the model are those that its `fit` was given.
     """
