@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from object_store import SECRET, bucket  # noqa: F401
-from oracles import families
+from oracles import families, tables
 from sklearn.base import clone
 
 import gpuforest
@@ -172,6 +172,20 @@ def test_where_trees_grow_is_no_change(tmp_path):
     fit_until(2, forest(), X, Y, checkpoint="c")
     other = forest(n_jobs=2, device="auto", memory_limit="1GB", scratch_dir=tmp_path, fast=False)
     assert batch.fit(other, X, Y, checkpoint="c").fingerprint() == forest().fit(X, Y).fingerprint()
+
+
+def test_a_streamed_fit_resumes_in_memory_and_merges_with_one(caplog):
+    X, y, weights, categorical = tables.WEIGHTED_VALUES.sample(2, 27_000, (1, 3, 20, 5000), (2, 3, 11, 300))
+    held = RandomForestRegressor(**COMMON, min_samples_leaf=3, categorical_features=categorical)
+    streamed = clone(held.set_params(n_estimators=3, max_depth=6)).set_params(memory_limit=1_300_000)
+    whole = clone(held).fit(X, y, weights)
+    caplog.set_level("INFO", "gpuforest")
+    fit_until(2, streamed, X, y, checkpoint="c", sample_weight=weights)
+    assert "scratch" in caplog.text
+    assert_same(batch.fit(held, X, y, checkpoint="c", sample_weight=weights), whole)
+    for number, model in enumerate([held, streamed]):
+        write_shards(model, X, y, 2, [number], sample_weight=weights)
+    assert_same(batch.merge("s{shard}"), whole)
 
 
 def test_gaps_overlaps_and_leftovers_in_a_checkpoint(grown, tmp_path):

@@ -69,6 +69,10 @@ def test_the_same_command_resumes_after_a_signal(run, name, every, code):  # noq
     assert "max_depth (2, not None)" in run(f"{line} --max-depth 2", code=2).err
 
 
+def test_a_job_that_cannot_fit_is_not_worth_retrying(run):  # noqa: F811
+    assert "memory_limit" in run(f"{TRAIN} --out model --memory-limit 1kB --device cpu", code=2).err
+
+
 def test_a_checkpoint_may_not_lie_in_the_input(run):  # noqa: F811
     Path("parts").mkdir()
     Path("t.parquet").rename("parts/t.parquet")

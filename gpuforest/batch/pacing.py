@@ -40,7 +40,7 @@ class Pace:
         """
         size = 0
         while trees:
-            least = least_trees()
+            least = max(least_trees(), 1)
             size = max(size // least, 1) * least
             asked, trees = trees[:size], trees[size:]
             longest_wait, largest_part, since = 0.0, 0, monotonic()
