@@ -25,7 +25,7 @@ from gpuforest.distributed.gpus import plan_batches
 from gpuforest.forest import join
 
 N_GPUS = 8
-TREES = 100, 1000, 4000
+TREES = 100, 1000, 2000, 4000
 # Under the simulator. At both depths, every level has nodes that the host schedules.
 SIMULATED_ROWS, SIMULATED_TREES, SIMULATED_DEPTHS, REPEATS = 60_000, 4, (1, 5), 3
 COPIED_BYTES = 1 << 29
@@ -44,7 +44,8 @@ ASSUMPTIONS = f"""Assumed, not measured:
 - A launch or copy adds {DRIVER_SECONDS * 1e6:.0f} µs in the driver.
 - Binning takes two uploads at {UPLOAD_RATE / 1e9:.0f} GB/s, and GPUs exchange {PEER_RATE / 1e9:.0f} GB/s.
 - {COPYING_THREADS} threads assemble trees, each as fast as one does here.
-- All the host's time in a batch holds the GIL, and leaves that batch's GPU idle."""
+- All the host's time in a batch holds the GIL, and leaves that batch's GPU idle.
+- The host is no quicker with a real driver, though the simulator empties its caches at each launch."""
 
 
 class Costs(NamedTuple):
