@@ -1,4 +1,4 @@
-"""Times the further criteria on the CPU: beside scikit-learn, beside squared error, and with and without FAST.
+"""Times the further criteria on the CPU: beside scikit-learn and squared error, and with and without FAST.
 
 With --threads 1 the times are processor time, which other work on the machine disturbs less.
 """
