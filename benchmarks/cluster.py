@@ -32,7 +32,9 @@ def write_table(folder: Path, rows: int) -> None:
 def measure(folder: Path, n_workers: int, trees: int) -> dict[str, Any]:
     progress(f"{n_workers} workers")
     with (
-        LocalCluster(n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(
+            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
         Client(cluster) as client,
     ):
         # Else a lone worker would decode Parquet on every core.

@@ -35,7 +35,7 @@ PATIENCE = 60
 
 def start_cluster(n_workers, folder):
     return distributed.LocalCluster(
-        n_workers,
+        n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,

@@ -60,10 +60,7 @@ def _as_pandas(rows: Any, model: Any, call: Call, empty: np.ndarray, exposure: A
 
 def _indexed(result: np.ndarray, index: Any, model: Any, call: Call) -> Any:
     if result.ndim == 1:
-        return pd.Series(
-            result,
-            index,
-        )
+        return pd.Series(result, index)
     is_by_class = call.method.__name__.endswith("_proba") and hasattr(model, "classes_")
     return pd.DataFrame(result, index, model.classes_ if is_by_class else None)
 
