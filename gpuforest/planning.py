@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuforest.backends.interface import Backend, DoesNotFit
 from gpuforest.sizes import Sizes, size
-from gpuforest.streaming.shares import divide
+from gpuforest.streaming.shares import Shares, divide
 
 ON_DEVICE = "stays in its memory"
 ON_HOST = "is streamed from the host's memory"
@@ -14,6 +14,8 @@ IN_SCRATCH = "is streamed from a scratch file"
 _EDGES_ALLOWANCE = 128 << 20
 # Asking the system what is available would slow a job that needs less than this.
 _SURELY_AVAILABLE = 32 << 20
+# A tree of this depth takes a few megabytes at most.
+_SMALL_TREE_DEPTH = 16
 
 
 class Plan(NamedTuple):
@@ -28,6 +30,10 @@ class Plan(NamedTuple):
     # What growing may take, or 0 for no limit:
     host_room: int = 0
     device_room: int = 0
+
+    def shares(self, sizes: Sizes, n_users: int = 1) -> Shares:
+        """For a streamed table, which several GPUs may use."""
+        return divide(sizes, self.place == IN_SCRATCH, self.host_room // n_users, self.device_room)
 
     def __str__(self) -> str:
         amounts = self.host_bytes, self.gpu_bytes, self.binning_bytes, self.scratch_bytes
@@ -54,9 +60,22 @@ def _counted_edges(sizes: Sizes) -> int:
     return max(sizes.edges - _EDGES_ALLOWANCE, 0)
 
 
-def is_wide(sizes: Sizes) -> bool:
-    """Then the most that its edges could take is too loose a bound to plan by: flags have two each."""
-    return sizes.edges > _EDGES_ALLOWANCE
+def needs_real_edges(sizes: Sizes) -> bool:
+    """Whether the most that they could take is too loose a bound to plan by: a flag has only two.
+
+    A GPU that has room for the most finds them sooner than the host would.
+    """
+    backend = sizes.backend
+    if sizes.edges <= _EDGES_ALLOWANCE:
+        return False
+    return backend.gpu is None or backend.room() < sizes.table + sizes.targets + sizes.edges + _least_on_gpu(
+        sizes
+    )
+
+
+def _least_on_gpu(sizes: Sizes) -> int:
+    """Beside the table."""
+    return max(sizes.backend.tree_bytes(sizes.outline), sizes.binning(sizes.backend))
 
 
 def check_edges(sizes: Sizes, room: int, n_bytes: int) -> None:
@@ -74,10 +93,8 @@ def choose_plan(sizes: Sizes, why_not_streamed: str | None) -> Plan:
     if not (on_gpu or backend.memory_limit) and held + growing + binning < _SURELY_AVAILABLE:
         return Plan(backend.name, ON_DEVICE, sizes.table, held + growing, binning_bytes=binning)
 
-    room, least = backend.room(), backend.tree_bytes(sizes.outline)
-    if on_gpu:
-        least = max(least, binning)
-    elif not why_not_streamed:
+    room, least = backend.room(), _least_on_gpu(sizes) if on_gpu else backend.tree_bytes(sizes.outline)
+    if not why_not_streamed:
         least *= -(-backend.n_growers // 2)  # streaming is slower than half the threads
     if room < held + least:
         if why_not_streamed:
@@ -100,11 +117,12 @@ def plan_streaming(sizes: Sizes, device_room: int) -> Plan:
         raise _too_large(sizes, sizes.host, held + 2 * least, room)
     on_host = room - held - sizes.table >= max(2 * least, (room - held) // 3)
     held += sizes.table * on_host
-    # The other half is for the trees, the table's reader, and the system's cache of scratch files.
-    host_room = (room - held) // 2
-    shares = divide(sizes, host_room, device_room)
+    # The rest is for the trees, the table's reader, and the system's cache of scratch files.
+    max_depth = sizes.outline.job.max_depth
+    host_room = (room - held) * (3 if max_depth <= _SMALL_TREE_DEPTH else 2) // 4
+    shares = divide(sizes, not on_host, host_room, device_room)
     spill = shares.spilled_rows * sizes.row
-    spills_to_disk = not shares.spills_to_memory and sizes.outline.job.max_depth > backend.streamed_levels
+    spills_to_disk = not shares.spills_to_memory and max_depth > backend.streamed_levels
     plan = Plan(
         device=backend.name,
         place=ON_HOST if on_host else IN_SCRATCH,
@@ -122,5 +140,5 @@ def with_gpu_room(sizes: Sizes, plan: Plan, room: int) -> Plan:
     """For a streamed table that stays where it is."""
     if room < sizes.least_to_stream():
         raise _too_large(sizes, sizes.backend, sizes.least_to_stream(), room)
-    gpu_bytes = divide(sizes, plan.host_room, room).grower_bytes
-    return plan._replace(device=sizes.backend.name, gpu_bytes=gpu_bytes, device_room=room)
+    plan = plan._replace(device=sizes.backend.name, device_room=room)
+    return plan._replace(gpu_bytes=plan.shares(sizes).grower_bytes)

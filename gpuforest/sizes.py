@@ -14,7 +14,7 @@ from gpuforest_kernels.shared.cuts import MAX_BUCKETS
 from gpuforest_kernels.shared.job import Bins, Job
 
 # A streamed tree's subtrees have room for this many rows at least, and need not be more than this many.
-_FEWEST_SUBTREE_ROWS, _MOST_SUBTREES = 256, 2048
+FEWEST_SUBTREE_ROWS, _MOST_SUBTREES = 256, 2048
 
 
 def size(n_bytes: float) -> str:
@@ -67,5 +67,5 @@ class Sizes:
         job, extent = self.outline.job, self.outline.extent
         n_buckets = job.max_features * MAX_BUCKETS + int((extent.level_counts - MAX_BUCKETS).clip(0).sum())
         sums = 8 * extent.width * n_buckets + 16 * job.bins.n_features
-        n_rows = max(_FEWEST_SUBTREE_ROWS, self.outline.likely_entries // _MOST_SUBTREES)
+        n_rows = max(FEWEST_SUBTREE_ROWS, self.outline.likely_entries // _MOST_SUBTREES)
         return max(self.subtree(n_rows), 2 * sums)

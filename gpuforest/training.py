@@ -18,14 +18,13 @@ from gpuforest.planning import (
     Plan,
     check_edges,
     choose_plan,
-    is_wide,
+    needs_real_edges,
     plan_streaming,
     with_gpu_room,
 )
 from gpuforest.problem import Array, FastStats, Growth, Table, Targets
 from gpuforest.sizes import Sizes
 from gpuforest.streaming.grower import Grower
-from gpuforest.streaming.shares import divide
 from gpuforest.streaming.store import check_scratch
 from gpuforest.voting import Votes
 from gpuforest.work import grow_parts, refuse_past_limits, why_not_streamed
@@ -106,7 +105,7 @@ class Training:
     def trees_at_once(self) -> int:
         """In one batch, if there are enough. It errs low."""
         if self.plan.place != ON_DEVICE:
-            return divide(self._sizes, self.plan.host_room, self.plan.device_room).batch_trees
+            return self.plan.shares(self._sizes).batch_trees
         return max(self.plan.device_room * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
 
     def _new_holding(self, plan: Plan, table: Table | BinnedTable, bins: Bins | None) -> Holding:
@@ -121,7 +120,7 @@ class Training:
         table, sizes = self._table, self._sizes
         if isinstance(table, BinnedTable):
             return table.bins
-        if not is_wide(sizes):
+        if not needs_real_edges(sizes):
             return None
         room = sizes.host.room()
         host, check = sizes.host.within(room), partial(check_edges, sizes, room)
@@ -185,7 +184,7 @@ class Training:
             holding.work = self.backend.ready(holding.work)
             yield from grow_parts(self.backend, holding.work, holding.targets, trees)
             return
-        shares = divide(self._sizes, plan.host_room // holding.n_users, plan.device_room)
+        shares = plan.shares(self._sizes, holding.n_users)
         criterion = self._sizes.outline.job.criterion
         grower = Grower(self.backend, holding.work, criterion, holding.store, shares, self._scratch_dir)
         try:

@@ -72,6 +72,7 @@ def test_a_streamed_table_gives_the_same_forest(kind, limit, place, compare):
     fit = fitter(kind, kind.sample(0, 27_000, **COLUMNS), min_weight_fraction_leaf=1e-4)
     found = compare(fit, memory_limit=limit)
     assert found.plan.place == place
+    assert (found.plan.scratch_bytes > 0) == (place == IN_SCRATCH)
     assert found.n_passes > 6
 
 
@@ -111,9 +112,11 @@ def test_every_way_to_stop_a_top_node(kind, parameters, compare):
 
 
 def test_more_features_than_a_wave_on_several_threads(compare):
-    sample = CLASSES.sample(4, 60_000, values=(1, 2, 300) * 7, levels=(5,) * 3)
-    found = compare(fitter(CLASSES, sample, max_features=None, max_depth=7, n_jobs=3), memory_limit=6_500_000)
-    assert training.divide(found._sizes, found.plan.host_room, found.plan.device_room).n_threads > 1
+    sample = CLASSES.sample(4, 90_000, values=(1, 2, 300) * 7, levels=(5,) * 3)
+    found = compare(
+        fitter(CLASSES, sample, max_features=None, max_depth=7, n_jobs=3), memory_limit=10_000_000
+    )
+    assert found.plan.shares(found._sizes).n_threads > 1
 
 
 @slow
@@ -146,11 +149,12 @@ def test_passes_follow_the_top_levels_and_not_the_nodes_or_the_trees(trainings):
         model = CLASSES.fit(gpuforest, sample, memory_limit=3_500_000, n_jobs=1, **parameters)
         return trainings[-1].n_passes, len(model.forest_.nodes)
 
-    # Two for each level that splits, and one for the leaves' totals.
-    assert count(max_depth=3, n_estimators=1)[0] == count(max_depth=3, n_estimators=4)[0] == 7
-    (n_passes, n_nodes), (n_deep_passes, n_deep_nodes) = count(max_depth=9), count()
-    assert n_deep_nodes > 20 * n_nodes
-    assert n_deep_passes == n_passes < 16
+    # Two for each level that splits, one for the leaves' totals, and perhaps one for a very small node.
+    assert count(max_depth=3, n_estimators=1)[0] == 7
+    assert count(max_depth=3, n_estimators=4)[0] <= 8
+    (n_passes, n_nodes), (n_deep_passes, n_deep_nodes) = (count(min_samples_split=n) for n in (200, 2))
+    assert n_deep_nodes > 10 * n_nodes
+    assert n_deep_passes <= n_passes + 1 < 50
 
 
 def test_growing_stays_within_the_limit(trainings):

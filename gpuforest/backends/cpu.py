@@ -48,6 +48,7 @@ _FEWEST_SORTED_ROWS, _FEWEST_SORTED_TREES = 2048, 24
 _NOTHING = np.zeros((0, 0), np.int64)
 _NO_VOTING = Voting(0, True, False, 1.0)
 _NO_BAG = np.zeros((0, 0), np.uint8)
+_NO_SEARCH: tuple[Any, np.ndarray, np.ndarray] = None, _NOTHING, _NOTHING
 
 
 @cache
@@ -75,13 +76,16 @@ class CpuBackend(Backend):
     most_fixed_labels = 2
     sort_cells = 1 << 18
     fewest_cells = 1 << 20
-    stretch_bytes = 1 << 21
+    stretch_bytes = 1 << 22
     streamed_levels = 3
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = self.n_growers = self.least_trees = n_threads
         # The edges that were last searched, and their trees.
-        self._searched: tuple[Any, np.ndarray, np.ndarray] = None, _NOTHING, _NOTHING
+        self._searched = _NO_SEARCH
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_searched": _NO_SEARCH}
 
     def _over_rows(self, function: Callable[[slice], None], n_rows: int, walks_per_row: float) -> None:
         n_parts = min(self.n_threads, int(n_rows * walks_per_row) // _THREAD_WALKS)
@@ -161,7 +165,7 @@ class CpuBackend(Backend):
 
     def ready(self, work: Work) -> Work:
         ranks, shape = work.job.ranks, (work.job.bins.n_features, work.bagging.n_rows)
-        self._searched = None, _NOTHING, _NOTHING
+        self._searched = _NO_SEARCH
         if work.columns is not None:
             return work
         if ranks.size > _MOST_COLUMN_CELLS or (

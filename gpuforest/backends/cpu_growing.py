@@ -15,6 +15,10 @@ NO_COLUMNS = np.empty((0, 0), np.uint16)
 _WHOLE_TREES = Task(0, 0, 0, 0, 0)
 
 
+def _most_leaves(work: Work) -> int:
+    return 1 << min(work.job.max_depth, 31)
+
+
 def count_tree_bytes(work: Work, n_entries: int) -> int:
     """What a thread touches of all that it allocates, as far as that can be foreseen."""
     job, extent = work.job, work.extent
@@ -24,9 +28,7 @@ def count_tree_bytes(work: Work, n_entries: int) -> int:
     # Entries twice over, amounts, slots, and the ranks of a wave.
     entry_bytes = 16 + 8 * (extent.width - extent.n_classes + 1) + 2 + 2 * min(job.max_features + 3, WAVE)
     # Classes rarely need a leaf for each row.
-    n_leaves = min(
-        n_entries // max(job.min_samples_leaf, 3 if work.n_classes else 1), 1 << min(job.max_depth, 31)
-    )
+    n_leaves = min(n_entries // max(job.min_samples_leaf, 3 if work.n_classes else 1), _most_leaves(work))
     # Two nodes, as grown and as returned; and records, as grown, ordered and returned.
     leaf_bytes = 2 * 2 * 4 * NODE_WORDS + 3 * 8 * (extent.record_words or 2)
     return fixed + 8 * extent.width * extent.most_buckets() + n_entries * entry_bytes + n_leaves * leaf_bytes
@@ -45,7 +47,10 @@ class Grower:
         self.class_weights = np.empty(work.job.n_classes, np.int64)
         if work.job.weighs_classes:
             self._job = work.job._replace(weights=(self.class_weights,))
-        self._make_room(max(4, work.extent.record_words) * n_entries)
+        self._n_leaves, extent = min(n_entries, _most_leaves(work)), work.extent
+        # A leaf's record and a split's, which may have a bit for each level and be wrapped in a summary.
+        most_words = work.job.n_classes + extent.most_buckets() // 32 + 2 * sum(work.job.summaries) + 24
+        self._make_room(min(max(4, extent.record_words) * n_entries, most_words * self._n_leaves))
 
     def _make_room(self, n_records: int) -> None:
         work, n_trees = self._work, self._most_trees
@@ -53,7 +58,7 @@ class Grower:
         shape = work.job.bins.n_features, work.bagging.n_rows
         self._thread = new_thread(work.extent, *shape, columns, self._n_entries, n_records, work.stop)
         self._grown = Grown(
-            np.empty((2 * self._n_entries * n_trees, NODE_WORDS), np.uint32),
+            np.empty((2 * self._n_leaves * n_trees, NODE_WORDS), np.uint32),
             np.empty(n_records * n_trees, np.int64),
             *np.zeros((2, n_trees + 1), np.int64),
         )

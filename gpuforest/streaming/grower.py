@@ -82,17 +82,16 @@ class Grower:
         while level:
             level = self._split_level(level)
 
-        n_rows = {tree: sum(top.task.n for top in tree.tops if not top.piece) for tree in trees}
-        groups = list(runs_within(trees, n_rows.values(), shares.spilled_rows))
-        most_rows = max(sum(map(n_rows.__getitem__, group)) for group in groups)
-        with closing(Subtrees(self.passes, self._host, shares, most_rows, self._scratch_dir)) as subtrees:
-            for group in groups:
+        n_rows = [sum(top.task.n for top in tree.tops if not top.piece) for tree in trees]
+        # A pass sets aside less than a tree's rows only if that keeps them in memory.
+        room = min(sum(n_rows), shares.spilled_rows) if shares.spills_to_memory else sum(n_rows)
+        room = max(room, *(top.task.n for tree in trees for top in tree.tops if not top.piece), 0)
+        with closing(Subtrees(self.passes, self._host, shares, room, self._scratch_dir)) as subtrees:
+            for group in runs_within(trees, n_rows, shares.spilled_rows):
                 yield self._finish(group, subtrees)
 
     def _finish(self, trees: list[Tree], subtrees: Subtrees) -> tuple[Forest, FastStats]:
-        waiting = [(tree, top) for tree in trees for top in tree.tops if not top.piece]
-        stats = subtrees.grow(waiting) if waiting else FastStats()
-        del waiting
+        stats = subtrees.grow([(tree, top) for tree in trees for top in tree.tops if not top.piece])
         for tree in trees:
             stats = stats.plus(tree.stats)
         return join((splice(tree, self.passes.work.n_classes) for tree in trees), len(trees)), stats

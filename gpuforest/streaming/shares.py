@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from gpuforest.sizes import Sizes
+from gpuforest.sizes import FEWEST_SUBTREE_ROWS, Sizes
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.rng import BAG_BLOCK, count_blocks
 from gpuforest_kernels.shared.sweeping import FEATURE_FIELDS
@@ -11,6 +11,8 @@ from gpuforest_kernels.shared.sweeping import FEATURE_FIELDS
 _BATCH_TREES = 64
 # The rows of a few trees are set aside together, while they take no more than this.
 _SPILL_BYTES, _SPILL_TREES = 256 << 20, 16
+# This many passes for each tree, over a table in memory or in scratch, cost less than writing its rows out.
+_MEMORY_PASSES, _SCRATCH_PASSES = 8, 3
 # A thread is not worth having for smaller subtrees.
 _FEWEST_THREAD_ROWS = 4096
 # What Python takes to remember a top node, besides its arrays; and what all may take, whatever the limit.
@@ -25,16 +27,16 @@ class Shares(NamedTuple):
     stretch_rows: int
     sum_bytes: int  # for the nodes of one pass
     dealt_rows: int  # by one thread at a time
-    spilled_rows: int  # set aside together, unless one tree has more
+    spilled_rows: int  # set aside together; in a scratch file, a whole tree's even if they are more
     spills_to_memory: bool
     subtree_rows: int
 
 
-def divide(sizes: Sizes, host_room: int, device_room: int) -> Shares:
+def divide(sizes: Sizes, in_scratch: bool, host_room: int, device_room: int) -> Shares:
     work, least, n_entries = sizes.outline, sizes.least_to_stream(), sizes.outline.likely_entries
     spilled_rows = max(n_entries, min(_SPILL_BYTES // sizes.row, _SPILL_TREES * n_entries))
-    rows_in_memory = min(host_room // 2, host_room - least) // sizes.row
-    if spills_to_memory := n_entries <= rows_in_memory:
+    rows_in_memory = min(host_room * 2 // 3, host_room - least) // sizes.row
+    if spills_to_memory := n_entries <= rows_in_memory * (_SCRATCH_PASSES if in_scratch else _MEMORY_PASSES):
         spilled_rows = min(spilled_rows, rows_in_memory)
         host_room -= spilled_rows * sizes.row
 
@@ -42,7 +44,10 @@ def divide(sizes: Sizes, host_room: int, device_room: int) -> Shares:
     n_growers = n_threads if sizes.backend.gpu is None else 1
     useful = max(sizes.subtree(spilled_rows), _TOPS_ALLOWANCE)
     room = max(min(min(host_room, device_room) // n_growers, useful), least)
-    subtree_rows = bisect_right(range(1, MAX_ROWS), room, key=sizes.subtree)
+    # A CPU thread grows its subtree on the rows where they were set aside, if that is in memory.
+    borrowed = 2 * work.job.row_stride * (spills_to_memory and sizes.backend.gpu is None)
+    most_rows = max(rows_in_memory, FEWEST_SUBTREE_ROWS) if borrowed else MAX_ROWS
+    subtree_rows = bisect_right(range(1, most_rows + 1), room, key=lambda n: sizes.subtree(n) - n * borrowed)
 
     top_bytes = _TOP_BYTES + 8 * (work.extent.width + FEATURE_FIELDS * work.job.max_features)
     tree_bytes = (4 * n_entries // subtree_rows + 1) * top_bytes + 8 * count_blocks(work.bagging.n_rows)

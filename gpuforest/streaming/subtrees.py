@@ -35,7 +35,7 @@ class Subtrees:
         self, passes: Passes, host: CpuBackend, shares: Shares, n_rows: int, scratch_dir: str | None
     ) -> None:
         self._passes, self._host, self._shares, self._lock = passes, host, shares, threading.Lock()
-        job = passes.work.job
+        job, self._n_rows = passes.work.job, n_rows
         self._weighs_rows = bool(job.weights) and not job.weighs_classes
         self._stores: list[Store] = [
             MemoryStore(np, n_rows, width) if shares.spills_to_memory else ScratchStore(scratch_dir, width)
@@ -88,8 +88,13 @@ class Subtrees:
 
     def grow(self, nodes: list[Node]) -> FastStats:
         """Gives each top its piece."""
+        nodes, total = sorted(nodes, key=lambda node: -node[1].task.n), FastStats()
+        for run in runs_within(nodes, (top.task.n for _, top in nodes), self._n_rows):
+            total = total.plus(self._grow_together(run))
+        return total
+
+    def _grow_together(self, nodes: list[Node]) -> FastStats:
         passes, shares = self._passes, self._shares
-        nodes = sorted(nodes, key=lambda node: -node[1].task.n)
         sizes = [top.task.n for _, top in nodes]
         starts = np.cumsum([0, *sizes])
         paths, trees = paths_to(nodes)
