@@ -9,21 +9,20 @@ from oracles.trees import walk
 
 import gpuforest
 from gpuforest_kernels.shared.arithmetic import log2
-from gpuforest_kernels.shared.criteria import CRITERIA, group_score
+from gpuforest_kernels.shared.criteria import Entropy, Gini, Scene, SquaredError, group_score
 from gpuforest_kernels.shared.node import Column
 from gpuforest_kernels.shared.primitives import pointers, shifted
 
+CRITERIA = {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}
 kinds_with_levels = pytest.mark.parametrize("kind", tables.KINDS_WITH_LEVELS, ids=str)
 
 
 @njit
 def engine_score(criterion, groups, n_labels):
     """The sum of the scores of a matrix's lines."""
-    total = 0.0
+    total, scene = 0.0, Scene(n_labels, n_labels, 0.0, 0.0, 0, 0, 0, 0, 0)
     for index in range(len(groups)):
-        total += group_score(
-            criterion, Column(shifted(pointers(groups), index * groups.shape[1]), 1), n_labels
-        )
+        total += group_score(criterion, Column(shifted(pointers(groups), index * groups.shape[1]), 1), scene)
     return total
 
 
