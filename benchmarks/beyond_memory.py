@@ -2,7 +2,7 @@
 
 The rate per row is compared with that of a smaller table of the same kind, which is held in memory: once read
 from Parquet too, and once given as a NumPy array. Each fit has a process of its own, for its peak memory.
-The full size is --rows 100000000 --memory-limit 4GB, which needs about 25 GB of disk.
+The full size is --rows 100000000 --memory-limit 4GB, which needs about 20 GB of disk.
 """
 
 import logging
@@ -43,7 +43,7 @@ def measure(name: str, folder: Path, as_array: bool, parameters: dict[str, Any])
     # Loads the compiled code, for blocks of a file or of an array, streamed or not.
     warm_up = folder.with_name("warm-up")
     limit = parameters["memory_limit"] and WARM_UP_LIMIT
-    RandomForestClassifier(**parameters | {"memory_limit": limit}).fit(*inputs(warm_up, as_array))
+    RandomForestClassifier(**parameters).set_params(memory_limit=limit).fit(*inputs(warm_up, as_array))
     X, y = inputs(folder, as_array)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gpuforest").setLevel(logging.INFO)

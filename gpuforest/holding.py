@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuforest.backends.interface import Backend, moved
-from gpuforest.binned import BinnedTable, blocks_to_bin, row_stride
+from gpuforest.binned import BinnedTable, blocks_to_bin, checksum_of_rows, digest_of, row_stride
 from gpuforest.data.binning import find_bins
 from gpuforest.planning import IN_SCRATCH, Plan
 from gpuforest.problem import Array, Growth, Table, Targets
@@ -41,10 +41,14 @@ class Holding:
             if plan.place == IN_SCRATCH
             else MemoryStore(home.xp, table.n_rows, stride)
         )
+        # Hashing rows on their way to scratch saves reading them again.
+        self._checksums: list[int] = []
         try:
             for start, block in blocks():
                 with self.store.filling(start, len(block)) as ranks:
                     home.rank(bins, block, ranks)
+                    if plan.place == IN_SCRATCH:
+                        self._checksums.append(checksum_of_rows(home, start, ranks))
         except BaseException:
             self.store.close()
             raise
@@ -65,6 +69,10 @@ class Holding:
         n_rows, step = self.work.bagging.n_rows, max(4 * self.home.block_cells // self.work.job.row_stride, 1)
         for start in range(0, n_rows, step):
             yield start, self.store.read(start, min(start + step, n_rows))
+
+    def digest(self) -> str:
+        checksums = self._checksums or (checksum_of_rows(self.home, *block) for block in self.blocks())
+        return digest_of(self.home, self.work.job.bins, sum(checksums), self.targets)
 
     def share(self) -> "Holding":
         with self._lock:

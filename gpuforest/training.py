@@ -9,7 +9,7 @@ from typing import Protocol
 
 from gpuforest.backends.interface import Backend, moved
 from gpuforest.bags import Draws
-from gpuforest.binned import BinnedTable, blocks_to_bin, checksum_of_rows, digest_of
+from gpuforest.binned import BinnedTable, blocks_to_bin
 from gpuforest.data.binning import find_bins_sparingly
 from gpuforest.forest import Forest
 from gpuforest.holding import Holding
@@ -173,10 +173,8 @@ class Training:
         return other
 
     def digest(self) -> str:
-        holding, home = self._holding, self._holding.home
         with self._stage("digest"):
-            checksum = sum(checksum_of_rows(home, start, ranks) for start, ranks in holding.blocks())
-            return digest_of(home, holding.work.job.bins, checksum, holding.targets)
+            return self._holding.digest()
 
     def _grow(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
         holding, plan = self._holding, self.plan

@@ -4,7 +4,6 @@ import gc
 import signal
 import sys
 import threading
-import tracemalloc
 
 import pytest
 from oracles import tables
@@ -73,12 +72,17 @@ def test_ctrl_c_cuts_short_one_large_tree(monkeypatch):
     assert n_nodes == [1]
 
 
-def test_memory_stays_flat_over_200_rounds_of_fit_and_predict(device):
+def test_memory_stays_flat_over_200_rounds_of_fit_and_predict(device, monkeypatch):
     sample = KIND.sample(0, 40)
-    in_use = [lambda: tracemalloc.get_traced_memory()[0], threading.active_count]
+    in_use = [sys.getallocatedblocks, threading.active_count]
     if device == "cuda":
         import cupy
 
+        from gpuforest_kernels.cuda import arguments
+
+        monkeypatch.setattr(arguments, "_MOST_KEPT", 1)  # else it is anywhere between empty and full
+        # A simulated driver keeps a list of numbers for each event that CuPy makes.
+        in_use[0] = lambda: sum(type(item) is not list for item in gc.get_objects())
         in_use.append(lambda: -cupy.cuda.Device().mem_info[0] - cupy.get_default_memory_pool().free_bytes())
 
     def rounds(n):
@@ -88,12 +92,6 @@ def test_memory_stays_flat_over_200_rounds_of_fit_and_predict(device):
         gc.collect()
         return [measure() for measure in in_use]
 
-    rounds(3)
-    tracemalloc.start()
-    try:
-        before, after = rounds(20), rounds(200)
-    finally:
-        tracemalloc.stop()
-    # Launches keep a bounded number of their arguments.
-    assert after[0] - before[0] < (300_000 if device == "cuda" else 30_000)
+    before, after = rounds(20), rounds(200)
+    assert after[0] - before[0] < 200  # less than an object a round
     assert all(now <= then for now, then in zip(after[1:], before[1:], strict=True))

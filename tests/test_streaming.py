@@ -323,12 +323,14 @@ def test_a_table_of_four_times_a_gpus_memory(small_gpu, compare):
 @pytest.mark.parametrize("n_bytes", [500_000, 1_500_000], ids=["while binning", "while growing"])
 def test_a_gpu_with_less_memory_than_it_said_ends_up_streaming(n_bytes, small_gpu, compare, caplog):
     small_gpu(n_bytes, surprise=True)
-    fit = fitter(CLASSES, CLASSES.sample(0, 17_000, values=(20, 300), levels=(11,)), min_samples_split=2000)
+    fit = fitter(
+        CLASSES, CLASSES.sample(0, 17_000, values=(20, 300), levels=(11,)), n_estimators=1, max_depth=2
+    )
     with caplog.at_level(logging.INFO, "gpuforest"):
         compare(fit, device="cuda")
     plans = [message for message in caplog.messages if message.startswith("Training on cuda")]
     assert ON_DEVICE in plans[0]
-    assert len(plans) > 2
+    assert ON_HOST in plans[-1]
 
 
 @gpu

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -149,7 +150,8 @@ class CudaBackend(Backend):
             except OutOfRecords:
                 plan = plan.with_more_records()
             else:
-                return on_host(forest), stats
+                # A split's own record is left behind when a summary wraps it.
+                return on_host(replace(forest, records=forest.records[: forest.record_starts[-1]])), stats
 
     def block_draws(self, bagging: Bagging, trees: range) -> Array:
         return count_block_draws(self.hardware, bagging, trees)

@@ -9,6 +9,10 @@ from ..shared.primitives import Pointer, optional, pointers, shifted
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
 from .toolchain import entry_point
 
+_DRAWS_TOGETHER = 256
+# The length of `row_draws`.
+DRAW_ROOM = BAG_BLOCK + _DRAWS_TOGETHER
+
 
 @rule
 def _count_block_draws(bagging: Bagging, tree: int, block_draws: Pointer) -> None:
@@ -44,8 +48,14 @@ def draw_block(bagging: Bagging, tree: int, block: int, n_draws: int, row_draws:
     n_rows = min(BAG_BLOCK, bagging.n_rows - first_row)
     for place in range(n_rows):
         row_draws[place] = 0 if bagging.n_draws else own_draws(bagging, tree, first_row + place)
-    for draw in range(n_draws):
-        row_draws[drawn_row(bagging, tree, block, draw)] += 1
+    # Apart from the counting, the hashes are worked out in vectors.
+    drawn = shifted(row_draws, BAG_BLOCK)
+    for first in range(0, n_draws, _DRAWS_TOGETHER):
+        n = min(_DRAWS_TOGETHER, n_draws - first)
+        for index in range(n):
+            drawn[index] = drawn_row(bagging, tree, block, first + index)
+        for index in range(n):
+            row_draws[drawn[index]] += 1
     return n_rows
 
 

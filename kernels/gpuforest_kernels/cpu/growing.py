@@ -12,11 +12,11 @@ from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Draw, Task, grow
 from ..shared.job import Job, Rows
 from ..shared.node import Node
 from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import BAG_BLOCK, ROOT, Bagging, count_blocks, derive, tree_key
+from ..shared.rng import ROOT, Bagging, count_blocks, derive, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import WAVE, Extent, Far, Near
 from . import gathering, scoring
-from .bootstrap import fill_bag
+from .bootstrap import DRAW_ROOM, fill_bag
 from .toolchain import RANK_VECTOR, copy_items, entry_point
 from .wide import WIDTH
 
@@ -122,7 +122,7 @@ def new_thread(
         records=np.empty(n_records, np.int64),
         record_room=np.array([0, n_records]),
         block_draws=np.empty(count_blocks(n_table_rows), np.int64),
-        row_draws=np.empty(BAG_BLOCK, np.int32),
+        row_draws=np.empty(DRAW_ROOM, np.int32),
         columns=columns,
         n_table_rows=n_table_rows,
         column_rows=max(n_table_rows // _COLUMN_SHARE, _FEWEST_COLUMN_ROWS) if columns.size else n_rows + 1,

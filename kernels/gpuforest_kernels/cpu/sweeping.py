@@ -61,7 +61,7 @@ from ..shared.sweeping import (
 )
 from ..shared.workspace import FEATURE, LOW
 from . import wide
-from .bootstrap import append_entries, draw_block
+from .bootstrap import DRAW_ROOM, append_entries, draw_block
 from .toolchain import copy_items, entry_point
 
 _RUN_FIELDS = 3
@@ -76,7 +76,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(paths: Paths, n_moments: int) -> Scratch:
     return Scratch(
-        np.empty(BAG_BLOCK, np.int32),
+        np.empty(DRAW_ROOM, np.int32),
         np.empty(2 * BAG_BLOCK + 1, np.int64),
         np.empty(_RUN_FIELDS * (2 * len(paths.forks) + 1), np.int64),
         np.empty(n_moments * BAG_BLOCK, np.int64),
