@@ -131,7 +131,8 @@ def _find_bins(summary: TableSummary, n_rows: int, n_levels: np.ndarray) -> Binn
 
 
 def _rank(start: int, values: np.ndarray, table: BinnedTable, settings: Settings) -> np.ndarray:
-    backend, ranks = _backend(settings), np.empty(values.shape, np.uint16)
+    backend = _backend(settings)
+    ranks: np.ndarray = np.empty(values.shape, np.uint16)
     with backend.stage("bin"):
         bins = moved(table.bins, backend.bring)
         for first, block in blocks_to_bin(EncodedTable(values, len(values), table.n_levels), backend):
