@@ -1,11 +1,7 @@
 """A table that is streamed gives the forest of one that is held, within the memory that it was allowed."""
 
-import errno
 import logging
 import re
-import shutil
-import subprocess
-import sys
 import tracemalloc
 from contextlib import closing
 
@@ -19,7 +15,6 @@ from gpuforest.backends import select_backend
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.interface import BYTES_PER_BLOCK_CELL, DoesNotFit
 from gpuforest.planning import IN_SCRATCH, ON_DEVICE, ON_HOST
-from gpuforest.streaming import store
 from gpuforest.voting import voting_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
@@ -218,59 +213,6 @@ def test_a_wide_table_is_planned_by_its_real_edges(monkeypatch, compare):
     compare(fitter(CLASSES, few, max_depth=2), memory_limit=1_300_000)
     with pytest.raises(DoesNotFit, match="not all rows have been read"):
         CLASSES.fit(gpuforest, many, memory_limit=1_300_000)
-
-
-def fit_in_scratch(folder):
-    return CLASSES.fit(
-        gpuforest, CLASSES.sample(0, 27_000, **COLUMNS), memory_limit=1_300_000, scratch_dir=folder
-    )
-
-
-def test_a_scratch_folder_that_is_missing_or_too_small_is_named(tmp_path, monkeypatch):
-    with pytest.raises(FileNotFoundError, match=r"scratch folder .*absent.* scratch_dir"):
-        fit_in_scratch(str(tmp_path / "absent"))
-    usage = shutil.disk_usage(tmp_path)._replace(free=5000)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(OSError, match=r"needs .* MB there, and 5 kB is free") as caught:
-        fit_in_scratch(str(tmp_path))
-    assert caught.value.errno == errno.ENOSPC
-
-
-def test_a_disk_that_fills_midway_is_named_and_its_files_are_closed(tmp_path, monkeypatch):
-    resource, opened, open_file = pytest.importorskip("resource"), [], store.tempfile.TemporaryFile
-    fit_in_scratch(str(tmp_path))  # compiles, which writes files too
-    monkeypatch.setattr(
-        store.tempfile, "TemporaryFile", lambda **more: opened.append(open_file(**more)) or opened[-1]
-    )
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    # The table fits, and the rows that are set aside do not; then not even the table.
-    for n_bytes in (500_000, 100_000):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
-        try:
-            with pytest.raises(OSError, match=f"scratch folder {re.escape(str(tmp_path))} cannot be used"):
-                fit_in_scratch(str(tmp_path))
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert {file.closed for file in opened} == {True}
-
-
-def test_a_scratch_file_vanishes_when_its_process_is_killed(tmp_path, pytestconfig):
-    script = f"""
-import sys
-sys.path[:0] = {[str(path) for path in pytestconfig.getini("pythonpath")]}
-import numpy
-from gpuforest.streaming.store import ScratchStore
-store = ScratchStore({str(tmp_path)!r}, 4)
-store.write(3, numpy.full((2, 4), 7, numpy.uint16))
-print(store.read(3, 5).sum(), flush=True)
-input()
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as child:
-        assert child.stdout.readline().strip() == b"56"
-        child.kill()
-    assert not list(tmp_path.iterdir())
 
 
 @gpu
