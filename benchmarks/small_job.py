@@ -25,7 +25,7 @@ if __name__ == "__main__":
     print(f"streamed: {model.fit(X, y).fingerprint()}")
     model.set_params(memory_limit=None)
     print(f"SHAP: {inspection.shap_values(model, X[:40]).sum():.4f}")
-    print(f"importance: {inspection.oob_permutation_importance(model, X, y).importances_mean.max():.4f}")
+    print(f"importance: {inspection.oob_permutation_importance(model, X, y).mean.max():.4f}")
     model.set_params(criterion="chi2")
     print(f"chi2: {model.fit(X, y).fingerprint()}")
     linear = ModelForest("linear", [27], n_estimators=2, random_state=0, device="cuda")
