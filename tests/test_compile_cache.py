@@ -13,13 +13,13 @@ SCRIPTS = {
     "cpu": """
 import numpy as np
 from gpuforest_kernels.cpu.binning import checksum
-print(checksum(np.ones(3, np.uint16)), len(checksum.stats.cache_hits))
+print(checksum(np.ones(3, np.uint16), 0), len(checksum.stats.cache_hits))
 """,
     "cuda": """
 import cupy
 from gpuforest_kernels.cuda.binning import checksum
 total = cupy.zeros(1, "int64")
-checksum(1, cupy.ones(3, "uint16"), 3, total)
+checksum(1, cupy.ones(3, "uint16"), 3, 0, total)
 print(total.item(), len(checksum.dispatcher.stats.cache_hits))
 """,
 }

@@ -1,22 +1,18 @@
-"""Logistic regression, and proportional hazards as a Poisson likelihood, by Newton's method.
+"""Logistic regression, and proportional hazards as a Poisson likelihood.
 
-A row's inputs are its outcome, its exposure, then its regressors. As in `criteria.linear`, splits are scored
-with a tiny ridge in proportion to weight, which each row carries with it. So a separated group has a finite
-optimum, and dividing a group cannot lower its score. The ridge also bounds a fit's distance from that
-optimum, by its gradient. A fit ends only when that is within the node's slack, and is UNKNOWN otherwise.
+A row's inputs are its outcome, its exposure, then its regressors. `newton` fits each group.
 """
 
 from typing import Any, NamedTuple
 
-from ..cpu.toolchain import counting, load, repeated
-from ..criteria.triangles import restore_units, slot_at, solve
-from ..shared.arithmetic import VECTOR, Real, choose, greater, lane_of, log, product
+from ..criteria.triangles import restore_units, slot_at
+from ..shared.arithmetic import Real, choose, greater, log, product
 from ..shared.compiling import routine, rule
 from ..shared.criteria import UNKNOWN, Fraction, Group, Node, Scene, criterion
 from ..shared.cuts import Best, better, no_split
 from ..shared.exponential import bounded_exp
 from ..shared.job import Job, Rows, inputs_of
-from ..shared.primitives import Pointer, local_square, lowest_bit, shifted
+from ..shared.primitives import Pointer, local_square, shifted
 from ..shared.terms import are_constant, centred
 from ..shared.workspace import Table, line
 from .lines import (
@@ -38,13 +34,11 @@ from .lines import (
     own_line,
     own_score,
 )
+from .newton import TOLERANCE, Stretch, evaluate, fit, maximise
 from .thread import PassThread
 
 OUTCOME, EXPOSURE = 0, 1
-_RIDGE, _LEAF_RIDGE = 2.0**-26, 2.0**-44
-# How far below its optimum a fit may end, for each unit of weight.
-_TOLERANCE = 2.0**-26
-_MOST_STEPS = 200
+_LEAF_RIDGE = 2.0**-44
 _STRIDE = 12
 # In a smaller node, a bound costs as much as the fits that it saves.
 _FEWEST_BOUNDED_ROWS = 400
@@ -53,111 +47,13 @@ _FEWEST_BOUNDED_ROWS = 400
 _LEFT, _RIGHT, _ORDERED = range(3)
 
 
-class Stretch(NamedTuple):
-    """Rows from `start` up to `stop` of the lines from number `line`; or those of the levels in `mask`."""
-
-    line: int
-    start: int
-    stop: int
-    mask: int
-
-
-@rule
-def _add_rows(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, sums: Pointer) -> None:
-    """Adds to the normal equations of a Newton step, which the likelihood and the weight follow."""
-    size, values = len(model.penalties), local_square(repeated(0.0), model.penalties)
-    end = slot_at(size, size)
-    for start in range(stretch.start, stretch.stop, VECTOR):
-        first = shifted(own_line(lines, stretch.line), start)
-        # Rows past the end weigh nothing, and must not overflow.
-        is_inside, predictor = counting() < stretch.stop - start, repeated(coefficients[0])
-        values[0] = repeated(1.0)
-        for number in range(1, size):
-            values[number] = load(shifted(first, (2 + number) * lines.room))
-            predictor += product(values[number], coefficients[number])
-        outcome, exposure = load(shifted(first, lines.room)), load(shifted(first, 2 * lines.room))
-        weight = choose(is_inside, load(first), 0.0)
-        likelihood, expected, curvature = model.at_point(choose(is_inside, predictor, 0.0), outcome, exposure)
-        residual, curvature = product(outcome - expected, weight), product(curvature, weight)
-        sums[end], sums[end + 1] = sums[end] + product(likelihood, weight), sums[end + 1] + weight
-        for row in range(size):
-            sums[slot_at(size, row)] = sums[slot_at(size, row)] + product(residual, values[row])
-            bent = product(curvature, values[row])
-            for column in range(row + 1):
-                sums[slot_at(row, column)] = sums[slot_at(row, column)] + product(bent, values[column])
-
-
-@routine
-def _evaluate(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, out: Pointer) -> None:
-    n_sums = slot_at(len(model.penalties), len(model.penalties)) + 2
-    sums, mask, part = local_square(repeated(0.0), model.penalties), stretch.mask, stretch
-    for slot in range(n_sums):
-        sums[slot] = repeated(0.0)
-    while True:
-        if mask:
-            position, mask = lines.positions[lowest_bit(mask)], mask & (mask - 1)
-            part = Stretch(stretch.line, lines.starts[position], lines.starts[position + 1], 0)
-        _add_rows(model, lines, part, coefficients, sums)
-        if not mask:
-            break
-    for slot in range(n_sums):
-        out[slot] = 0.0
-        for lane in range(VECTOR):
-            out[slot] += lane_of(sums[slot], lane)
-
-
-@routine
-def _maximise(
-    model: Any, lines: Lines, stretch: Stretch, ridges: Pointer, most_gradient: float, coefficients: Pointer
-) -> float:
-    """Improves `coefficients` until the squared gradient, per unit of weight, is at most `most_gradient`."""
-    size, matrix = len(model.penalties), local_square(0.0, model.penalties)
-    end, step, reached = slot_at(size, size), local_square(0.0, model.penalties), -UNKNOWN
-    for _ in range(_MOST_STEPS):
-        _evaluate(model, lines, stretch, coefficients, matrix)
-        score, weight, gradient = matrix[end], matrix[end + 1], 0.0
-        for number in range(size):
-            ridge = product(ridges[number], weight)
-            score -= product(0.5 * ridge * coefficients[number], coefficients[number])
-            matrix[slot_at(number, number)] += ridge
-            matrix[slot_at(size, number)] -= product(ridge, coefficients[number])
-            gradient += product(matrix[slot_at(size, number)], matrix[slot_at(size, number)])
-        if not score >= reached - product(abs(reached) + weight, 2.0**-44):
-            if reached == -UNKNOWN:
-                # The start is far off for these rows.
-                for number in range(size):
-                    step[number] = coefficients[number]
-            for number in range(size):
-                step[number] = product(step[number], 0.5)
-                coefficients[number] -= step[number]
-            continue
-        if gradient <= most_gradient * weight * weight:
-            return score
-        reached, longest, allowed = score, 0.0, 4.0
-        solve(matrix, size, 0.0, step)
-        for number in range(size):
-            longest, allowed = max(longest, abs(step[number])), max(allowed, 2.0 * abs(coefficients[number]))
-        for number in range(size):
-            step[number] = product(step[number], min(allowed / longest, 1.0))
-            coefficients[number] += step[number]
-    return UNKNOWN
-
-
-@rule
-def _fit(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer) -> float:
-    ridges = local_square(0.0, model.penalties)
-    for number in range(len(model.penalties)):
-        ridges[number] = _RIDGE
-    return _maximise(model, lines, stretch, ridges, 2 * _RIDGE * _TOLERANCE, coefficients)
-
-
 @routine
 def _score_of(model: Any, lines: Lines, stretch: Stretch) -> float:
     """Every fit starts from the node's, so that a score does not depend on which others were skipped."""
     coefficients = local_square(0.0, model.penalties)
     for number in range(len(model.penalties)):
         coefficients[number] = lines.node[NODE_VALUES + number]
-    return _fit(model, lines, stretch, coefficients)
+    return fit(model, lines, stretch, coefficients)
 
 
 @rule
@@ -236,7 +132,7 @@ class Logistic(_Fields):
                 ) * regressor.scale
         for number in range(len(self.penalties)):
             coefficients[number] = 0.0
-        lines.node[NODE_SCORE] = _fit(self, lines, whole, coefficients)
+        lines.node[NODE_SCORE] = fit(self, lines, whole, coefficients)
         lines.node[NODE_LOSS] = max(ceiling - lines.node[NODE_SCORE], 0.0)
 
     def take_sequence(self, lines: Lines) -> None:
@@ -273,7 +169,7 @@ class Logistic(_Fields):
             stretch = _positions(lines, level, level + 1)
             if lines.sizes[N_PLACES] > MASKED_LEVELS:
                 line(levels, OWN_SCORE)[level] = _score_of(self, lines, stretch)
-            _evaluate(self, lines, stretch, shifted(lines.node, NODE_VALUES), sums)
+            evaluate(self, lines, stretch, shifted(lines.node, NODE_VALUES), sums)
             for number in range(size):
                 line(levels, COORDINATES + number)[level] = sums[slot_at(size, number)]
 
@@ -292,7 +188,7 @@ class Logistic(_Fields):
         return lines_of(self, scene).node[NODE_LOSS]
 
     def slack(self, score: float, loss: float, scene: Scene) -> float:
-        return product(scene.weight, 2 * _TOLERANCE) + product(abs(score), 2.0**-34)
+        return product(scene.weight, 2 * TOLERANCE) + product(abs(score), 2.0**-34)
 
     def restrict(self, is_legal: Any, score: Real, left: Group, right: Group, limits: Any) -> Any:
         return is_legal and score < UNKNOWN / 2 and limits.total <= min(left.at(EVENTS), right.at(EVENTS))
@@ -314,7 +210,7 @@ class Logistic(_Fields):
             # A constant regressor has an enormous scale.
             ridges[number] = min(max(penalty, _LEAF_RIDGE), 2.0**200)
             values[number] = 0.0
-        _maximise(self, lines, _whole_node(self, lines), ridges, 2.0**-76, values)
+        maximise(self, lines, _whole_node(self, lines), ridges, 2.0**-76, values)
         restore_units(lines.ranges, EXPOSURE, len(self.penalties), values)
 
 
