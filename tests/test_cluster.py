@@ -68,7 +68,7 @@ def in_partitions(frame, *cuts):
         piece.assign(region=pd.Categorical(piece.region, piece.region.dropna().unique())) for piece in pieces
     ]
     meta = dd.utils.clear_known_categories(pieces[0].iloc[:0])
-    return dd.from_map(pieces.__getitem__, range(len(pieces)), meta=meta, enforce_metadata=False)
+    return dd.from_map(lambda number: pieces[number], range(len(pieces)), meta=meta, enforce_metadata=False)
 
 
 def begin_fit(frame):
