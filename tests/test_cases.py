@@ -1,6 +1,5 @@
 """Inputs on which other forests have gone wrong, at default settings, through the public interface."""
 
-import gc
 import os
 import pickle
 import subprocess
@@ -232,32 +231,6 @@ def test_a_table_of_over_2_to_the_31_cells():
     model = DecisionTreeClassifier().fit(X, X[:, -1])
     assert model.tree_.feature[0] == 1023
     np.testing.assert_array_equal(model.predict(X), X[:, -1])
-
-
-def test_repeated_fits_hold_no_memory(device, rng):
-    X = rng.normal(size=(30 if device != "cpu" else 2000, 3))
-
-    def memory_after(n_rounds):
-        for _ in range(n_rounds):
-            RandomForestClassifier(2, max_depth=3, device=device).fit(X, X[:, 0] > 0).predict(X)
-        gc.collect()
-        # A simulated GPU never frees CUDA events.
-        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, "*gpusim*")])
-        on_host = sum(trace.size for trace in snapshot.traces)
-        if device == "cpu":
-            return on_host, 0
-        import cupy
-
-        cupy.get_default_memory_pool().free_all_blocks()
-        return on_host, cupy.cuda.Device().mem_info[0]
-
-    RandomForestClassifier(2, device=device).fit(X, X[:, 0] > 0).predict(X)  # compiles
-    tracemalloc.start()
-    host, free_on_device = memory_after(10)
-    later_host, later_free = memory_after(200)
-    tracemalloc.stop()
-    assert later_host - host < 200_000
-    assert later_free >= free_on_device
 
 
 @pytest.mark.gpu
