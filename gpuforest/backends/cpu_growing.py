@@ -26,7 +26,12 @@ def count_tree_bytes(work: Work, n_entries: int) -> int:
         np.dtype(dtype).itemsize * length for dtype, length in (*extent.near(), *extent.far(n_entries))
     )
     # Entries twice over, amounts, slots, and the ranks of a wave.
-    entry_bytes = 16 + 8 * (extent.width - extent.n_classes + 1) + 2 + 2 * min(job.max_features + 3, WAVE)
+    entry_bytes = (
+        16
+        + 8 * (extent.width - extent.n_classes + 1 + extent.n_ranges)
+        + 2
+        + 2 * min(job.max_features + 3, WAVE)
+    )
     # Classes rarely need a leaf for each row.
     n_leaves = min(n_entries // max(job.min_samples_leaf, 3 if work.n_classes else 1), _most_leaves(work))
     # Two nodes, as grown and as returned; and records, as grown, ordered and returned.

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..layout import KIND_SHIFT, LEVEL_MASK
 from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
-from ..shared.casts import int64
+from ..shared.casts import float64, int64
 from ..shared.compiling import rule
 from ..shared.cuts import Span, ranks_beside, varies
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
@@ -21,7 +21,7 @@ from ..shared.job import (
     row_of,
 )
 from ..shared.node import Tally
-from ..shared.primitives import Pointer, shifted
+from ..shared.primitives import Pointer, shifted, viewed
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import Sides
 from ..shared.terms import Frame
@@ -117,12 +117,19 @@ def widen(thread: Thread, index: int, low: float, high: float) -> None:
 
 @rule
 def add_moments(thread: Thread, job: Job, rows: Rows, frame: Frame) -> int:
-    weights, squares = amounts_of(thread, rows, 0), 0
-    for moment in range(job.criterion.n_moments()):
+    weights, squares, n_moments = amounts_of(thread, rows, 0), 0, job.criterion.n_moments()
+    # Where moments outnumber inputs, a line of each input lets the loops below run in vectors.
+    by_lines = job.criterion.n_inputs() < n_moments
+    lines = viewed(amounts_of(thread, rows, 1 + n_moments + len(job.counts_draws)), float64)
+    for index in range(rows.n if by_lines else 0):
+        for number in range(job.criterion.n_inputs()):
+            lines[number * rows.n + index] = inputs_of(job, rows.entries[index])[number]
+    for moment in range(n_moments):
         amounts, total = amounts_of(thread, rows, 1 + moment), 0
-        term = job.criterion.term(frame, thread.near.ranges, moment)
+        term = job.criterion.term(frame, thread.near.ranges, moment).spaced(rows.n if by_lines else 1)
         for index in range(rows.n):
-            amount, square = term.fixed(inputs_of(job, rows.entries[index]), weights[index])
+            inputs = shifted(lines, index) if by_lines else inputs_of(job, rows.entries[index])
+            amount, square = term.fixed(inputs, weights[index])
             amounts[index] = amount
             total, squares = total + amount, squares + square
         thread.near.totals[1 + moment] = total

@@ -128,7 +128,7 @@ def new_thread(
         column_rows=max(n_table_rows // _COLUMN_SHARE, _FEWEST_COLUMN_ROWS) if columns.size else n_rows + 1,
         order=np.empty(WIDTH, np.int32),
         features=np.empty(WAVE, np.int64),
-        amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1), np.int64),
+        amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1 + extent.n_ranges), np.int64),
         slots=np.zeros(n_rows + RANK_VECTOR, np.uint16),
         ranks=np.zeros(rank_capacity + RANK_VECTOR, np.uint16),
         rank_capacity=rank_capacity,

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from ..shared.arithmetic import Real, choose, log2, product
+from ..shared.arithmetic import Real, choose, exponent_above, log2, product
 from ..shared.casts import float64
 from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
@@ -50,7 +50,7 @@ class Poisson(NamedTuple):
             return 0.0
         scale = scaled(scene.ranges, COUNT).scale
         ceiling = product(float64(scene.squares), scale / scaled(scene.ranges, CEILING).scale)
-        shift = log2(scale) - log2(scaled(scene.ranges, EXPOSURE).scale)
+        shift = exponent_above(scale) - exponent_above(scaled(scene.ranges, EXPOSURE).scale)
         return max(ceiling + product(scene.totals[1 + COUNT], shift) - score, 0.0)
 
     def real_loss(self, loss: float, scene: Scene) -> float:

@@ -32,6 +32,9 @@ class Frame(NamedTuple):
         weighted = deviation * float64(weight)
         return int64(weighted), int64(weighted * deviation * self.square_scale)
 
+    def spaced(self, stride: int) -> "Frame":
+        return self
+
 
 @rule
 def frame_for(low: float, high: float, weight: int) -> Frame:
@@ -90,6 +93,11 @@ def _read(reading: Reading, inputs: Pointer) -> float:
     return product(inputs[reading.input] - reading.centre, reading.scale) + reading.constant
 
 
+@rule
+def _spaced(reading: Reading, stride: int) -> Reading:
+    return Reading(reading.input * stride, reading.centre, reading.scale, reading.constant)
+
+
 @with_methods
 class Product(NamedTuple):
     """The moment is `a * b + ridge`, and the square is `c * d`. No positive amount is rounded to zero."""
@@ -107,6 +115,13 @@ class Product(NamedTuple):
         amount = (product(_read(self.a, inputs), _read(self.b, inputs)) + self.ridge) * unit
         square = _read(self.c, inputs) * _read(self.d, inputs) * unit
         return (max(int64(amount), 1) if amount > 0.0 else int64(amount)) + self.extra, int64(square)
+
+    def spaced(self, stride: int) -> "Product":
+        """For a row whose inputs lie `stride` apart."""
+        a, b = _spaced(self.a, stride), _spaced(self.b, stride)
+        return Product(
+            a, b, _spaced(self.c, stride), _spaced(self.d, stride), self.unit, self.ridge, self.extra
+        )
 
 
 @rule
