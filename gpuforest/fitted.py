@@ -1,6 +1,7 @@
 """What a fit leaves behind: all that an estimator needs to predict, to grow further and to be saved."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,3 +28,7 @@ class Fitted:
     output_names: list | None = None  # of the columns of y, if it has several
     # What else was learned, by name: one-dimensional arrays of numbers, which model files keep.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Fields that are newer than a pickle take their defaults.
+        Fitted.__init__(self, **state)

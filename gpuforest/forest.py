@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,10 @@ class Forest:
     # What prediction does not read, by name. Where a split's statistics do not follow from its leaves, SPLITS
     # has them: float64 laid out as a leaf's record, for the parent of nodes 1 and 2, then of 3 and 4, ...
     attached: Mapping[str, PerTree] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Fields that are newer than a pickle take their defaults.
+        Forest.__init__(self, **state)
 
     @property
     def width(self) -> int:

@@ -105,6 +105,10 @@ class Dataset:
         return n_rows
 
     @property
+    def is_text(self) -> bool:
+        return isinstance(self.source.files[0], CsvFile)
+
+    @property
     def is_counted(self) -> bool:
         """Whether `n_rows` is known without a pass over the files."""
         return all(run.n_rows is not None for file in self.source.files for run in file.runs)

@@ -17,7 +17,7 @@ from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
 from gpuforest.data.slices import Slices, is_array_file, load_array, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.streaming import FileTable, SlicedTable, read_ahead
+from gpuforest.data.streaming import FileTable, KeptTable, SlicedTable, read_ahead
 from gpuforest.data.summaries import OverPieces, Summary, finish, merge, summarise, summarise_whole
 from gpuforest.data.tables import Coder, ColumnTable, MatrixTable
 from gpuforest.problem import Table
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from gpuforest.data.datasets import Dataset
 
 _NAMES_SHOWN = 5
+# Parsing a CSV file again for each pass would take longer than a fit. So many take about what a reader does.
+_MOST_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,9 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
         X = load_array(X)
     elif is_on_file(X):
         schema, dataset = learn_files(X, categorical_features)
-        return schema, FileTable(dataset, schema.n_levels, schema.encode_piece)
+        table = FileTable(dataset, schema.n_levels, schema.encode_piece)
+        is_kept = dataset.is_text and table.n_rows * schema.n_columns <= _MOST_KEPT_CELLS
+        return schema, KeptTable(table) if is_kept else table
     if slices := open_slices(X):
         return _learn_slices(slices, categorical_features)
     source = open_source(X)

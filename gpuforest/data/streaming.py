@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -78,6 +79,22 @@ class FileTable:
             else:
                 cursor.finish()
         return block
+
+
+class KeptTable:
+    """A small table that is dear to read. It is read once, for all the passes of a fit."""
+
+    gpu = None
+
+    def __init__(self, table: FileTable) -> None:
+        self.n_rows, self.n_levels, self._table = table.n_rows, table.n_levels, table
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._table.block(0, self.n_rows)
+
+    def block(self, start: int, stop: int) -> np.ndarray:
+        return self._values[start:stop]
 
 
 class _Cursor:

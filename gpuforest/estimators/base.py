@@ -27,6 +27,7 @@ from gpuforest.problem import Array, Table, Targets
 
 # Worked out on first use, and left out of pickles.
 _DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
+_ROW_RESULTS = ("oob_decision_function_", "oob_prediction_")
 
 
 class TreeEstimator(Describing, Prunable, BaseEstimator):
@@ -127,7 +128,7 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
                 "oob_score_": fitted.oob_score,
                 "oob_metric_": fitted.oob_metric or scoring.usual_metric(fitted),
             }
-        stale = {*_DERIVED, "feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_"}
+        stale = {*_DERIVED, "feature_names_in_", "oob_score_", *_ROW_RESULTS}
         stale |= {"classes_", "n_classes_", "oob_metric_"}
         self.__dict__ = {name: value for name, value in vars(self).items() if name not in stale} | learned
 
@@ -167,9 +168,11 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         return {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle may be older than some parameters.
+        # A pickle may be older than some parameters and attributes.
         defaults = inspect.signature(type(self).__init__).parameters.values()
         super().__setstate__({it.name: it.default for it in defaults if it.default is not it.empty} | state)
+        if self._fitted is not None and "target_names_" not in state:
+            self._adopt(self._fitted, **{name: state[name] for name in _ROW_RESULTS if name in state})
         # The trees belong to no device, so they must predict on a machine that lacks the one they grew on.
         if self._fitted is not None and "cuda" in str(self.device):
             try:
