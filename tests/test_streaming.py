@@ -262,7 +262,9 @@ def test_a_table_of_four_times_a_gpus_memory(small_gpu, compare):
 
 
 @gpu
-@pytest.mark.parametrize("n_bytes", [500_000, 1_500_000], ids=["while binning", "while growing"])
+@pytest.mark.parametrize(
+    "n_bytes", [pytest.param(500_000, marks=slow), 1_500_000], ids=["while binning", "while growing"]
+)
 def test_a_gpu_with_less_memory_than_it_said_ends_up_streaming(n_bytes, small_gpu, compare, caplog):
     small_gpu(n_bytes, surprise=True)
     fit = fitter(
