@@ -172,6 +172,7 @@ def test_several_waves_of_features_with_many_constant(kind, max_features, on_cud
 
 
 @gpu
+@pytest.mark.slow
 def test_more_classes_than_shared_memory_holds(on_cuda):
     kind = tables.CLASSES_WITH_LEVELS._replace(n_classes=400)
     model = on_cuda(kind, kind.sample(8, 600, values=(20, 500), levels=(4, 30)), n_estimators=1, max_depth=9)
