@@ -42,7 +42,7 @@ def answers(model):
     }
 
 
-def _fitted_models():
+def fit_every_kind():
     small = _COMMON | {"min_samples_split": 24}
     two = small | {"n_estimators": 2}
     leaves = {"regressors": ["x", "z"], "min_samples_leaf": 15}
@@ -70,7 +70,7 @@ def _fitted_models():
 
 def write(folder):
     folder.mkdir()
-    models = _fitted_models()
+    models = fit_every_kind()
     for name, model in models.items():
         model.save(folder / f"{name}.arrow")
     (folder / "job").mkdir()

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from oracles.model_file import leaves_of
-from saved_models import LABEL, SAVED, VALUE, X, answers, job
+from saved_models import LABEL, SAVED, VALUE, X, answers, fit_every_kind, job
 from sklearn.base import clone, is_classifier
 
 import gpuforest
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 
 EXPECTED = {
     f"{path.parent.name}/{name}": expected
-    for path in sorted(SAVED.glob("*/expected.json"))
+    for path in sorted(SAVED.glob("format-*/expected.json"))
     for name, expected in json.loads(path.read_text()).items()
 }
 
@@ -57,3 +57,13 @@ def test_a_saved_checkpoint_resumes_and_saved_shards_merge(folder, tmp_path, cap
     checkpoint = shutil.copytree(folder / "checkpoint", tmp_path / "checkpoint")
     assert answers(batch.fit(job(), X, LABEL, checkpoint=checkpoint)) == whole
     assert "has 2 of 4 trees" in caplog.text
+
+
+@pytest.mark.slow
+def test_every_kind_of_fit_gives_the_pinned_trees_and_predictions():
+    """A release that changes the trees on purpose pins them again, and says so in the changelog."""
+    pinned = json.loads((SAVED / "pickles-0.2.0/expected.json").read_text())
+    found = {name: answers(model) for name, model in fit_every_kind().items()}
+    survival = (each["survival"].pop("survival") for each in (found, pinned))
+    np.testing.assert_allclose(*survival, rtol=1e-12)
+    assert found == pinned

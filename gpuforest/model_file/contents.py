@@ -3,9 +3,8 @@
 import json
 import math
 from collections.abc import Mapping, Set
-from dataclasses import asdict, fields
 from types import MappingProxyType
-from typing import Any, NamedTuple, get_origin
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,19 +25,41 @@ _ROWS = "rows/"
 _NUMBER_TYPES = {pa.from_numpy_dtype(kind): kind for kind in map(np.dtype, "bhiqBHIQefd")}
 
 
-def _fields_besides(cls: Any, *handled: str) -> dict[str, Any]:
-    """The types of a dataclass's other fields, which go into the JSON as they are."""
-    return {
-        field.name: dict if get_origin(field.type) is dict else field.type
-        for field in fields(cls)
-        if field.name not in handled
-    }
-
-
-_FOREST_FIELDS = _fields_besides(Forest, *_FOREST_ARRAYS, "leaves", "attached")
-_FITTED_FIELDS = _fields_besides(
-    Fitted, "forest", "schema", "classes", "growth", "fast_stats", "oob_score", "extras"
-)
+# The format's JSON keys, with their types. Each maps to the attribute of the same name.
+_FOREST_KEYS = {"n_classes": int, "top_exponent": int, "bottom_exponent": int}
+_LEAVES_KEYS = {"n_values": int, "link": str | None, "regressors": tuple, "fills": tuple}
+_FAST_STATS_KEYS = dict.fromkeys(("due", "skipped", "exact", "heuristic", "subsets_scored"), int)
+_PIECE_KEYS = dict.fromkeys(("first_tree", "shard", "n_shards"), int)
+_STATE_KEYS = {
+    "target_name": str | None,
+    "n_rows": int,
+    "root_weight": float,
+    "digest": str,
+    "device": str,
+    "stage_seconds": dict,
+    "oob_metric": str | None,
+    "output_names": list | None,
+}
+_TREE_PARAMS_KEYS = {
+    "criterion": str,
+    "seed": int,
+    "max_features": int,
+    "n_draws": int | None,
+    "max_depth": int | None,
+    "min_samples_split": int,
+    "min_samples_leaf": int,
+    "min_weight_fraction_leaf": float,
+    "min_impurity_decrease": float,
+    "balance_each_sample": bool,
+    "max_exact_levels": int,
+    "level_penalty": float,
+    "fast": bool,
+    "significance": float,
+    "max_leaf_nodes": int | None,
+    "ccp_alpha": float | str,
+    "quantiles": bool,
+    "leaf_model": str,
+}
 
 
 class SavedModel(NamedTuple):
@@ -54,9 +75,6 @@ class Piece(NamedTuple):
     shard: int = 0
     n_shards: int = 0  # 0 in a checkpoint
     rows: Mapping[str, np.ndarray] = MappingProxyType({})  # one-dimensional, about the training rows
-
-
-_PIECE_FIELDS = dict.fromkeys(("first_tree", "shard", "n_shards"), int)
 
 
 def write(path: Location, model: SavedModel, piece: Piece | None = None) -> None:
@@ -77,16 +95,16 @@ def write(path: Location, model: SavedModel, piece: Piece | None = None) -> None
     metadata = {
         "estimator": model.estimator,
         "parameters": storable(model.parameters, fitted),
-        "forest": {name: getattr(forest, name) for name in _FOREST_FIELDS},
-        "leaves": forest.leaves._asdict(),
+        "forest": _attributes(forest, _FOREST_KEYS),
+        "leaves": _attributes(forest.leaves, _LEAVES_KEYS),
         "schema": schema_json,
         "classes": classes_json,
-        "growth": asdict(fitted.growth),
-        "fast_stats": fitted.fast_stats._asdict(),
+        "growth": _attributes(fitted.growth, _TREE_PARAMS_KEYS),
+        "fast_stats": _attributes(fitted.fast_stats, _FAST_STATS_KEYS),
         # JSON has no NaN or infinity.
         "oob_score": score if score is None or math.isfinite(score) else str(score),
-        "piece": piece and {name: getattr(piece, name) for name in _PIECE_FIELDS},
-        **{name: getattr(fitted, name) for name in _FITTED_FIELDS},
+        "piece": piece and _attributes(piece, _PIECE_KEYS),
+        **_attributes(fitted, _STATE_KEYS),
     }
     write_arrays(path, {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays})
 
@@ -118,7 +136,7 @@ def read_piece(path: Location, memory_map: bool) -> tuple[SavedModel, Piece | No
         piece = None
         if metadata.get("piece") is not None:
             rows = {name: _numbers(arrays, _ROWS + name) for name in _names_after(_ROWS, arrays)}
-            piece = Piece(**_typed(metadata["piece"], _PIECE_FIELDS), rows=rows)
+            piece = Piece(**_typed(metadata["piece"], _PIECE_KEYS), rows=rows)
         return SavedModel(**_typed(metadata, {"estimator": str}), parameters=parameters, fitted=fitted), piece
 
 
@@ -175,6 +193,10 @@ def _names_after(prefix: str, arrays: Mapping[str, pa.Array]) -> list[str]:
     return [name.removeprefix(prefix) for name in arrays if name.startswith(prefix)]
 
 
+def _attributes(source: object, keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: getattr(source, key) for key in keys}
+
+
 def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
     for name, kind in types.items():
         # To Python a bool is an int, but not to NumPy.
@@ -186,7 +208,7 @@ def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any
 def _leaves_from(described: Mapping[str, Any]) -> Leaves:
     values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in described.items()}
     leaves = Leaves(**values)
-    _typed(leaves._asdict(), {"n_values": int, "link": str | None, "regressors": tuple, "fills": tuple})
+    _typed(leaves._asdict(), _LEAVES_KEYS)
     if not all(isinstance(column, int) for column in leaves.regressors):
         raise ValueError("regressors has the wrong type")
     return leaves._replace(fills=tuple(map(float, leaves.fills)))
@@ -200,23 +222,23 @@ def _forest_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fores
         for name in _names_after(_ATTACHED, arrays)
     }
     leaves = _leaves_from(metadata.get("leaves", {}))
-    return Forest(**words, **_typed(metadata["forest"], _FOREST_FIELDS), leaves=leaves, attached=attached)
+    return Forest(**words, **_typed(metadata["forest"], _FOREST_KEYS), leaves=leaves, attached=attached)
 
 
 def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitted:
     schema_arrays = {name: arrays[_SCHEMA + name] for name in _names_after(_SCHEMA, arrays)}
     forest = _forest_from(metadata, arrays)
     # A field that is newer than the file takes its default.
-    settings = {name: kind for name, kind in _fields_besides(Growth).items() if name in metadata["growth"]}
+    settings = {name: kind for name, kind in _TREE_PARAMS_KEYS.items() if name in metadata["growth"]}
     fitted = Fitted(
         forest=forest,
         schema=Schema.from_parts(metadata["schema"], schema_arrays),
         classes=classes_from_parts(metadata["classes"], arrays["classes"]) if "classes" in arrays else None,
         growth=Growth(**_typed(metadata["growth"], settings)),
-        fast_stats=FastStats(**_typed(metadata["fast_stats"], dict.fromkeys(FastStats._fields, int))),
+        fast_stats=FastStats(**_typed(metadata["fast_stats"], _FAST_STATS_KEYS)),
         oob_score=None if metadata["oob_score"] is None else float(metadata["oob_score"]),
         extras={name: _numbers(arrays, _EXTRAS + name) for name in _names_after(_EXTRAS, arrays)},
-        **_typed(metadata, {name: kind for name, kind in _FITTED_FIELDS.items() if name in metadata}),
+        **_typed(metadata, {name: kind for name, kind in _STATE_KEYS.items() if name in metadata}),
     )
     refuse_faults(fitted)
     return fitted

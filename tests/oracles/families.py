@@ -14,7 +14,16 @@ def _gamma_score(weight, total):
     return -gpuforest.criteria.product(weight, log(total / weight))
 
 
-GAMMA = gpuforest.Criterion(lambda y: y, _gamma_score, lambda weight, total: total / weight)
+def _identity(y):
+    return y
+
+
+def _mean(weight, total):
+    return total / weight
+
+
+# A saved pickle names these functions, so they must stay here.
+GAMMA = gpuforest.Criterion(_identity, _gamma_score, _mean)
 REGRESSORS = [2, 3]
 
 
