@@ -20,9 +20,9 @@ from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import warm_up
 from gpuforest.cli.parsing import at_least
-from gpuforest.distributed import dealing
-from gpuforest.distributed.gpus import plan_batches
-from gpuforest.forest import join
+from gpuforest.distributed import tree_scheduler
+from gpuforest.distributed.multi_gpu import plan_batches
+from gpuforest.tree.forest import join
 
 N_GPUS = 8
 TREES = 100, 1000, 2000, 4000
@@ -84,7 +84,7 @@ def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float
 
 def measure_costs() -> Costs:
     # Else the reader's waking would be counted for as long as the simulator takes.
-    dealing.WATCH_SECONDS = 60
+    tree_scheduler.WATCH_SECONDS = 60
     with host_clock() as clock:
         (low, _), (high, simulator) = (time_a_batch(clock, depth) for depth in SIMULATED_DEPTHS)
     level = (high - low) / (SIMULATED_DEPTHS[1] - SIMULATED_DEPTHS[0])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuforest.benchmark.markdown import figure, markdown_table
-from gpuforest.files import atomic_write
+from gpuforest.io.atomic import atomic_write
 
 CHECKOUT = Path(__file__).parents[1]
 RESULTS = CHECKOUT / "benchmarks" / "results"

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest.backends.interface import DoesNotFit
-    from gpuforest.data.files import Files
     from gpuforest.estimators import (
         Criterion,
         DecisionTreeClassifier,
@@ -17,7 +16,8 @@ if TYPE_CHECKING:
         RandomForestRegressor,
         load,
     )
-    from gpuforest.looking import export_text
+    from gpuforest.io.options import Files
+    from gpuforest.reporting import export_text
 
 __all__ = [
     "Criterion",
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Where each name lives, if not among the estimators.
-_HOMES = {"DoesNotFit": "backends.interface", "Files": "data.files", "export_text": "looking"}
+_HOMES = {"DoesNotFit": "backends.interface", "Files": "io.options", "export_text": "reporting"}
 _MODULES = ("batch", "criteria", "export", "inspection", "plot")
 
 

@@ -11,7 +11,7 @@ from functools import cache
 
 from joblib import cpu_count
 
-from gpuforest.backends.cpu import CpuBackend
+from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.interface import Backend
 
 _GPU = re.compile(r"cuda:(\d+)")

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.forest import Forest
-from gpuforest.problem import Array, FastStats
-from gpuforest_kernels.shared.job import Bins, Job
+from gpuforest._core.types import Array, FastStats
+from gpuforest.tree.forest import Forest
+from gpuforest_kernels.shared.params import Bins, Job
 from gpuforest_kernels.shared.rng import Bagging
 from gpuforest_kernels.shared.routing import Voting
-from gpuforest_kernels.shared.sweeping import Paths, Stretch
+from gpuforest_kernels.shared.streaming import Paths, Stretch
 from gpuforest_kernels.shared.workspace import Extent
 
 # Sorting a block takes several times its size, and most of the memory is for other things.

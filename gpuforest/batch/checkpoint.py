@@ -10,14 +10,14 @@ from pathlib import Path
 from pyarrow.fs import FileSelector, FileType
 
 from gpuforest import model_file
-from gpuforest.batch.comparing import differences
+from gpuforest._core.progress import logger
+from gpuforest._core.types import FastStats
 from gpuforest.batch.pacing import Pace, Parts
-from gpuforest.files import TEMPORARY_PREFIX, atomic_write, inside, read_bytes
-from gpuforest.forest import Forest, join, on_host
+from gpuforest.fit.comparison import differences
+from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, inside, read_bytes
+from gpuforest.io.urls import Location, locate, redacted
 from gpuforest.model_file import ModelFileError, Piece, SavedModel
-from gpuforest.problem import FastStats
-from gpuforest.progress import logger
-from gpuforest.storage import Location, locate, redacted
+from gpuforest.tree.forest import Forest, join, on_host
 
 _SEED_FILE = "seed.txt"
 _TREES_FILE = re.compile(r"trees-(\d+)-(\d+)\.arrow")

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpuforest import model_file
+from gpuforest._core.progress import logger
 from gpuforest.batch.checkpoint import Checkpoint
-from gpuforest.batch.comparing import changed_parameters, changed_seed
 from gpuforest.batch.pacing import Pace
 from gpuforest.batch.shards import Shard, check_shard, numbered
 from gpuforest.data.arrays import to_host
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.finishing import finish_forest
-from gpuforest.estimators.fitting import ChangedFit, Fit, Vectors
-from gpuforest.estimators.parameters import choose_seed
-from gpuforest.files import check_writable, inside
-from gpuforest.fitted import Fitted
-from gpuforest.progress import logger
-from gpuforest.storage import Location, redacted
+from gpuforest.fit.comparison import changed_parameters, changed_seed
+from gpuforest.fit.driver import ChangedFit, Fit, Vectors
+from gpuforest.fit.parameters import choose_seed
+from gpuforest.fit.postprocess import finish_forest
+from gpuforest.io.atomic import check_writable, inside
+from gpuforest.io.urls import Location, redacted
+from gpuforest.tree.model_state import Fitted
 
 DEFAULT_EVERY = 60.0
 

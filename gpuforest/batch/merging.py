@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpuforest import model_file
-from gpuforest.batch.comparing import differences
+from gpuforest._core.types import FastStats, Targets
 from gpuforest.batch.shards import PLACEHOLDER, Shard, numbered
 from gpuforest.estimators.loading import restore
-from gpuforest.fitted import Fitted
-from gpuforest.forest import Forest, join
+from gpuforest.fit.comparison import differences
+from gpuforest.io.urls import Location, redacted
 from gpuforest.model_file import Piece, SavedModel
-from gpuforest.problem import FastStats, Targets
-from gpuforest.storage import Location, redacted
-from gpuforest.voting import Votes, voting_of
+from gpuforest.tree.forest import Forest, join
+from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.voting import Votes, voting_of
 
 _MISSING_NAMED = 10
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from time import monotonic
 
-from gpuforest.forest import Forest
-from gpuforest.problem import FastStats
+from gpuforest._core.types import FastStats
+from gpuforest.tree.forest import Forest
 
 Parts = Generator[tuple[Forest, FastStats]]
 

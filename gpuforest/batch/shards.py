@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from gpuforest.storage import Location
+from gpuforest.io.urls import Location
 
 PLACEHOLDER = "{shard}"
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 
+from gpuforest.cli.console import complain, showing_the_log
 from gpuforest.cli.failures import Terminated, explain, raising_on_sigterm
 from gpuforest.cli.parsing import CommandParser
-from gpuforest.cli.reporting import complain, showing_the_log
 from gpuforest.cli.scheduler import connected
 
 COMMANDS = {

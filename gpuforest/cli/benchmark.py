@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuforest.cli import estimators
+from gpuforest.cli import model_options
+from gpuforest.cli.console import report
 from gpuforest.cli.files import check_output
 from gpuforest.cli.parsing import CommandParser, at_least
-from gpuforest.cli.reporting import report
 from gpuforest.cli.training_file import TrainingData, add_column_arguments, read_training_data
-from gpuforest.files import atomic_write
-from gpuforest.storage import redacted
+from gpuforest.io.atomic import atomic_write
+from gpuforest.io.urls import redacted
 from gpuforest_kernels.layout import MAX_CLASSES, MAX_COLUMNS, MAX_RANK
 
 _SHAPE: dict[str, Any] = {"rows": 200_000, "columns": 28, "categorical": 0, "levels": (8, 30), "classes": 2}
@@ -44,7 +44,7 @@ def add_arguments(parser: CommandParser) -> None:
         add(f"--{name}", type=kind, metavar="N", help=f"{meaning} (default: {_SHAPE[name]})")
     add("--levels", type=_levels, metavar="N[-M]", help="in a categorical column (default: 8-30)")
     parser.add_slow_arguments = partial(
-        estimators.add_parameter_arguments, without=["device", *estimators.MODEL_PARAMETERS]
+        model_options.add_parameter_arguments, without=["device", *model_options.MODEL_PARAMETERS]
     )
 
 
@@ -58,13 +58,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     devices = dict.fromkeys(arguments.devices or usable_devices())
     for device in devices:
-        estimators.check_device(device)
+        model_options.check_device(device)
     X, y, task, categorical, _ = _generate(shape) if shape else _read(arguments)
-    parameters = {"random_state": 0} | estimators.given_parameters(arguments)
+    parameters = {"random_state": 0} | model_options.given_parameters(arguments)
 
     results = []
     for device in devices:
-        model = estimators.make_estimator(
+        model = model_options.make_estimator(
             task, parameters | {"categorical_features": categorical, "device": device}
         )
         report(

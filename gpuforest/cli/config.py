@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from gpuforest.cli.parsing import column_names
-from gpuforest.files import read_bytes
+from gpuforest.io.atomic import read_bytes
 
 
 def read_options(path: str, command: str, all_commands: Collection[str]) -> dict[str, Any]:

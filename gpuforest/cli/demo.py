@@ -4,9 +4,9 @@ import argparse
 import time
 
 import gpuforest
-from gpuforest.cli.estimators import check_device
+from gpuforest.cli.console import report, report_quality, shows_progress
+from gpuforest.cli.model_options import check_device
 from gpuforest.cli.parsing import at_least
-from gpuforest.cli.reporting import report, report_quality, shows_progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

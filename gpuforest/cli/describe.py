@@ -3,9 +3,9 @@
 import argparse
 
 import gpuforest
+from gpuforest.cli.console import report, show
 from gpuforest.cli.files import check_output
 from gpuforest.cli.parsing import at_least
-from gpuforest.cli.reporting import report, show
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:

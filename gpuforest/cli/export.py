@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import gpuforest
+from gpuforest.cli.console import report
 from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.files import check_output
-from gpuforest.cli.reporting import report
-from gpuforest.files import atomic_write
+from gpuforest.io.atomic import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuforest.cli.reporting import complain
-from gpuforest.storage import redacted
+from gpuforest.cli.console import complain
+from gpuforest.io.urls import redacted
 
 WORTH_RETRYING = 1
 BAD_INPUT = 2

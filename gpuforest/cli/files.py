@@ -8,10 +8,10 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from gpuforest.cli.parsing import at_least, column_names
-from gpuforest.storage import Location, redacted
+from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
-    from gpuforest.data.datasets import Dataset
+    from gpuforest.io.dataset import Dataset
 
 COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
 DATA_HELP = "Parquet, CSV or .npy files, folders, globs or object-store URLs"
@@ -39,8 +39,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
 
 
 def open_data(arguments: argparse.Namespace) -> "Dataset":
-    from gpuforest.data.datasets import open_dataset
-    from gpuforest.data.files import Files
+    from gpuforest.io.dataset import open_dataset
+    from gpuforest.io.options import Files
 
     # A command may have a --columns of its own.
     given = ({field.name for field in fields(Files)} - {"columns"}) & vars(arguments).keys()
@@ -50,8 +50,8 @@ def open_data(arguments: argparse.Namespace) -> "Dataset":
 
 def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
     """Refuse now, rather than after the work, a file that cannot or must not be written."""
-    from gpuforest.data.finding import includes
-    from gpuforest.files import check_writable
+    from gpuforest.io.atomic import check_writable
+    from gpuforest.io.discovery import includes
 
     if os.path.exists(out) and not os.path.isfile(out):
         raise ValueError(f"Cannot write {out}: it is not a regular file.")

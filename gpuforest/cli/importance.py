@@ -2,10 +2,10 @@
 
 import argparse
 
+from gpuforest.cli.console import report
 from gpuforest.cli.out_of_bag import add_summary_arguments, prepare_summary, read_training_rows, write_summary
 from gpuforest.cli.parsing import at_least
 from gpuforest.cli.plot import save_picture
-from gpuforest.cli.reporting import report
 from gpuforest.cli.results import load_model
 
 

@@ -7,11 +7,11 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from gpuforest.files import atomic_write
-from gpuforest.storage import Location, redacted
+from gpuforest.io.atomic import atomic_write
+from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
-    from gpuforest.fitted import Fitted
+    from gpuforest.tree.model_state import Fitted
 
 # One of a list such as "cuda:0,cuda:1" or "cpu, dask (cpu, cuda)".
 _DEVICE = re.compile(r"[\w:]+(?: \(.*?\))?")

@@ -3,9 +3,9 @@
 import argparse
 import time
 
+from gpuforest.cli.console import report, report_quality
 from gpuforest.cli.files import check_output
 from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
-from gpuforest.cli.reporting import report, report_quality
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

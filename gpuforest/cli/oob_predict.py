@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
+from gpuforest.cli.console import report
 from gpuforest.cli.out_of_bag import add_training_arguments, read_training_rows
 from gpuforest.cli.predict import prediction_columns
-from gpuforest.cli.reporting import report
 from gpuforest.cli.results import add_output_arguments, check_results, load_model, write_results
 
 

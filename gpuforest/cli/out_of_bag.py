@@ -3,10 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from gpuforest.cli.console import report, show
 from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.files import add_reading_arguments, open_data
 from gpuforest.cli.plot import prepare_to_draw
-from gpuforest.cli.reporting import report, show
 from gpuforest.cli.results import add_device_arguments, check_results
 from gpuforest.cli.training_file import (
     add_typing_arguments,
@@ -16,7 +16,7 @@ from gpuforest.cli.training_file import (
 )
 
 if TYPE_CHECKING:
-    from gpuforest.data.datasets import Dataset
+    from gpuforest.io.dataset import Dataset
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +62,8 @@ def write_summary(arguments: argparse.Namespace, columns: dict[str, Any], printe
     import pyarrow as pa
 
     from gpuforest.benchmark.markdown import markdown_table
-    from gpuforest.data.writing import write_tables
-    from gpuforest.looking.words import as_name
+    from gpuforest.io.writers import write_tables
+    from gpuforest.reporting.formatting import as_name
 
     def as_text(value: Any) -> str:
         return (

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import gpuforest
+from gpuforest._core.optional import require
+from gpuforest.cli.console import report
 from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.files import check_output
-from gpuforest.cli.reporting import report
 from gpuforest.cli.rules import add_tree_arguments, tree_options
-from gpuforest.files import atomic_write
-from gpuforest.optional import require
+from gpuforest.io.atomic import atomic_write
 
 _SUFFIXES = ".png", ".svg", ".pdf"
 _DOTS_PER_INCH, _MOST_DOTS = 150, 100e6

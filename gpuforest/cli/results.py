@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import gpuforest
-from gpuforest.cli.estimators import check_device
+from gpuforest._core.progress import progress
+from gpuforest.cli.console import report, shows_progress
 from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, check_output, open_data
-from gpuforest.cli.reporting import report, shows_progress
+from gpuforest.cli.model_options import check_device
 from gpuforest.cli.scheduler import add_scheduler_argument
 from gpuforest.distributed import client_for_files
-from gpuforest.progress import progress
-from gpuforest.storage import redacted
+from gpuforest.io.urls import redacted
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from gpuforest.data.datasets import Dataset
     from gpuforest.data.schema import Schema
+    from gpuforest.io.dataset import Dataset
 
 # A batch has about this many input and output values, at most.
 BATCH_CELLS = 1 << 23
@@ -56,7 +56,7 @@ def load_model(arguments: argparse.Namespace) -> Any:
 def check_results(arguments: argparse.Namespace) -> None:
     """Call it before any work."""
     check_output(arguments.out, arguments.data, arguments.model)
-    from gpuforest.data.writing import SUFFIXES, suffix_of
+    from gpuforest.io.writers import SUFFIXES, suffix_of
 
     if suffix_of(arguments.out) not in SUFFIXES:
         raise ValueError(
@@ -99,8 +99,8 @@ def write_results(
     stage: str = "Predicting",
 ) -> None:
     """Read, compute and write a batch at a time. `width` is about how many values a row's results have."""
-    from gpuforest.data.streaming import read_ahead
-    from gpuforest.data.writing import write_tables
+    from gpuforest.io.tables import read_ahead
+    from gpuforest.io.writers import write_tables
 
     files = files or open_data(arguments)
     dataset = files.for_model(schema, arguments.keep, numbers)

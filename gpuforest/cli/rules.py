@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 import gpuforest
+from gpuforest.cli.console import show
 from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.parsing import at_least
-from gpuforest.cli.reporting import show
 
 _TREE_OPTIONS = "tree", "node", "max_depth", "max_levels", "digits"
 
@@ -31,6 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuforest.looking.rules import export_text
+    from gpuforest.reporting.rules import export_text
 
     show(export_text(gpuforest.load(arguments.model), **tree_options(arguments)))

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_results(arguments)
     model = load_model(arguments)
     from gpuforest.data.names import listing
-    from gpuforest.inspection.models import column_names
+    from gpuforest.inspection.training_data import column_names
 
     labels, columns = list(map(str, output_labels(model))), column_names(model.schema_)
     if arguments.only is not None and arguments.only not in labels:

@@ -6,14 +6,14 @@ import re
 import time
 from typing import TYPE_CHECKING, Any
 
-from gpuforest.cli import estimators
+from gpuforest.cli import model_options
+from gpuforest.cli.console import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.files import check_output
 from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
 from gpuforest.cli.parsing import CommandParser
-from gpuforest.cli.reporting import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.scheduler import add_scheduler_argument
 from gpuforest.cli.training_file import add_data_arguments, read_training_data
-from gpuforest.files import inside
+from gpuforest.io.atomic import inside
 
 if TYPE_CHECKING:
     from gpuforest.batch.jobs import Outcome
@@ -37,28 +37,28 @@ def add_arguments(parser: CommandParser) -> None:
         "variable, and replaces {shard} in --out and --report",
     )
     add_report_argument(group)
-    parser.add_slow_arguments = estimators.add_parameter_arguments
+    parser.add_slow_arguments = model_options.add_parameter_arguments
 
 
 def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
-    parameters = estimators.given_parameters(arguments)
+    parameters = model_options.given_parameters(arguments)
     shard = _prepare_shard(arguments, parameters) if arguments.shard is not None else None
     _check_checkpoint(arguments)
     refuse_one_name(arguments.out, arguments.report)
     for path in filter(None, [arguments.out, arguments.report]):
         check_output(path, *filter(None, [arguments.data, arguments.config]))
-    estimators.check_device(parameters.get("device", "auto"))
+    model_options.check_device(parameters.get("device", "auto"))
     if leaves := parameters.get("model"):
-        if arguments.task not in (None, estimators.MODEL_TASKS[leaves]):
+        if arguments.task not in (None, model_options.MODEL_TASKS[leaves]):
             raise ValueError(f"--model {leaves} cannot go with --task {arguments.task}.")
-        arguments.task = estimators.MODEL_TASKS[leaves]
+        arguments.task = model_options.MODEL_TASKS[leaves]
     if (leaves == "survival") != (arguments.event is not None):
         raise ValueError("--model survival and --event go together: --target holds the times.")
     X, y, task, categorical, others = read_training_data(arguments)
     vectors = {"y": y, **others}
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}
-    model = estimators.make_estimator(task, parameters | settings)
+    model = model_options.make_estimator(task, parameters | settings)
 
     fitted, n_resumed = _train(model, X, vectors, shard, arguments)
     if shard:
@@ -125,7 +125,7 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
         if arguments.checkpoint_every is not None:
             raise ValueError("--checkpoint-every needs --checkpoint.")
         return
-    from gpuforest.data.finding import includes
+    from gpuforest.io.discovery import includes
 
     if not arguments.checkpoint:
         raise ValueError("--checkpoint must name a folder, but is empty.")

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpuforest.cli.estimators import ESTIMATORS
+from gpuforest.cli.console import report
 from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, open_data
+from gpuforest.cli.model_options import ESTIMATORS
 from gpuforest.cli.parsing import column_names
-from gpuforest.cli.reporting import report
 
 if TYPE_CHECKING:
-    from gpuforest.data.datasets import Dataset
+    from gpuforest.io.dataset import Dataset
 
 # Options that name a column, by the argument of `fit` that takes it.
 _VECTOR_OPTIONS = {"sample_weight": "weight", "groups": "groups", "exposure": "exposure"}
@@ -74,7 +74,7 @@ def read_vectors_of(
     dataset: "Dataset", arguments: argparse.Namespace
 ) -> tuple["Dataset", Any, dict[str, Any]]:
     """The features, y, and the other arguments of `fit` that options name."""
-    from gpuforest.data.inputs import open_inputs
+    from gpuforest.io.inputs import open_inputs
 
     named = {"y": _targets(dataset, arguments)}
     for argument, option in _VECTOR_OPTIONS.items():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.criteria import functions
-from gpuforest_kernels.shared.compiling import rule
+from gpuforest_kernels._numba.compiling import rule
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

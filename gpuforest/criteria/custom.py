@@ -10,14 +10,14 @@ import numpy as np
 from numba import njit
 from numba.core.errors import NumbaError
 
+from gpuforest._core.types import Leaves, Targets
 from gpuforest.criteria.compiling import compiled, identity_of
 from gpuforest.criteria.targets import encode_outputs
 from gpuforest.data.arrays import to_host
-from gpuforest.problem import Leaves, Targets
-from gpuforest.work import exponents_of
+from gpuforest.tree.forest import exponents_of
+from gpuforest_kernels._numba.compiling import rule
 from gpuforest_kernels.criteria.custom import custom_class, reader, writer
 from gpuforest_kernels.shared.casts import float64
-from gpuforest_kernels.shared.compiling import rule
 from gpuforest_kernels.shared.primitives import Pointer, pointers, shifted
 
 SAVED_PREFIX = "user:"

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from gpuforest_kernels._numba.compiling import rule
 from gpuforest_kernels.shared import arithmetic, exponential
 from gpuforest_kernels.shared.casts import float64
-from gpuforest_kernels.shared.compiling import rule
 
 _SMALLEST_NORMAL = 2.0**-1022
 _LOG_LIFT = 64 * math.log(2)

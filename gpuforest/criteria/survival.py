@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest.backends.cpu import CpuBackend
+from gpuforest._core.types import FastStats, Targets
+from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.interface import Backend, Work, moved
 from gpuforest.criteria.targets import poisson_inputs
 from gpuforest.data.arrays import to_host
-from gpuforest.fitted import Fitted
-from gpuforest.forest import Forest, PerTree
-from gpuforest.problem import FastStats, Targets
+from gpuforest.tree.forest import Forest, PerTree
+from gpuforest.tree.model_state import Fitted
 from gpuforest_kernels.cpu.inputs import count_row_draws, weigh_pairs
-from gpuforest_kernels.passes.likelihood import EXPOSURE
+from gpuforest_kernels.row_criteria.likelihood import EXPOSURE
 
 TIME, EVENT = 0, 1
 BASELINE = "baseline"

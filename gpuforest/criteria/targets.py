@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import MAX_VALUES, Array, Leaves, Targets
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import as_vector, encode_values, shape_of
-from gpuforest.problem import MAX_VALUES, Array, Leaves, Targets
-from gpuforest.work import exponents_of
+from gpuforest.tree.forest import exponents_of
 from gpuforest_kernels.cpu.inputs import add_ceilings
 from gpuforest_kernels.criteria.outputs import ManyOutputs
 from gpuforest_kernels.criteria.poisson import CEILING, COUNT, EXPOSURE, Poisson
-from gpuforest_kernels.passes.absolute import AbsoluteError
-from gpuforest_kernels.passes.lines import room_for
+from gpuforest_kernels.row_criteria.absolute import AbsoluteError
+from gpuforest_kernels.row_criteria.buffers import room_for
 
 # A leaf's rate may be this many bits under the lowest of any row that has a count.
 _RATE_BITS = 32

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.problem import Array
+from gpuforest._core.types import Array
 
 
 def is_on_gpu(data: object) -> bool:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, as_array, is_on_gpu, on_device_of, to_host
 from gpuforest.data.columns import NOTHING, NUMBERS, compacted, decoded, is_from, kind_of, to_column
-from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_CLASSES
 
 _ROWS_AT_ONCE = 1 << 20

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, to_host
 from gpuforest.data.columns import BYTES, NUMBERS, TEXT, Coded, decoded, kind_of, to_numpy
-from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_RANK
 
 _STORED_AS = {TEXT: pa.large_string(), BYTES: pa.large_binary()}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module
 from gpuforest.data.columns import NUMBERS, decoded, to_numpy
-from gpuforest.problem import Array
 
 # Every whole number up to this size is exact in the type.
 FLOAT32_WHOLE = 2**24

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import Table
 from gpuforest.data.categorical import chosen_columns
 from gpuforest.data.columns import Column
-from gpuforest.data.files import is_on_file
 from gpuforest.data.levels import Levels
 from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
-from gpuforest.data.slices import Slices, is_array_file, load_array, open_slices
+from gpuforest.data.slices import SlicedTable, Slices, is_array_file, load_array, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.streaming import FileTable, KeptTable, SlicedTable, read_ahead
 from gpuforest.data.summaries import OverPieces, Summary, finish, merge, summarise, summarise_whole
 from gpuforest.data.tables import Coder, ColumnTable, MatrixTable
-from gpuforest.problem import Table
+from gpuforest.io.options import is_on_file
+from gpuforest.io.tables import FileTable, KeptTable, read_ahead
 from gpuforest_kernels.layout import MAX_RANK
 
 if TYPE_CHECKING:
-    from gpuforest.data.datasets import Dataset
+    from gpuforest.io.dataset import Dataset
 
 _NAMES_SHOWN = 5
 # Parsing a CSV file again for each pass would take longer than a fit. So many take about what a reader does.
@@ -136,7 +136,7 @@ class Schema:
         return self._table(source, source.columns())
 
     def _encode_files(self, X: Any, estimator_name: str) -> Table:
-        from gpuforest.data.datasets import open_dataset
+        from gpuforest.io.dataset import open_dataset
 
         dataset = open_dataset(X)
         if (self.names is None) != (dataset.feature_names is None):
@@ -208,7 +208,7 @@ def learn_files(
     X: Any, categorical_features: Any, over_batches: Callable[..., Summary] = _over_batches
 ) -> tuple[Schema, "Dataset"]:
     """The schema of a table in files, and the files with their columns typed."""
-    from gpuforest.data.datasets import open_dataset
+    from gpuforest.io.dataset import open_dataset
 
     dataset = open_dataset(X)
     names = dataset.names

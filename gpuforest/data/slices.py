@@ -2,18 +2,19 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from gpuforest._core.types import Table
 from gpuforest.data.columns import is_from
-from gpuforest.data.files import is_location
 from gpuforest.data.scales import FLOAT64_WHOLE
 from gpuforest.data.sources import check_shape
 from gpuforest.data.tables import largest_size
-from gpuforest.storage import Location, is_url
+from gpuforest.io.options import is_location
+from gpuforest.io.urls import Location, is_url
 
 PIECE_CELLS = 1 << 22
 # A smaller mapped array may as well stay in memory.
@@ -87,3 +88,16 @@ def _shared_mapping(array: np.ndarray) -> mmap.mmap | None:
     # The changes made to a copy-on-write array live only in its pages.
     is_shared = isinstance(array, np.memmap) and array.mode != "c"
     return array.base if is_shared and isinstance(array.base, mmap.mmap) else None
+
+
+class SlicedTable:
+    gpu = None
+    is_streamed = True
+
+    def __init__(self, slices: Slices, n_levels: np.ndarray, encode: Callable[[Any], Table]) -> None:
+        self.n_rows, self.n_levels = slices.n_rows, n_levels
+        self._slices, self._encode = slices, encode
+
+    def block(self, start: int, stop: int) -> np.ndarray:
+        table = self._encode(self._slices.rows(start, stop))
+        return table.block(0, table.n_rows)

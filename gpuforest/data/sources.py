@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import as_array
 from gpuforest.data.columns import Column, is_from, open_column
-from gpuforest.problem import Array
 from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
 
 

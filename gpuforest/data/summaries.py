@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.data.categorical import chosen_columns
 from gpuforest.data.columns import (
@@ -34,7 +35,6 @@ from gpuforest.data.levels import (
 from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, distinct, learn_scale, times_may_merge
 from gpuforest.data.sources import Source, open_source
 from gpuforest.data.tables import Coder, largest_size, number_format
-from gpuforest.problem import Array
 
 # For a column with no value in training. No tree can use it, so it may hold anything later.
 IGNORED = Scale(NOTHING)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import is_on_gpu, on_device_of
 from gpuforest.data.columns import (
     NOTHING,
@@ -21,7 +22,6 @@ from gpuforest.data.columns import (
 from gpuforest.data.levels import FEW_VALUES, Levels
 from gpuforest.data.scales import FLOAT32_WHOLE, PLAIN, Scale
 from gpuforest.data.sources import Source
-from gpuforest.problem import Array
 
 # Columns that have no coder hold plain numbers.
 Coder = Scale | Levels

@@ -19,7 +19,7 @@ def on_cluster(address: str | None = None) -> Iterator[Any]:
     try:
         from distributed import Client
 
-        from gpuforest.distributed.session import current_client
+        from gpuforest.distributed.client import current_client
     except ImportError as error:
         raise ValueError(f"A cluster needs gpuforest's extra dask ({error}).") from error
     with ExitStack() as stack:

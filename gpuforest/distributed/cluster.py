@@ -9,22 +9,22 @@ from dataclasses import replace
 import numpy as np
 from distributed import Future, as_completed
 
+from gpuforest._core.types import Growth, Targets
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
-from gpuforest.binned import BinnedTable, blocks_to_bin, rank_rows
 from gpuforest.data.arrays import to_host
-from gpuforest.data.binning import TableSummary
 from gpuforest.data.rows import EncodedTable
-from gpuforest.distributed.crew import Crew, Load
-from gpuforest.distributed.dealing import WATCH_SECONDS, Dealer, Part, divide, timing
-from gpuforest.distributed.draws import bagging_on_host, count_block_draws, draws_for
-from gpuforest.distributed.resident import Settings, worker_memory
-from gpuforest.distributed.session import send, worker_device
+from gpuforest.distributed.client import send, worker_device
+from gpuforest.distributed.out_of_bag import bagging_on_host, count_block_draws, draws_for
 from gpuforest.distributed.table import ClusterTable, reduced
-from gpuforest.forest import Forest
-from gpuforest.problem import Growth, Targets
-from gpuforest.voting import Votes, voting_of
-from gpuforest.work import refuse_past_limits
+from gpuforest.distributed.tree_scheduler import WATCH_SECONDS, Dealer, Part, divide, timing
+from gpuforest.distributed.worker_pool import Crew, Load
+from gpuforest.distributed.worker_state import Settings, worker_memory
+from gpuforest.engine.bin_edges import TableSummary
+from gpuforest.engine.binned_rows import BinnedTable, blocks_to_bin, rank_rows
+from gpuforest.engine.grow_context import refuse_past_limits
+from gpuforest.tree.forest import Forest
+from gpuforest.tree.voting import Votes, voting_of
 from gpuforest_kernels.shared.rng import Bagging
 
 logger = logging.getLogger("gpuforest")

@@ -11,11 +11,11 @@ import pyarrow as pa
 from distributed import Client, Future
 
 from gpuforest.data import summaries
-from gpuforest.data.datasets import Dataset, Piece, open_dataset
 from gpuforest.data.schema import Schema, learn_files
+from gpuforest.distributed.client import send
 from gpuforest.distributed.lazy import Call, is_vector, portable
-from gpuforest.distributed.session import send
 from gpuforest.distributed.table import ClusterTable, reduced
+from gpuforest.io.dataset import Dataset, Piece, open_dataset
 
 # A longer piece, such as a large CSV file, is divided. Each share then has to read through those before it.
 _MOST_CELLS = 1 << 26

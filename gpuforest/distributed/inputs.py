@@ -10,7 +10,7 @@ from distributed import Client
 
 from gpuforest.data.schema import Schema
 from gpuforest.data.slices import is_array_file, load_array
-from gpuforest.distributed.session import current_client
+from gpuforest.distributed.client import current_client
 from gpuforest.distributed.table import ClusterTable, learn_partitions
 
 

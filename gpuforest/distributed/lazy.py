@@ -12,8 +12,8 @@ import pyarrow as pa
 from dask import delayed, is_dask_collection
 
 from gpuforest.data.arrays import to_host
+from gpuforest.distributed.client import current_client, send, worker_device
 from gpuforest.distributed.inputs import in_whole_rows
-from gpuforest.distributed.session import current_client, send, worker_device
 
 # These are as long as the training table, and no prediction reads them.
 _NOT_SENT = ("oob_decision_function_", "oob_prediction_")

@@ -13,7 +13,7 @@ from distributed import Client, Future
 from gpuforest.data import summaries
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema, learn_schema_in_pieces
-from gpuforest.distributed.session import send
+from gpuforest.distributed.client import send
 
 _MERGED_AT_ONCE = 8
 _STAMPED_ROWS = 256

@@ -11,19 +11,21 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import model_file, prediction, structure
+from gpuforest import model_file
+from gpuforest._core.types import Array, Table, Targets
 from gpuforest.backends import select_backend
+from gpuforest.backends.cpu.node_stats import decision_path, feature_importances
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
+from gpuforest.engine import prediction
 from gpuforest.estimators import scoring
 from gpuforest.estimators.describing import Describing
 from gpuforest.estimators.extensions import Prunable
-from gpuforest.estimators.finishing import finish_forest
-from gpuforest.estimators.fitting import Fit, Vectors
-from gpuforest.estimators.parameters import RULES, Allowed, check, count_bytes
-from gpuforest.fitted import Fitted
-from gpuforest.placement import by_partition
-from gpuforest.problem import Array, Table, Targets
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.driver import Fit, Vectors
+from gpuforest.fit.parameters import RULES, Allowed, check, count_bytes
+from gpuforest.fit.postprocess import finish_forest
+from gpuforest.tree.model_state import Fitted
 
 # Worked out on first use, and left out of pickles.
 _DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
@@ -56,7 +58,7 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
         fitted = self._require_fit()
-        return structure.feature_importances(fitted.forest, fitted.schema.n_columns, fitted.growth.criterion)
+        return feature_importances(fitted.forest, fitted.schema.n_columns, fitted.growth.criterion)
 
     def fingerprint(self) -> str:
         """A hash of the fitted trees, which is the same on every device."""
@@ -152,7 +154,7 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
 
     def _decision_path(self, X: Any) -> Any:
         forest, table, backend = self._prepare(X)
-        return structure.decision_path(forest, to_host(prediction.apply(forest, table, backend)))
+        return decision_path(forest, to_host(prediction.apply(forest, table, backend)))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpuforest.looking import Description
+    from gpuforest.reporting import Description
 
 
 class Describing:
@@ -15,6 +15,6 @@ class Describing:
         `importance` and `curve` add the results of `oob_permutation_importance` and `oob_curve`, which need
         the training data. Only the `max_columns` most important columns are listed; with None, all.
         """
-        from gpuforest.looking import describe
+        from gpuforest.reporting import describe
 
         return describe(self, importance=importance, curve=curve, max_columns=max_columns)

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
-from gpuforest import pruning
-from gpuforest.estimators.finishing import select_cpu
-from gpuforest.fitted import Fitted
-from gpuforest.placement import by_partition
-from gpuforest.problem import Array
-from gpuforest.quantiles import calibrated, has_quantiles, predict_quantiles
+from gpuforest._core.types import Array
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.postprocess import select_cpu
+from gpuforest.postprocess import pruning
+from gpuforest.postprocess.quantiles import calibrated, has_quantiles, predict_quantiles
+from gpuforest.tree.model_state import Fitted
 
 # What a fit can do without, if only its unpruned trees are wanted.
 _UNPRUNED = {"ccp_alpha": 0.0, "oob_score": False, "quantiles": False}

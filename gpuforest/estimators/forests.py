@@ -9,16 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuforest.data.arrays import to_host
-from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.extensions import PredictsQuantiles
-from gpuforest.estimators.fitting import Fit
-from gpuforest.estimators.parameters import WEIGHT_BY_CLASS, Allowed, check, words
-from gpuforest.estimators.scoring import measure, usual_metric
-from gpuforest.estimators.tasks import Classifier, Regressor
-from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.fitted import Fitted
-from gpuforest.problem import (
+from gpuforest._core.types import (
     DEFAULT_LEVEL_PENALTY,
     DEFAULT_MAX_EXACT_LEVELS,
     DEFAULT_SIGNIFICANCE,
@@ -26,7 +17,16 @@ from gpuforest.problem import (
     FastStats,
     Targets,
 )
-from gpuforest.voting import Votes
+from gpuforest.data.arrays import to_host
+from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.extensions import PredictsQuantiles
+from gpuforest.estimators.scoring import measure, usual_metric
+from gpuforest.estimators.tasks import Classifier, Regressor
+from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.fit.driver import Fit
+from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, check, words
+from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.voting import Votes
 
 Scorer = Callable[[np.ndarray, np.ndarray], float]
 

@@ -7,7 +7,7 @@ from sklearn.base import is_classifier
 
 from gpuforest import model_file
 from gpuforest.backends import select_backend
-from gpuforest.criteria.models import LINKS
+from gpuforest.criteria.model_trees import LINKS
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from gpuforest.estimators.models import ModelEstimator, ModelForest, ModelTree

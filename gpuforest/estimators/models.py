@@ -8,22 +8,29 @@ import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from gpuforest import prediction
-from gpuforest.criteria.models import LINKS, find_columns, model_targets
+from gpuforest._core.types import (
+    DEFAULT_LEVEL_PENALTY,
+    DEFAULT_MAX_EXACT_LEVELS,
+    Array,
+    Table,
+    Targets,
+    blocks_of,
+)
+from gpuforest.backends.cpu.node_stats import node_values
+from gpuforest.criteria.model_trees import LINKS, find_columns, model_targets
 from gpuforest.criteria.survival import baseline_of, hazards_at, thinned
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import decode_classes, encode_weights
 from gpuforest.data.rows import EncodedTable
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
+from gpuforest.engine import prediction
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.fitting import Vectors
 from gpuforest.estimators.forests import RandomForest, Scorer
-from gpuforest.estimators.parameters import RULES, SIZE, Allowed, words
 from gpuforest.estimators.trees import DecisionTree
-from gpuforest.placement import by_partition
-from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, Array, Table, Targets
-from gpuforest.structure.nodes import node_values
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.driver import Vectors
+from gpuforest.fit.parameters import RULES, SIZE, Allowed, words
 
 # Less lets a few odd rows of a leaf set a slope; more loses accuracy on the public tables.
 DEFAULT_PENALTY = 1.0
@@ -80,7 +87,7 @@ class ModelEstimator(TreeEstimator):
             raise ValueError("times must be a list of numbers.")
         curves, step = np.zeros((table.n_rows, len(times))), max(_BLOCK_CELLS // max(len(times), 1), 1)
         trees = [(tree, -hazards_at(tree, times)) for tree in map(forest.tree, range(forest.n_trees))]
-        for start, block in prediction.blocks_of(table, min(step * len(table.n_levels), _BLOCK_CELLS)):
+        for start, block in blocks_of(table, min(step * len(table.n_levels), _BLOCK_CELLS)):
             rows = EncodedTable(to_host(block), len(block), table.n_levels)
             for tree, logarithms in trees:
                 part = prediction.predict(tree, rows, backend) * logarithms

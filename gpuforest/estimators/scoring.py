@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.criteria.models import encode_survival
+from gpuforest.criteria.model_trees import encode_survival
 from gpuforest.criteria.survival import concordance
 from gpuforest.criteria.targets import encode_outputs
 from gpuforest.data.arrays import to_host
-from gpuforest.data.inputs import open_inputs
 from gpuforest.data.labels import encode_classes, encode_weights
-from gpuforest.fitted import Fitted
+from gpuforest.io.inputs import open_inputs
+from gpuforest.tree.model_state import Fitted
 
 ACCURACY, R2, CONCORDANCE = "accuracy", "R2", "concordance"
 

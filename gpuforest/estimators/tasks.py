@@ -6,20 +6,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuforest import prediction
+from gpuforest._core.types import Array, Table, Targets
 from gpuforest.criteria.custom import SAVED_PREFIX, Criterion, custom_targets
 from gpuforest.criteria.targets import encode_exposure, encode_outputs, regression_targets
 from gpuforest.data.arrays import array_module, on_device_of, to_host
-from gpuforest.data.inputs import open_inputs
 from gpuforest.data.labels import decode_classes, encode_classes, encode_weights
 from gpuforest.data.schema import Schema
+from gpuforest.engine import prediction
+from gpuforest.engine.grow_context import weight_unit
 from gpuforest.estimators import scoring
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.fitting import Vectors
-from gpuforest.estimators.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
-from gpuforest.placement import by_partition
-from gpuforest.problem import Array, Table, Targets
-from gpuforest.work import weight_unit
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.driver import Vectors
+from gpuforest.fit.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
+from gpuforest.io.inputs import open_inputs
 
 
 class Classifier(ClassifierMixin, TreeEstimator):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest._core.types import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.tasks import Classifier, Regressor
-from gpuforest.placement import by_partition
-from gpuforest.problem import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
-from gpuforest.structure import TreeView
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.tree.view import TreeView
 
 
 class DecisionTree(TreeEstimator):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.optional import require
+from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, on_device_of
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
-from gpuforest.fitted import Fitted
-from gpuforest.optional import require
-from gpuforest.problem import Array
+from gpuforest.tree.model_state import Fitted
 
 # Of the JSON, among a Treelite model's attributes or an ONNX model's metadata.
 KEY = "gpuforest"

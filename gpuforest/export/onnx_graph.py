@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from gpuforest._core.optional import require
 from gpuforest.data.labels import classes_to_arrow
 from gpuforest.data.scales import FLOAT32_WHOLE
 from gpuforest.export.encoding import KEY, encoding_of
 from gpuforest.export.onnx_ensemble import Ensemble, refuse_if_too_large
 from gpuforest.export.trees import Exported
-from gpuforest.optional import require
-from gpuforest.voting import voting_of
+from gpuforest.tree.voting import voting_of
 from gpuforest_kernels.shared.routing import ONE
 
 # The oldest that have TreeEnsemble.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gpuforest._core.optional import require
 from gpuforest.export.encoding import KEY, encoding_of
 from gpuforest.export.trees import Exported, PlainTree
-from gpuforest.optional import require
 
 _VERSION = 4, 0, 0
 _TYPES = {"float32": 2, "float64": 3}

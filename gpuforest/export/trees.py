@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.arguments import fitted_of
-from gpuforest.forest import Forest
-from gpuforest.structure import TreeView
-from gpuforest.structure.entries import Codes, class_weights, encoded_view, left_codes
-from gpuforest.structure.nodes import node_values
+from gpuforest.backends.cpu.node_stats import node_values
+from gpuforest.estimators.access import fitted_of
+from gpuforest.tree.decoding import Codes, class_weights, encoded_view, left_codes
+from gpuforest.tree.forest import Forest
+from gpuforest.tree.view import TreeView
 from gpuforest_kernels.layout import LEAF_RECORD, TEST
 from gpuforest_kernels.shared.routing import ONE
 

@@ -5,18 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.arguments import check_count
+from gpuforest._core.checks import check_count
+from gpuforest._core.types import Array
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, moved
-from gpuforest.bags import Draws
-from gpuforest.estimators.parameters import RULES, check, choose_seed
-from gpuforest.forest import Forest
+from gpuforest.engine.bootstrap import Draws
+from gpuforest.fit.parameters import RULES, check, choose_seed
 from gpuforest.inspection.losses import Loss, choose_loss
-from gpuforest.inspection.models import TrainingRows, bagged_fit_of, column_names, training_rows
-from gpuforest.problem import Array
-from gpuforest.voting import voting_of
-from gpuforest_kernels.inspection import shuffling, shuffling_cpu
-from gpuforest_kernels.inspection.shuffling import N_BATCHES, N_PARTS, Donors, Rows, Scoring, scratch_length
+from gpuforest.inspection.training_data import TrainingRows, bagged_fit_of, column_names, training_rows
+from gpuforest.tree.forest import Forest
+from gpuforest.tree.voting import voting_of
+from gpuforest_kernels.cpu import permutation_importance as shuffling_cpu
+from gpuforest_kernels.shared import permutation_importance as shuffling_shared
+from gpuforest_kernels.shared.permutation_importance import (
+    N_BATCHES,
+    N_PARTS,
+    Donors,
+    Rows,
+    Scoring,
+    scratch_length,
+)
 from gpuforest_kernels.shared.routing import Trees
 
 # Donors are all the rows, or an even sample of them with at most this many values and (tree, row) pairs.
@@ -25,11 +33,11 @@ _FEWEST_DONORS = 1 << 8
 # In a block. Ctrl-C waits for the block.
 _BLOCK_PAIRS = 1 << 24
 _KERNEL_LOSSES = {
-    "error_rate": shuffling.WRONG_SIDE,
-    "brier": shuffling.SQUARED_ERROR,
-    "squared_error": shuffling.SQUARED_ERROR,
-    "absolute_error": shuffling.ABSOLUTE_ERROR,
-    "poisson_deviance": shuffling.POISSON_DEVIANCE,
+    "error_rate": shuffling_shared.WRONG_SIDE,
+    "brier": shuffling_shared.SQUARED_ERROR,
+    "squared_error": shuffling_shared.SQUARED_ERROR,
+    "absolute_error": shuffling_shared.ABSOLUTE_ERROR,
+    "poisson_deviance": shuffling_shared.POISSON_DEVIANCE,
 }
 
 
@@ -198,8 +206,8 @@ def _shuffle_on_gpu(
     by_tree: Array,
     by_batch: Array,
 ) -> None:
-    from gpuforest_kernels.cuda.toolchain import LANES
-    from gpuforest_kernels.inspection import shuffling_cuda
+    from gpuforest_kernels.cuda import permutation_importance as shuffling_cuda
+    from gpuforest_kernels.cuda.intrinsics import LANES
 
     each, n_items = scratch_length(scoring), -(-rows.n_rows // shuffling_cuda.RUN_ROWS) * forest.n_trees
     n_warps = max(min(n_items, backend.hardware.n_threads // LANES, backend.block_cells // (each * LANES)), 1)

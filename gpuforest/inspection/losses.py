@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest._core.types import Array, Targets
 from gpuforest.backends.interface import Backend
-from gpuforest.fitted import Fitted
-from gpuforest.problem import Array, Targets
+from gpuforest.tree.model_state import Fitted
 
 CLASS_LOSSES = "error_rate", "brier"
 VALUE_LOSSES = "squared_error", "absolute_error", "poisson_deviance"

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.inspection.losses import Loss, choose_loss
-from gpuforest.inspection.models import bagged_fit_of, training_rows
-from gpuforest.voting import average, voting_of
-from gpuforest_kernels.inspection.shuffling import N_PARTS, exact_parts
+from gpuforest.inspection.training_data import bagged_fit_of, training_rows
+from gpuforest.tree.voting import average, voting_of
+from gpuforest_kernels.shared.permutation_importance import N_PARTS, exact_parts
 
 
 class OobCurve(NamedTuple):

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, roots_legendre
 
-from gpuforest.arguments import fitted_of
+from gpuforest._core.types import Array
 from gpuforest.backends import select_backend
+from gpuforest.backends.cpu.node_stats import measure, node_values, parents_and_depths
 from gpuforest.backends.interface import Backend, moved
+from gpuforest.engine.prediction import by_block
+from gpuforest.estimators.access import fitted_of
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.forest import Forest, read_only
-from gpuforest.placement import by_partition
-from gpuforest.prediction import by_block
-from gpuforest.problem import Array
-from gpuforest.structure.nodes import measure, node_values, parents_and_depths
-from gpuforest.voting import voting_of
-from gpuforest_kernels.inspection import shap_cpu
-from gpuforest_kernels.inspection.shap import LANES, PASS_POINTS, Plan
-from gpuforest_kernels.inspection.shap_planning import Entries, Programs, class_entries, plan_tree
+from gpuforest.fit.dispatch import by_partition
+from gpuforest.tree.forest import Forest, read_only
+from gpuforest.tree.voting import voting_of
+from gpuforest_kernels.cpu import shap as shap_cpu
+from gpuforest_kernels.cpu.shap_planning import Entries, Programs, class_entries, plan_tree
 from gpuforest_kernels.layout import LEAF, LINK
+from gpuforest_kernels.shared.shap import LANES, PASS_POINTS, Plan
 
 # Trees are planned in batches, again for each block, which bounds the memory. A node takes about this many
 # values' worth of a block.
@@ -161,7 +161,7 @@ def _add_on_cpu(backend: Any, plan: Plan, tiles: np.ndarray, totals: np.ndarray)
 
 def _add_on_gpu(backend: Any, plan: Plan, tiles: Array, totals: Array) -> None:
     """Trees run side by side, each with gains of its own. These are then added in order, as on the CPU."""
-    from gpuforest_kernels.inspection import shap_cuda
+    from gpuforest_kernels.cuda import shap as shap_cuda
 
     xp, n_trees = backend.xp, len(plan.record_starts) - 1
     plan, n_together = moved(plan, backend.bring), min(max(backend.block_cells // totals.size, 1), n_trees)

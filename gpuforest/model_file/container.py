@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from gpuforest.files import atomic_write
-from gpuforest.storage import Location, is_url, locate, redacted
+from gpuforest.io.atomic import atomic_write
+from gpuforest.io.urls import Location, is_url, locate, redacted
 
 FORMAT_VERSION = 2
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.types import FastStats, Growth, Leaves
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
-from gpuforest.fitted import Fitted
-from gpuforest.forest import Forest, PerTree
-from gpuforest.model_file.checks import refuse_faults
+from gpuforest.io.urls import Location, redacted
 from gpuforest.model_file.container import ModelFileError, blaming_the_file, read_arrays, write_arrays
-from gpuforest.problem import FastStats, Growth, Leaves
-from gpuforest.storage import Location, redacted
+from gpuforest.model_file.validation import refuse_faults
+from gpuforest.tree.forest import Forest, PerTree
+from gpuforest.tree.model_state import Fitted
 from gpuforest_kernels.layout import NODE_WORDS
 
 _FOREST_ARRAYS = {"nodes": np.uint32, "records": np.int64, "node_starts": np.int64, "record_starts": np.int64}

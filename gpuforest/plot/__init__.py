@@ -1,6 +1,6 @@
 """Pictures of a fitted model, drawn with Matplotlib. These need the extra `plot`."""
 
-from gpuforest.optional import require
+from gpuforest._core.optional import require
 
 require("matplotlib", "plot")
 

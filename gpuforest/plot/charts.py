@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot, ticker
 
-from gpuforest.arguments import check_count, fitted_of
+from gpuforest._core.checks import check_count
 from gpuforest.data.schema import Schema
-from gpuforest.looking.sections import loss_name, ranked, thinned
-from gpuforest.looking.words import Columns, count
+from gpuforest.estimators.access import fitted_of
 from gpuforest.plot.style import BLUE, GREY, LITERAL, ORANGE
-from gpuforest.pruning import pruning_path
+from gpuforest.postprocess.pruning import pruning_path
+from gpuforest.reporting.formatting import Columns, count
+from gpuforest.reporting.sections import loss_name, ranked, thinned
 
 _NAME_WIDTH = 36
 _MOST_BARS = 500

@@ -16,9 +16,9 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import FancyBboxPatch, Rectangle
 from matplotlib.textpath import text_to_path
 
-from gpuforest.looking.rules import Step, WordedTree
-from gpuforest.looking.sections import ranked
 from gpuforest.plot.style import BLUE, CLASS_COLOURS, GREY, LITERAL
+from gpuforest.reporting.rules import Step, WordedTree
+from gpuforest.reporting.sections import ranked
 
 # The most cards and splits in a row: when the depth is left to us, and at all.
 _READABLE = 47, 7

@@ -7,7 +7,7 @@ import numpy as np
 
 import gpuforest
 from gpuforest.criteria import log
-from oracles import losses, tables
+from tests.oracles import losses, tables
 
 
 def _gamma_score(weight, total):

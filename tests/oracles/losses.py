@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit, xlogy
 
-from oracles.splits import buckets_of, level_members, ranks_of, threshold_sides
-from oracles.trees import walk
+from tests.oracles.splits import buckets_of, level_members, ranks_of, threshold_sides
+from tests.oracles.trees import walk
 
 
 def squared(y):

@@ -11,21 +11,21 @@ import cupy
 import cupyx
 import numpy as np
 
+from gpuforest._core.cancellation import stop_if_unwanted
+from gpuforest._core.types import Array, FastStats
 from gpuforest.backends import select_backend
 from gpuforest.backends.cuda.batch import OutOfRecords, count_block_draws, grow_batch
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import least_bytes, plan_memory
 from gpuforest.backends.cuda.transfer import upload
 from gpuforest.backends.interface import BYTES_PER_BLOCK_CELL, Backend, Grafts, RowData, Work, moved
-from gpuforest.forest import Forest, on_host
-from gpuforest.problem import Array, FastStats
-from gpuforest.stopping import stop_if_unwanted
-from gpuforest_kernels.cuda import binning, bootstrap, predicting, sweeping
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, SHARED_BYTES, address, on_gpu
-from gpuforest_kernels.shared.job import Bins
+from gpuforest.tree.forest import Forest, on_host
+from gpuforest_kernels.cuda import binning, bootstrap, predicting, streaming
+from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, SHARED_BYTES, address, on_gpu
+from gpuforest_kernels.shared.params import Bins
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
-from gpuforest_kernels.shared.sweeping import Paths, Stretch, Tallies, blocks_touched
+from gpuforest_kernels.shared.streaming import Paths, Stretch, Tallies, blocks_touched
 
 # A batch of trees is seldom larger.
 _USUAL_TREES = 100
@@ -118,7 +118,7 @@ class CudaBackend(Backend):
     def sweep(
         self, work: Work, loads: Sequence[Callable[[], tuple[RowData, Stretch]]], paths: Paths, sums: Any
     ) -> list:
-        kernel = sweeping.tally_stretch if isinstance(sums, Tallies) else sweeping.pool_stretch
+        kernel = streaming.tally_stretch if isinstance(sums, Tallies) else streaming.pool_stretch
         paths, sums = moved((paths, sums), upload)
         for load in loads:
             stop_if_unwanted()

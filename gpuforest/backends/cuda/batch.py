@@ -3,17 +3,17 @@
 import cupy
 import numpy as np
 
+from gpuforest._core.types import Array, FastStats
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import Plan
 from gpuforest.backends.cuda.scheduler import Scheduler
 from gpuforest.backends.cuda.transfer import upload
 from gpuforest.backends.interface import Grafts, Work, moved, too_many_draws
-from gpuforest.forest import Forest
-from gpuforest.problem import Array, FastStats
+from gpuforest.tree.forest import Forest
 from gpuforest_kernels.cuda import bootstrap, subtrees
-from gpuforest_kernels.cuda import tops as top_kernels
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, BLOCK_WARPS
-from gpuforest_kernels.cuda.tops import (
+from gpuforest_kernels.cuda import upper_tree as top_kernels
+from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, BLOCK_WARPS
+from gpuforest_kernels.cuda.upper_tree import (
     COUNTERS,
     N_COUNTS,
     N_SMALL,
@@ -27,7 +27,7 @@ from gpuforest_kernels.cuda.tops import (
 )
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.growing import Bags
-from gpuforest_kernels.shared.job import Job
+from gpuforest_kernels.shared.params import Job
 from gpuforest_kernels.shared.rng import Bagging, count_blocks
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import cupy
 
-from gpuforest.stopping import stop_if_unwanted
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, LANES
+from gpuforest._core.cancellation import stop_if_unwanted
+from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, LANES
 
 _OLDEST_CAPABILITY = (7, 5)
 # Grids are a few times what runs at once, which evens out blocks that take longer.

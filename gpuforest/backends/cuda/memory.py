@@ -7,9 +7,9 @@ import numpy as np
 from gpuforest.backends.cuda.device import Gpu
 from gpuforest.backends.interface import Work
 from gpuforest_kernels.cuda.gathering import UNROLL
+from gpuforest_kernels.cuda.intrinsics import BLOCK_WARPS, SHARED_BYTES, address
 from gpuforest_kernels.cuda.large_state import STATE_FIELDS, NodeMemory
 from gpuforest_kernels.cuda.subtrees import Close, Distant
-from gpuforest_kernels.cuda.toolchain import BLOCK_WARPS, SHARED_BYTES, address
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.cuts import MAX_BUCKETS, VALUE_BUCKETS
 from gpuforest_kernels.shared.growing import TASK_FIELDS

@@ -9,11 +9,11 @@ import numpy as np
 from gpuforest.backends.cuda.device import Gpu, marked
 from gpuforest.backends.cuda.memory import Plan
 from gpuforest_kernels.cuda import large_nodes
+from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, BLOCK_WARPS, SHARED_BYTES, addresses
 from gpuforest_kernels.cuda.large_state import Step
-from gpuforest_kernels.cuda.toolchain import BLOCK_THREADS, BLOCK_WARPS, SHARED_BYTES, addresses
-from gpuforest_kernels.cuda.tops import N_BUSY, N_CHUNKS, N_LARGE, N_TOPS, Tops
+from gpuforest_kernels.cuda.upper_tree import N_BUSY, N_CHUNKS, N_LARGE, N_TOPS, Tops
 from gpuforest_kernels.shared.growing import Bags
-from gpuforest_kernels.shared.job import Job
+from gpuforest_kernels.shared.params import Job
 
 
 def _with_room(tops: Tops, n_tops: int) -> Tops:

@@ -6,17 +6,17 @@ last edge of each node of the level below, so a search takes one cache line or t
 
 import numpy as np
 
+from .._numba.compiling import rule
 from ..shared.binning import checksum_term, edges_of, rank_from
 from ..shared.casts import int64, uint64
-from ..shared.compiling import rule
-from ..shared.job import Bins
+from ..shared.params import Bins
 from ..shared.primitives import bit_length, float64_bits, pointers, shifted
-from . import wide
-from .toolchain import entry_point, keep_alive, prefetch
+from . import simd
+from .intrinsics import entry_point, keep_alive, prefetch
 
 # The upper levels of a column's tree stay in cache for a tile of rows, and so do the rows.
 _TILE_ROWS = 8192
-_NODE_BITS = wide.WIDTH.bit_length() - 1
+_NODE_BITS = simd.WIDTH.bit_length() - 1
 # This many searches advance together, so none waits for its own loads.
 _SEARCHES = 256
 _RECENT_BITS = 12
@@ -54,7 +54,7 @@ def _level_length(n_edges: int, shift: int) -> int:
 
 def most_keys(bins: Bins) -> int:
     n_edges = len(bins.uppers)
-    return n_edges + n_edges // (wide.WIDTH - 1) + min(4 * bins.n_features, 2 * n_edges) * wide.WIDTH
+    return n_edges + n_edges // (simd.WIDTH - 1) + min(4 * bins.n_features, 2 * n_edges) * simd.WIDTH
 
 
 @entry_point
@@ -93,10 +93,10 @@ def rank_block(
                     below = shifted(level, _level_length(n_edges, shift) if shift else 0)
                     for index in range(n):
                         first = n_below[index] << _NODE_BITS
-                        n_below[index] = first + wide.count(wide.load(shifted(level, first)) < sought[index])
+                        n_below[index] = first + simd.count(simd.load(shifted(level, first)) < sought[index])
                         following = shifted(below, n_below[index] << _NODE_BITS if shift else first)
                         prefetch(following)
-                        prefetch(shifted(following, wide.WIDTH - 1))
+                        prefetch(shifted(following, simd.WIDTH - 1))
                     level = below
                 for index in range(n):
                     rank = rank_from(rules, feature, sought[index], n_below[index])

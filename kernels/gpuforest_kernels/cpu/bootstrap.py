@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from .._numba.compiling import rule
 from ..shared.casts import int64
-from ..shared.compiling import rule
-from ..shared.job import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
+from ..shared.params import Job, balancing_weight, draws_of, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, pointers, shifted
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
-from .toolchain import entry_point
+from .intrinsics import entry_point
 
 _DRAWS_TOGETHER = 256
 # The length of `row_draws`.

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from .._numba.compiling import rule
 from ..layout import KIND_SHIFT, LEVEL_MASK
 from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
 from ..shared.casts import float64, int64
-from ..shared.compiling import rule
 from ..shared.cuts import Span, ranks_beside, varies
+from ..shared.fixed_point import Frame
 from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
-from ..shared.job import (
+from ..shared.node_stats import Tally
+from ..shared.params import (
     Job,
     Rows,
     draws_of,
@@ -20,14 +22,12 @@ from ..shared.job import (
     ranks_in_row,
     row_of,
 )
-from ..shared.node import Tally
 from ..shared.primitives import Pointer, shifted, viewed
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import Sides
-from ..shared.terms import Frame
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, WAVE, in_wave, span_of
-from . import wide
-from .toolchain import copy_items, prefetch, wrapped_range
+from . import simd
+from .intrinsics import copy_items, prefetch, wrapped_range
 
 Thread = Any
 
@@ -189,9 +189,9 @@ def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tup
     while n_kept < n_wanted and wants_more(job, draw):
         n_drawn, place, n_turns = n_kept, draw.place, draw.n_turns
         while n_drawn < n_to_draw and place < count_places(n_features):
-            if place % wide.WIDTH == 0:
-                wide.store(thread.order, feature_at(key, n_features, wide.places() + place))
-            feature = if_splittable(job, thread.order[place % wide.WIDTH])
+            if place % simd.WIDTH == 0:
+                simd.store(thread.order, feature_at(key, n_features, simd.places() + place))
+            feature = if_splittable(job, thread.order[place % simd.WIDTH])
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
             place += 1

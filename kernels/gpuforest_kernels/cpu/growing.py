@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._numba.compiling import borrowing, rule, with_methods
 from ..layout import NODE_WORDS, PAYLOAD
 from ..shared.casts import int64
-from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import EXACT_ROWS
 from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Draw, Task, grow_subtree
-from ..shared.job import Job, Rows
-from ..shared.node import Node
+from ..shared.node_stats import Node
+from ..shared.params import Job, Rows
 from ..shared.primitives import Pointer, pointers, shifted
 from ..shared.rng import ROOT, Bagging, count_blocks, derive, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import WAVE, Extent, Far, Near
 from . import gathering, scoring
 from .bootstrap import DRAW_ROOM, fill_bag
-from .toolchain import RANK_VECTOR, copy_items, entry_point
-from .wide import WIDTH
+from .intrinsics import RANK_VECTOR, copy_items, entry_point
+from .simd import WIDTH
 
 # A root gathers this many features in a wave. Smaller nodes fit more in the same memory.
 _ROOT_WAVE = 10

@@ -5,7 +5,7 @@ import numpy as np
 from ..criteria.poisson import CEILING, COUNT, EXPOSURE, count_score
 from ..shared.primitives import pointers
 from ..shared.rng import BAG_BLOCK, Bagging, drawn_row, own_draws
-from .toolchain import entry_point
+from .intrinsics import entry_point
 
 
 @entry_point

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._numba.compiling import rule, with_methods
 from ..layout import (
     FEATURE_MASK,
     KIND_SHIFT,
@@ -20,11 +21,10 @@ from ..layout import (
     THRESHOLD,
 )
 from ..shared.casts import int64, uint32
-from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, find_leaf, has_bit, passes_threshold, tree_at
-from .toolchain import entry_point, keep_alive, prefetch
-from .wide import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
+from .intrinsics import entry_point, keep_alive, prefetch
+from .simd import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
 
 _GROUP_ROWS = 256
 _FEWEST_ROWS = 4

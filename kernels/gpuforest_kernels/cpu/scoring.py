@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule, with_methods
 from ..shared.arithmetic import VECTOR, Real, choose
 from ..shared.casts import float64, int64
-from ..shared.compiling import rule, with_methods
 from ..shared.cuts import (
     ABOVE_ALL_RANKS,
     CUT_MISSING_LEFT,
@@ -21,14 +21,14 @@ from ..shared.cuts import (
     make_cut,
     no_split,
 )
-from ..shared.job import Job, Rows, is_categorical
-from ..shared.node import WORST, Limits, Node, split_score
+from ..shared.node_stats import WORST, Limits, Node, split_score
+from ..shared.params import Job, Rows, is_categorical
 from ..shared.primitives import Pointer, lowest_bit, shifted
 from ..shared.significance import is_new_rank
 from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
-from . import wide
+from . import simd
 from .gathering import COPIES, RUN, Thread, amounts_of, ranks_of
-from .toolchain import counting, highest, load, repeated, store, take_flags
+from .intrinsics import counting, highest, load, repeated, store, take_flags
 
 # One feature's cuts, with missing values on either side, and a vector to spare.
 _FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
@@ -125,13 +125,13 @@ def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span:
     cells, places, n_buckets = thread.cells, thread.places, count_buckets(span, shift)
     n_cells = n_buckets * node.width
     copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
-    copy_starts = (wide.places() & COPIES - 1) * copy_stride
+    copy_starts = (simd.places() & COPIES - 1) * copy_stride
     for start in range(0, rows.n, STRETCH_ROWS):
         n = min(STRETCH_ROWS, rows.n - start)
-        for index in range(0, n, wide.WIDTH):
-            buckets = bucket_of(wide.load(shifted(ranks, start + index)), span.low, shift)
-            slots = wide.load(shifted(thread.slots, start + index))
-            wide.store(shifted(places, index), buckets * node.width + slots + copy_starts)
+        for index in range(0, n, simd.WIDTH):
+            buckets = bucket_of(simd.load(shifted(ranks, start + index)), span.low, shift)
+            slots = simd.load(shifted(thread.slots, start + index))
+            simd.store(shifted(places, index), buckets * node.width + slots + copy_starts)
         for run in range(n // RUN):
             for offset in range(RUN):
                 _add_row(thread, node, rows, start + run * RUN + offset, int64(places[run * RUN + offset]))

@@ -5,7 +5,7 @@ import numpy as np
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.primitives import pointers, shifted
 from ..shared.routing import record_length
-from .toolchain import copy_items, entry_point
+from .intrinsics import copy_items, entry_point
 
 
 @entry_point

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..layout import LEAF, LINK, PAYLOAD, TEST
-from .toolchain import entry_point
+from .intrinsics import entry_point
 
 
 @entry_point

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import log, product
-from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
 from ..shared.exponential import exp
 

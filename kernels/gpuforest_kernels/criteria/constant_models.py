@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ..shared.arithmetic import log, product
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion, times_log
+from ..shared.fixed_point import Frame, Product, Reading, are_constant, constant
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, Reading, are_constant, constant
 from .poisson import Poisson, rate_of
 
 _LN2 = math.log(2)

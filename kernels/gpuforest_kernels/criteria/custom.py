@@ -4,13 +4,13 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, NamedTuple
 
+from .._numba.caching import USERS_CODE
+from .._numba.compiling import rule
 from ..shared.arithmetic import Real, count_lanes, lane_of, product, with_lane
-from ..shared.caching import USERS_CODE
 from ..shared.casts import float64
-from ..shared.compiling import rule
 from ..shared.criteria import UNKNOWN, Fraction, Group, Node, Scene, criterion
+from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, are_constant, plain_sum, scaled
 
 # Numba tells named tuples apart by their names.
 _class_numbers = count()

@@ -10,13 +10,13 @@ keeps every pivot positive, whatever is collinear. Leaves are fitted without it.
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import product
 from ..shared.casts import float64, int64
-from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
-from ..shared.node import Column
+from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant
+from ..shared.node_stats import Column
 from ..shared.primitives import Pointer, local_square
-from ..shared.terms import Frame, Product, Reading, are_constant, centred, constant
 from .triangles import eliminate, restore_units, slot_at, solve
 
 # Of the square of a regressor's half range in the node.

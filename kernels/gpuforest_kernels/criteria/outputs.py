@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import product
 from ..shared.casts import float64
-from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant, range_of
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, Reading, are_constant, centred, constant, range_of
 
 
 @rule

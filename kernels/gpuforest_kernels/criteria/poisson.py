@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import Real, choose, exponent_above, log2, product
 from ..shared.casts import float64
-from ..shared.compiling import rule
 from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
-from ..shared.terms import Frame, Product, are_constant, plain_sum, scaled
 
 # A row's inputs. The last is its `count_score`, which is the most that it can add to a score.
 COUNT, EXPOSURE, CEILING = range(3)

@@ -1,9 +1,9 @@
 """Normal equations in `size` unknowns: their matrix's lower triangle, row by row, then their right side."""
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import Real, product
-from ..shared.compiling import rule
+from ..shared.fixed_point import centred
 from ..shared.primitives import Pointer
-from ..shared.terms import centred
 
 
 @rule

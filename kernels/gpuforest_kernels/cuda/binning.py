@@ -2,10 +2,10 @@
 
 from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
 from ..shared.casts import int64, uint64
-from ..shared.job import Bins
+from ..shared.params import Bins
 from ..shared.primitives import Pointer
+from .intrinsics import Kernel, atomic_add, count_threads, lane_number, thread_number, warp_total
 from .looping import long_strided
-from .toolchain import Kernel, atomic_add, count_threads, lane_number, thread_number, warp_total
 
 
 @Kernel

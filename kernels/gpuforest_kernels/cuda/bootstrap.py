@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
+from .._numba.compiling import rule
 from ..shared.casts import int32, int64
-from ..shared.compiling import rule
-from ..shared.job import Job, balancing_weight, label_of, make_entry, most_draws
+from ..shared.params import Job, balancing_weight, label_of, make_entry, most_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.rng import BAG_BLOCK, Bagging, count_blocks, drawn_block, drawn_row, own_draws
-from .looping import long_strided, strided
-from .toolchain import (
+from .intrinsics import (
     BLOCK_THREADS,
     BLOCK_WARPS,
     LANES,
@@ -28,6 +27,7 @@ from .toolchain import (
     votes_before,
     warp_sum,
 )
+from .looping import long_strided, strided
 
 # `count_block_draws` and `fill_bags` keep BAG_BLOCK int32 in shared memory.
 COUNTS_BYTES = 4 * BAG_BLOCK

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from .._numba.compiling import rule
 from ..shared.arithmetic import INFINITY, from_sortable_bits, greater, lesser, sortable_bits
 from ..shared.casts import int32, int64, uint8, uint16, uint32
-from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
+from ..shared.fixed_point import Frame
 from ..shared.growing import Draw, Route, follows_left
-from ..shared.job import (
+from ..shared.node_stats import Tally
+from ..shared.params import (
     Job,
     Rows,
     count_label_slots,
@@ -25,7 +27,6 @@ from ..shared.job import (
     label_of,
     ranks_in_row,
 )
-from ..shared.node import Tally
 from ..shared.primitives import (
     Pointer,
     bit_length,
@@ -35,10 +36,8 @@ from ..shared.primitives import (
 )
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import Sides
-from ..shared.terms import Frame
 from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, in_wave, span_of
-from .looping import strided
-from .toolchain import (
+from .intrinsics import (
     LANES,
     add_to_cell,
     as_item,
@@ -55,6 +54,7 @@ from .toolchain import (
     warp_sum,
     warp_total,
 )
+from .looping import strided
 
 Warp = Any
 

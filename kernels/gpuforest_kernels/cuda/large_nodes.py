@@ -4,10 +4,10 @@ Kernels over rows give each warp a chunk of one node. Kernels over nodes give ea
 memory lasts from launch to launch. The host runs them in the order in which they stand here.
 """
 
+from .._numba.compiling import rule
 from ..layout import LEAF
 from ..shared.arithmetic import INFINITY, sortable_bits
 from ..shared.casts import int64
-from ..shared.compiling import rule
 from ..shared.cuts import ABOVE_ALL_RANKS, bucket_shift, count_buckets, no_split
 from ..shared.fast import next_search, search_turn
 from ..shared.growing import (
@@ -24,13 +24,30 @@ from ..shared.growing import (
     split_words,
     wants_more,
 )
-from ..shared.job import Job, Rows, has_many_classes, is_categorical, is_framed
-from ..shared.node import frame_of, may_split, prepare_factors
+from ..shared.node_stats import frame_of, may_split, prepare_factors
+from ..shared.params import Job, Rows, has_many_classes, is_categorical, is_framed
 from ..shared.primitives import Pointer, optional, shifted
 from ..shared.storing import Sides, leaf_words, store_node
 from ..shared.summaries import clear_ranges, widen_ranges
 from ..shared.workspace import FEATURE, TURN, Team, in_wave, span_of
 from . import gathering, scoring
+from .intrinsics import (
+    Kernel,
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    block_number,
+    count_block_warps,
+    count_blocks_in_grid,
+    count_warps,
+    from_lane,
+    shared_memory,
+    sync_warp,
+    viewed_as,
+    warp_in_block,
+    warp_number,
+    warp_sum,
+)
 from .large_state import (
     CLAIMED,
     DRAW_PLACE,
@@ -66,24 +83,7 @@ from .large_state import (
 )
 from .looping import long_strided, strided
 from .subtrees import report_counters, reset_counters
-from .toolchain import (
-    Kernel,
-    atomic_add,
-    atomic_max,
-    atomic_min,
-    block_number,
-    count_block_warps,
-    count_blocks_in_grid,
-    count_warps,
-    from_lane,
-    shared_memory,
-    sync_warp,
-    viewed_as,
-    warp_in_block,
-    warp_number,
-    warp_sum,
-)
-from .tops import N_BUSY, N_CHUNKS, N_TOPS, TREE, WORDS, Tops, enqueue
+from .upper_tree import N_BUSY, N_CHUNKS, N_TOPS, TREE, WORDS, Tops, enqueue
 
 
 @rule

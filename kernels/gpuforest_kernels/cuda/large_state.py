@@ -2,22 +2,22 @@
 
 from typing import NamedTuple
 
+from .._numba.compiling import borrowing, rule, with_methods
 from ..shared.arithmetic import from_sortable_bits
 from ..shared.casts import int64
-from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.criteria import weight_of
 from ..shared.cuts import Best, bucket_shift, count_buckets, no_split
 from ..shared.growing import Bags, Draw, Route, entries_at, first_draw, read_task
-from ..shared.job import Job, Rows
-from ..shared.node import Column, Node, Tally, describe
+from ..shared.node_stats import Column, Node, Tally, describe
+from ..shared.params import Job, Rows
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
 from ..shared.workspace import TURN, Far, Near, Table, Team, in_wave, span_of
 from . import scoring
 from .gathering import widen
+from .intrinsics import LANES, lane_number, placed, sync_warp, warp_sum
 from .looping import strided
 from .subtrees import Warp
-from .toolchain import LANES, lane_number, placed, sync_warp, warp_sum
-from .tops import TREE, Tops, top_at
+from .upper_tree import TREE, Tops, top_at
 
 # Fields of a node's state. The sums of its moments follow them.
 SECOND_WEIGHT, WEIGHT, DRAWS, LOW_BITS, HIGH_BITS, SQUARES, N_LABELS, TREE_WEIGHT = range(8)

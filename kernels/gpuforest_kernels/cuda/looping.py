@@ -9,7 +9,7 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from .toolchain import extending
+from .intrinsics import extending
 
 
 class _Stepper(types.SimpleIteratorType):

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from .._numba.compiling import rule, with_methods
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
-from ..shared.compiling import rule, with_methods
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.routing import Trees, Voting, find_leaf, tree_at
-from .looping import long_strided, strided
-from .toolchain import (
+from .intrinsics import (
     BLOCK_THREADS,
     Kernel,
     atomic_add,
@@ -17,6 +16,7 @@ from .toolchain import (
     thread_number,
     viewed_as,
 )
+from .looping import long_strided, strided
 
 
 class Block(NamedTuple):

@@ -5,8 +5,8 @@ A histogram is `cells[bucket, slot]`. Functions that take `best` keep one for ea
 
 from typing import Any, NamedTuple
 
+from .._numba.compiling import rule
 from ..shared.casts import int32, int64, uint8, uint16, uint32, uint64
-from ..shared.compiling import rule
 from ..shared.criteria import weight_of
 from ..shared.cuts import (
     CUT_MISSING_LEFT,
@@ -21,13 +21,12 @@ from ..shared.cuts import (
     make_cut,
     no_split,
 )
-from ..shared.job import Job, Rows, draws_of, entry_weight, is_categorical
-from ..shared.node import WORST, Column, Limits, Node, split_score
+from ..shared.node_stats import WORST, Column, Limits, Node, split_score
+from ..shared.params import Job, Rows, draws_of, entry_weight, is_categorical
 from ..shared.primitives import Pointer, shifted, viewed
 from ..shared.workspace import FEATURE, HAS_MISSING, NAME_LINE, TURN, Table, column, in_wave, line
 from .gathering import UNROLL, Warp, slot_of, small_quotient, warp_highest
-from .looping import strided
-from .toolchain import (
+from .intrinsics import (
     LANES,
     add_to_cell,
     as_item,
@@ -43,6 +42,7 @@ from .toolchain import (
     votes_before,
     warp_min,
 )
+from .looping import strided
 
 _RUNS = tuple(range(0, LANES, UNROLL))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._numba.compiling import borrowing, rule, with_methods
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
-from ..shared.compiling import borrowing, rule, with_methods
 from ..shared.cuts import (
     ABOVE_ALL_RANKS,
     EXACT_ROWS,
@@ -17,17 +17,16 @@ from ..shared.cuts import (
     count_buckets,
     no_split,
 )
+from ..shared.fixed_point import Frame
 from ..shared.growing import Bags, Draw, Route, grow_subtree, read_task
-from ..shared.job import Job, Rows, has_many_classes
-from ..shared.node import Node, Tally
+from ..shared.node_stats import Node, Tally
+from ..shared.params import Job, Rows, has_many_classes
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
 from ..shared.significance import is_new_rank
 from ..shared.storing import Sides
-from ..shared.terms import Frame
 from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, Team, in_wave, span_of
 from . import gathering, scoring
-from .looping import strided
-from .toolchain import (
+from .intrinsics import (
     LANES,
     Kernel,
     atomic_add,
@@ -42,7 +41,8 @@ from .toolchain import (
     warp_min,
     warp_number,
 )
-from .tops import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, Tops, top_at
+from .looping import strided
+from .upper_tree import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, Tops, top_at
 
 _SPARE_FEATURES = 4
 

@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .compiling import rule
+from .._numba.compiling import rule
+from .._numba.vectors import Vector, converted, spread
 from .primitives import call_llvm, float64_bits, float64_from_bits, on_gpu
-from .vectors import Vector, converted, spread
 
 Real = Any  # a float64, or a vector of them
 INFINITY = float("inf")

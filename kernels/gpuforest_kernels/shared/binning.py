@@ -1,8 +1,8 @@
 """Turns values into ranks."""
 
+from .._numba.compiling import rule
 from .casts import float64, int64, uint64
-from .compiling import rule
-from .job import Bins, is_categorical
+from .params import Bins, is_categorical
 from .primitives import Pointer, shifted
 from .rng import derive
 

@@ -21,11 +21,11 @@ item for each label slot of every node, used or not. The compiler knows that len
 from inspect import isfunction
 from typing import Any, NamedTuple
 
+from .._numba.compiling import Class, borrowing, rule, with_methods
 from .arithmetic import Real, choose, log2, product
 from .casts import float64
-from .compiling import Class, borrowing, rule, with_methods
+from .fixed_point import Frame
 from .primitives import Pointer
-from .terms import Frame
 
 Criterion = Any
 Group = Any

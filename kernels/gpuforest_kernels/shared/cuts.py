@@ -7,9 +7,9 @@ that is occupied. If values are missing, each cut is tried with them on the righ
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from .casts import uint32
-from .compiling import rule
-from .node import WORST
+from .node_stats import WORST
 from .primitives import bit_length, narrow_shift
 
 EXACT_ROWS = 32

@@ -2,8 +2,8 @@
 
 import math
 
+from .._numba.compiling import rule
 from .arithmetic import Real, greater, lesser, power_in, product
-from .compiling import rule
 
 # ln 2 in two parts, of which the first has so few bits that its multiples are exact.
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)

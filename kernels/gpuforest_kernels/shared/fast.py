@@ -3,13 +3,13 @@
 ψ is the score of giving each level a group of its own. No split of the feature in two can score more.
 """
 
+from .._numba.compiling import rule
 from .arithmetic import product
 from .casts import int64
-from .compiling import rule
 from .criteria import group_score
 from .cuts import Best, better, make_cut
-from .job import Job
-from .node import WORST, Node, split_score
+from .node_stats import WORST, Node, split_score
+from .params import Job
 from .primitives import shifted
 from .subsets import search_levels
 from .workspace import (

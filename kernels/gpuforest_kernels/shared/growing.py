@@ -14,13 +14,23 @@ The decisions are here. The loops over rows are methods of the team:
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from ..layout import KIND_SHIFT, LEAF, NODE_WORDS, THRESHOLD
 from .casts import int64
-from .compiling import rule
 from .cuts import TURN_SHIFT, Best, better, no_split, rank_goes_left
 from .fast import admit_levels, levels_in_turn, next_search, penalty, search_turn
-from .job import Job, Rows, is_categorical
-from .node import WORST, Node, Tally, describe, frame_of, gains_enough, is_pure, may_split, prepare_factors
+from .node_stats import (
+    WORST,
+    Node,
+    Tally,
+    describe,
+    frame_of,
+    gains_enough,
+    is_pure,
+    may_split,
+    prepare_factors,
+)
+from .params import Job, Rows, is_categorical
 from .primitives import Pointer, optional, shifted
 from .rng import LEFT, RIGHT, count_places, derive
 from .routing import is_listed

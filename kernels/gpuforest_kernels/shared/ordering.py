@@ -1,11 +1,11 @@
 """Orders the levels of a categorical feature, for the subset search."""
 
+from .._numba.compiling import rule
 from .arithmetic import product
 from .casts import int64
-from .compiling import rule
 from .criteria import group_score, weight_of
-from .job import Job
-from .node import Node, Rest
+from .node_stats import Node, Rest
+from .params import Job
 from .primitives import bit_length
 from .workspace import SCORE_LINE, Table, Team, column, line
 

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .vectors import Vector, converted
+from .._numba.vectors import Vector, converted
 
 Pointer = Any
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from .casts import float64, int64, uint64
-from .compiling import rule
 from .primitives import Pointer, bit_length, shifted
 
 # What a tree's key is hashed with.

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from .._numba.compiling import rule, with_methods
 from ..layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -21,7 +22,6 @@ from ..layout import (
     WIDE,
 )
 from .casts import float64, int64, uint32
-from .compiling import rule, with_methods
 from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
 
 # Predictions add up as integers, so the order of trees cannot matter. This leaves room for 2**20 trees.

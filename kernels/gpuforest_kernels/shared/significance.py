@@ -4,11 +4,11 @@ A team's `count_ranks(job, node, rows, index)` gives the places that a numeric f
 distinct ranks in an exact node, else its occupied buckets. Missing values are not counted.
 """
 
+from .._numba.compiling import rule
 from .arithmetic import log2, power_of_two, product
 from .casts import int64
-from .compiling import rule
-from .job import Job, Rows, is_categorical
-from .node import Node
+from .node_stats import Node
+from .params import Job, Rows, is_categorical
 from .primitives import Pointer
 from .workspace import FEATURE, TURN, TURN_FEATURE, TURN_LEVELS, Team, in_turn, in_wave, span_of
 

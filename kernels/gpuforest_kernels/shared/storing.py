@@ -5,6 +5,7 @@ Each function returns (TEST, PAYLOAD). A PAYLOAD of -1 says that the team has no
 
 from typing import NamedTuple
 
+from .._numba.compiling import rule
 from ..layout import (
     CLASS_SHIFT,
     KIND_SHIFT,
@@ -24,11 +25,10 @@ from ..layout import (
 )
 from .arithmetic import INFINITY, product
 from .casts import float32, float64, int64
-from .compiling import rule
 from .criteria import weight_of
 from .cuts import ABOVE_ALL_RANKS, CUT_MISSING_LEFT
-from .job import Bins, Job
-from .node import Node, Tally, describe, is_pure
+from .node_stats import Node, Tally, describe, is_pure
+from .params import Bins, Job
 from .primitives import Pointer, float32_bits, float64_bits, optional, shifted
 from .summaries import write_summary
 from .workspace import NAME_LINE, SIDE_LINE, Table, Team, column, line

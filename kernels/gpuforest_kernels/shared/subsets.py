@@ -3,12 +3,12 @@
 Each search returns its score, and marks one side's levels with 1 in the table's SIDE_LINE.
 """
 
+from .._numba.compiling import rule
 from .casts import float64
-from .compiling import rule
 from .criteria import pair_score
-from .job import Job
-from .node import WORST, Column, Limits, Node, Rest, split_score
+from .node_stats import WORST, Column, Limits, Node, Rest, split_score
 from .ordering import key_by_contribution, key_by_mean, key_by_principal_component, sort_levels
+from .params import Job
 from .workspace import (
     EXACT,
     FEW_LEVELS,

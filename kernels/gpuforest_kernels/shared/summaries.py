@@ -8,12 +8,12 @@ split is grown as the kind SUMMARISED, whose record wraps the real one until `cp
 A team's `widen(index, low, high)` takes each lane's range of an input into `near.ranges`.
 """
 
+from .._numba.compiling import rule
 from ..layout import KIND_SHIFT, RECORD_IMPURITY, RECORD_VALUE, RECORD_WEIGHT, SUMMARISED
 from .arithmetic import INFINITY, greater, lesser, sortable_bits
 from .casts import float64
-from .compiling import rule
-from .job import Job, Rows, inputs_of
-from .node import Node, Tally, describe
+from .node_stats import Node, Tally, describe
+from .params import Job, Rows, inputs_of
 from .primitives import Pointer, shifted, viewed
 from .routing import split_record_length
 from .workspace import Team

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from .._numba.compiling import rule, with_methods
 from ..layout import PAYLOAD, RECORD_VALUE
 from .arithmetic import product
 from .casts import float64
-from .compiling import rule, with_methods
 from .exponential import exp
 from .primitives import Pointer, shifted, viewed
 from .routing import ONE, add_limbs

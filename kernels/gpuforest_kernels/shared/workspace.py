@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._numba.compiling import rule
 from .arithmetic import VECTOR
 from .casts import int64
-from .compiling import rule
 from .cuts import MAX_BUCKETS, Span
-from .node import Column
+from .node_stats import Column
 from .primitives import Pointer, shifted
 
 Team = Any

@@ -1,0 +1,1 @@
+"""Types and small utilities that every layer uses."""

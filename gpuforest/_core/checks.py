@@ -1,0 +1,13 @@
+"""Checks of arguments."""
+
+from numbers import Integral
+from typing import Any
+
+
+def check_count(
+    name: str, value: Any, lowest: int, highest: float = float("inf"), optional: bool = False
+) -> None:
+    if (value is None and optional) or (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        return
+    bounds = f"of at least {lowest}" if highest == float("inf") else f"from {lowest} to {highest:,}"
+    raise ValueError(f"{name} must be an integer {bounds}{', or None' if optional else ''}; got {value!r}.")

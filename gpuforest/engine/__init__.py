@@ -1,0 +1,1 @@
+"""Training and prediction on one device: the binned table, its memory plan, the bootstrap and growing."""

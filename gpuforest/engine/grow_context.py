@@ -1,0 +1,203 @@
+"""Turns targets and settings into what the kernels read, and grown trees into a part of a forest."""
+
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate
+from types import ModuleType
+
+import numpy as np
+
+from gpuforest._core.types import Array, FastStats, Growth, Targets
+from gpuforest.backends.interface import Backend, Work
+from gpuforest.tree.forest import SPLITS, Forest, PerTree, exponents_of, on_host
+from gpuforest.tree.validation import find_value_fault
+from gpuforest_kernels.cpu.summaries import unwrap_splits
+from gpuforest_kernels.criteria.chi2 import ChiSquared
+from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS, RECORD_VALUE
+from gpuforest_kernels.shared.criteria import Criterion, Entropy, Gini, SquaredError
+from gpuforest_kernels.shared.params import WEIGHT_BITS, Bins, Job
+from gpuforest_kernels.shared.rng import Bagging
+from gpuforest_kernels.shared.workspace import Extent
+
+
+def refuse_past_limits(n_levels: np.ndarray, targets: Targets, growth: Growth) -> None:
+    if growth.n_draws is not None and growth.n_draws > MAX_ROWS:
+        raise ValueError(f"max_samples asks for {growth.n_draws:,} draws; the limit is {MAX_ROWS:,}.")
+    if (int(n_levels.max()) + 2) * targets.n_classes > MAX_LEVELS_TIMES_CLASSES:
+        raise ValueError(
+            f"Column {n_levels.argmax()} has {n_levels.max():,} levels and there are "
+            f"{targets.n_classes:,} classes. Their product must be under {MAX_LEVELS_TIMES_CLASSES:,}."
+        )
+
+
+def why_cpu_only(targets: Targets) -> str | None:
+    """Why these targets' criterion cannot run on a GPU, if it cannot."""
+    return getattr(targets.criterion, "why_cpu_only", None)
+
+
+def why_not_streamed(targets: Targets) -> str | None:
+    """Why their table must be held whole by the device that grows its trees, if it must."""
+    return getattr(targets.criterion, "why_not_streamed", None)
+
+
+def integer_weights(xp: ModuleType, weights: Array | None) -> Array | None:
+    """The weights times a power of two, rounded, with no positive one lost. None if all are equal."""
+    if weights is None:
+        return None
+    weights = xp.asarray(weights)
+    if float(weights.min()) == float(weights.max()):
+        return None
+    return xp.maximum(xp.rint(xp.ldexp(weights, _weight_shift(weights))), weights > 0).astype(np.int64)
+
+
+def _weight_shift(weights: Array) -> int:
+    return WEIGHT_BITS - len(weights).bit_length() - math.frexp(float(weights.max()))[1]
+
+
+def weight_unit(weights: Array) -> float:
+    """What 1 of `integer_weights` stands for."""
+    lightest = float(weights.min())
+    return lightest if lightest == float(weights.max()) else math.ldexp(1.0, -_weight_shift(weights))
+
+
+def grow_parts(
+    backend: Backend, work: Work, targets: Targets, trees: range
+) -> Generator[tuple[Forest, FastStats]]:
+    """`backend.grow`, for a table that the backend holds whole."""
+    if targets.leaves.link != "exp":
+        return backend.grow(work, trees)
+    from gpuforest.criteria.survival import grow_survival
+
+    return grow_survival(backend, work, targets, trees)
+
+
+class Finisher:
+    """Completes trees as a backend yields them."""
+
+    def __init__(self, targets: Targets, growth: Growth) -> None:
+        self._leaves, self._is_summarised = targets.leaves, targets.inputs is not None
+        self._exponents = targets.exponents or ((0, 0) if targets.n_classes else exponents_of(targets.values))
+
+    def __call__(self, part: Forest) -> Forest:
+        top, bottom = self._exponents
+        part = replace(part, top_exponent=top, bottom_exponent=bottom, leaves=self._leaves)
+        if not self._is_summarised:
+            return part
+        part = _unwrapped(on_host(replace(part, records=part.records[: part.record_starts[-1]])))
+        if fault := find_value_fault(part):
+            raise ValueError(f"The criterion gave {fault}. Check it, and the scale of the targets.")
+        return part
+
+
+def _unwrapped(part: Forest) -> Forest:
+    length = RECORD_VALUE + part.leaves.n_values
+    pair_starts = (part.node_starts - np.arange(part.n_trees + 1)) // 2
+    nodes, summaries = part.nodes.copy(), np.empty((pair_starts[-1], length), np.int64)
+    records, record_starts = np.empty_like(part.records), np.zeros_like(part.record_starts)
+    _, wrapped, node_starts, wrapped_starts = part.arrays
+    unwrap_splits(nodes, node_starts, wrapped, wrapped_starts, records, record_starts, summaries)
+    return replace(
+        part,
+        nodes=nodes,
+        records=records[: record_starts[-1]],
+        record_starts=record_starts,
+        attached={
+            **part.attached,
+            SPLITS: PerTree(summaries.reshape(-1).view(np.float64), pair_starts * length),
+        },
+    )
+
+
+def _poisson_odds(mean: float) -> np.ndarray:
+    """See `Bagging.group_odds`. Fractions make them the same on every machine."""
+    terms = [Fraction(1)]
+    while len(terms) < 2 * mean + 40:
+        terms.append(terms[-1] * Fraction(mean) / len(terms))
+    total = sum(terms)
+    return np.array([int(part / total * 2**53) for part in accumulate(terms)], np.int64)
+
+
+def make_bagging(xp: ModuleType, targets: Targets, growth: Growth) -> Bagging:
+    """The targets' weights are integers."""
+    unused, weights, groups = xp.zeros(1, np.int64), targets.weights, targets.groups
+    n_groups = 0 if groups is None else int(groups.max()) + 1
+    return Bagging(
+        seed=int(np.uint64(growth.seed).view(np.int64)),
+        n_rows=len(targets.values),
+        n_draws=0 if n_groups else int(growth.n_draws or 0),
+        weighted=weights is not None,
+        odds_before=unused if weights is None else xp.concatenate([unused, weights]).cumsum(),
+        groups=unused.view(np.int32) if groups is None else groups,
+        n_groups=n_groups,
+        group_odds=xp.asarray(_poisson_odds((growth.n_draws or 0) / n_groups)) if n_groups else unused,
+    )
+
+
+def _criterion_for(targets: Targets, growth: Growth, n_slots: int, most_fixed_labels: int) -> Criterion:
+    if targets.criterion is not None:
+        return targets.criterion
+    fixed_labels = (0,) * n_slots if n_slots <= most_fixed_labels else ()
+    if growth.criterion == "chi2":
+        return ChiSquared(fixed_labels, n_slots, growth.significance)
+    return {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}[growth.criterion](fixed_labels)
+
+
+def make_work(
+    xp: ModuleType,
+    most_fixed_labels: int,
+    bins: Bins,
+    ranks: Array,
+    n_levels: np.ndarray,
+    targets: Targets,
+    growth: Growth,
+) -> Work:
+    """All arrays but `n_levels` are of `xp`, and the targets' weights are integers."""
+    n_classes, unused = max(targets.n_classes, 1), xp.zeros(1, np.int64)
+    bagging = make_bagging(xp, targets, growth)
+    # Where rows are drawn, their weights only set the odds.
+    weighs_classes = growth.balance_each_sample and growth.n_draws is not None
+    weighs_rows = targets.weights is not None and not bagging.n_draws
+    weights = (targets.weights,) if weighs_rows else (unused,) if weighs_classes else ()
+    n_slots = 2 if targets.n_classes == 1 else n_classes  # a lone class needs no kernels of its own
+    criterion = _criterion_for(targets, growth, n_slots, most_fixed_labels)
+    summaries = () if targets.inputs is None else (RECORD_VALUE + targets.leaves.n_values,)
+    inputs = targets.values if targets.inputs is None else targets.inputs
+    counts_draws = (0,) if weights and growth.min_samples_leaf > 1 else ()
+    splittable = np.ones(len(n_levels), bool) if targets.splittable is None else targets.splittable
+    job = Job(
+        criterion=criterion,
+        bins=bins,
+        ranks=ranks,
+        row_stride=ranks.shape[1],
+        n_classes=n_classes,
+        label_bits=(n_classes - 1).bit_length(),
+        labels=targets.values if targets.n_classes else unused.view(np.int32),
+        moments=unused.view(np.float64) if targets.n_classes else inputs.reshape(-1),
+        summaries=summaries,
+        splittable=(xp.asarray(splittable.astype(np.uint8)),) if summaries else (),
+        counts_cuts=(0,) if isinstance(criterion, ChiSquared) else (),
+        weights=weights,
+        weighs_classes=bool(weighs_classes),
+        counts_draws=counts_draws,
+        max_features=min(int(growth.max_features), len(n_levels)),
+        max_depth=int(min(growth.max_depth or MAX_ROWS, (growth.max_leaf_nodes or MAX_ROWS) - 1, MAX_ROWS)),
+        min_samples_split=int(min(growth.min_samples_split, MAX_ROWS + 1)),
+        min_samples_leaf=int(min(growth.min_samples_leaf, MAX_ROWS)),
+        min_weight_fraction_leaf=float(growth.min_weight_fraction_leaf),
+        min_impurity_decrease=float(growth.min_impurity_decrease),
+        max_exact_levels=int(growth.max_exact_levels),
+        level_penalty=float(growth.level_penalty),
+        fast=bool(growth.fast),
+    )
+    level_counts = np.sort(n_levels[n_levels > 0].astype(np.int64) + 1)[::-1][: job.max_features]
+    width = n_slots + criterion.n_moments() + len(counts_draws)
+    extent = Extent(n_slots, width, job.max_features, level_counts, n_factors=criterion.n_factors())
+    if summaries:
+        # A leaf, and a split with its wrapping and a threshold's record, twice.
+        n_words = -(-(2 * summaries[0] + 5) // -(-growth.min_samples_leaf // 2))
+        extent = extent._replace(
+            n_ranges=criterion.n_inputs(), record_words=n_words, team=getattr(criterion, "team", None)
+        )
+    return Work(job, bagging, extent, targets.n_classes)

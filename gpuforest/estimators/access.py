@@ -1,0 +1,14 @@
+"""Checks for functions that take a fitted model, and say how much of it to show."""
+
+from typing import Any
+
+from gpuforest.tree.model_state import Fitted
+
+
+def fitted_of(model: Any) -> Fitted:
+    if not hasattr(model, "_require_fit"):
+        raise TypeError(
+            f"Expected a gpuforest estimator, not a {type(model).__name__}. "
+            "Of a Pipeline pass its last step, and of a search its best_estimator_."
+        )
+    return model._require_fit()

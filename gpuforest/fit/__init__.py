@@ -1,0 +1,1 @@
+"""The driver of a fit: read, bin, plan, grow and post-process."""

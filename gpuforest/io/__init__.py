@@ -1,0 +1,1 @@
+"""Files and URLs: Parquet and CSV tables, and atomic writes."""

@@ -1,0 +1,1 @@
+"""What is done to grown trees: pruning, and indexing samples for quantiles."""

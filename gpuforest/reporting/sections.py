@@ -1,0 +1,211 @@
+"""What a description says, apart from how it is laid out."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.node_stats import feature_importances, parents_and_depths
+from gpuforest.data.columns import NOTHING
+from gpuforest.data.levels import Levels
+from gpuforest.io.urls import redacted
+from gpuforest.reporting.formatting import Columns, as_label, as_name, count, listing, percent, shorten
+from gpuforest.reporting.rules import WordedTree, rules_of
+from gpuforest.tree.forest import Forest
+from gpuforest.tree.model_state import Fitted
+from gpuforest_kernels.layout import FEATURE_MASK, LEAF, LINK, TEST
+
+# A forest's trees are drawn alike, so past these sizes the first of them stand for all.
+MOST_NODES_READ = 20_000_000
+MOST_TREES_READ = 2_000
+_WIDTH = 40
+_LEVELS_SHOWN = 4
+_CLASSES_SHOWN = 12
+_CURVE_ROWS = 6
+_LOSSES = {"brier": "Brier score", "poisson_deviance": "Poisson deviance"}
+
+
+class Section(NamedTuple):
+    title: str
+    rows: Sequence[Sequence[str]] = ()
+    # Without a header, each row is a label and a fact. With one, `alignment` has < or > for each column.
+    header: Sequence[str] = ()
+    alignment: str = "<<"
+    bars: Sequence[float] = ()  # from 0 to 1: one for each row, drawn after its second cell
+    note: str = ""
+    listing: str = ""  # lines that keep their layout
+    curve: Any = None  # an OobCurve
+
+
+def sections_of(
+    model: Any, fitted: Fitted, importance: Any, curve: Any, max_columns: int | None
+) -> list[Section]:
+    forest = fitted.forest
+    n_read = int(np.clip(forest.node_starts.searchsorted(MOST_NODES_READ, "right") - 1, 1, MOST_TREES_READ))
+    read = forest.trees(0, n_read)
+    source = f"the first {n_read:,} of the {forest.n_trees:,} trees" if n_read < forest.n_trees else ""
+    sections = [
+        _overview(model, fitted, with_fingerprint=not source),
+        _out_of_bag(model, fitted),
+        curve and _curve(curve),
+        _columns(fitted, read, source, max_columns),
+        importance and _permutation(fitted, importance, max_columns),
+        _trees(forest, read, source),
+        _fast(fitted),
+        _top_of_tree(model, forest),
+    ]
+    return [section for section in sections if section]
+
+
+def _labels(labels: Any) -> str:
+    return listing([shorten(as_label(label), _WIDTH) for label in labels[:_CLASSES_SHOWN]], len(labels))
+
+
+def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
+    forest, schema, growth = fitted.forest, fitted.schema, fitted.growth
+    defaults = inspect.signature(type(model)).parameters
+    settings = [
+        f"{name}={shorten(as_name(redacted(' '.join(text.splitlines()))), 2 * _WIDTH)}"
+        for name, value in model.get_params(deep=False).items()
+        if (text := getattr(value, "__name__", None) or repr(value)) != repr(defaults[name].default)
+    ]
+    columns = f"{count(schema.n_columns, 'column')} ({schema.is_categorical.sum():,} categorical)"
+    n_outputs = 1 if forest.n_classes else forest.width
+    stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in fitted.stage_seconds.items())
+    facts = {
+        "Target": fitted.target_name and shorten(as_name(fitted.target_name), _WIDTH),
+        "Classes": fitted.classes is not None and _labels(fitted.classes),
+        "Outputs": n_outputs > 1 and (_labels(fitted.output_names or []) or f"{n_outputs:,}"),
+        "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
+        "Table": f"{count(fitted.n_rows, 'row')}, {columns}",
+        "Criterion": as_name(growth.criterion),
+        "Parameters": ", ".join(settings) or "the defaults",
+        "Pruned at": (alpha := getattr(model, "ccp_alpha_", 0)) and f"ccp_alpha={alpha:.4g}",
+        "Fitted on": f"{as_name(fitted.device)}, with seed {growth.seed}",
+        "Stages": stages,
+        "Fingerprint": with_fingerprint and forest.fingerprint(),
+    }
+    return Section("Model", [(label, fact) for label, fact in facts.items() if fact])
+
+
+def _out_of_bag(model: Any, fitted: Fitted) -> Section | None:
+    if fitted.oob_score is None:
+        is_possible = fitted.growth.n_draws is not None and hasattr(model, "oob_score")
+        return Section("Out of bag", note="Not measured. Fit with oob_score=True.") if is_possible else None
+    rows = [("Score", f"{fitted.oob_score:.4f} ({as_name(model.oob_metric_)})")]
+    # Model files do not keep each row's prediction.
+    predictions = getattr(model, "oob_decision_function_", getattr(model, "oob_prediction_", None))
+    if predictions is not None:
+        n_scored = np.count_nonzero(~np.isnan(predictions.reshape(len(predictions), -1)[:, 0]))
+        rows.append(("Rows scored", f"{n_scored:,} of {len(predictions):,}"))
+    return Section("Out of bag", rows)
+
+
+def loss_name(result: Any) -> str:
+    return as_name(_LOSSES.get(result.loss) or result.loss.replace("_", " "))
+
+
+def _curve(curve: Any) -> Section:
+    places = thinned(len(curve.n_trees), _CURVE_ROWS)
+    rows = [(f"{curve.n_trees[at]:,}", f"{curve.error[at]:#.4g}", f"{curve.n_rows[at]:,}") for at in places]
+    header = "Trees", loss_name(curve).capitalize(), "Rows scored"
+    return Section("Out-of-bag error by number of trees", rows, header, ">>>", curve=curve)
+
+
+def ranked(values: np.ndarray, most: int | None) -> np.ndarray:
+    """The places of the largest values, in falling order."""
+    return np.argsort(-values, kind="stable")[:most]
+
+
+def thinned(n: int, most: int) -> np.ndarray:
+    """At most so many of n places, with the first and the last, and ever further apart."""
+    return np.arange(n) if n <= most else np.unique(np.geomspace(1, n, most).round().astype(int)) - 1
+
+
+def _bars(values: np.ndarray) -> list[float]:
+    largest = np.nanmax(values, initial=0)
+    return np.nan_to_num(values.clip(0) / (largest or 1)).tolist()
+
+
+def _rest(n_shown: int, n_columns: int) -> str:
+    return f" These are the first {n_shown:,} of {n_columns:,} columns." if n_shown < n_columns else ""
+
+
+def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Section:
+    schema, words = fitted.schema, Columns(fitted.schema, width=_WIDTH)
+    importances = feature_importances(read, schema.n_columns, fitted.growth.criterion)
+    tests = read.nodes[:, TEST][read.nodes[:, LINK] < LEAF]
+    n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
+    shown = ranked(importances, most)
+    rows = [
+        (words.name(at), percent(importances[at]), f"{n_splits[at]:,}", _holds(fitted, at, words))
+        for at in shown.tolist()
+    ]
+    note = "Importance is the share of the fall in impurity." + (source and f" The figures are for {source}.")
+    note += _rest(len(shown), schema.n_columns)
+    header = "Column", "Importance", "Splits", "Holds"
+    return Section("Columns", rows, header, "<>><", _bars(importances[shown]), note)
+
+
+def _holds(fitted: Fitted, column: int, words: Columns) -> str:
+    coder = fitted.schema.coders.get(column)
+    if not isinstance(coder, Levels):
+        kind = words.scale(column).kind
+        return "only missing values" if kind == NOTHING else kind
+    n_levels = len(coder.values)
+    shown = [words.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
+    shown = shown[: 1 + np.cumsum([len(level) for level in shown[1:]]).searchsorted(_WIDTH - len(shown[0]))]
+    pooled = f" and {coder.n_pooled:,} rare ones pooled" if coder.n_pooled else ""
+    return f"{count(n_levels, 'level')}{pooled}: {', '.join(shown)}{', ...' * (n_levels > len(shown))}"
+
+
+def _permutation(fitted: Fitted, importance: Any, most: int | None) -> Section:
+    words, mean = Columns(fitted.schema, width=_WIDTH), importance.mean
+    if len(mean) != fitted.schema.n_columns or fitted.schema.names not in (None, tuple(importance.names)):
+        raise ValueError("importance was measured on a model with other columns.")
+    shown, errors, largest = ranked(mean, most), importance.standard_error, abs(mean).max()
+    # The same decimals throughout, so that the numbers line up.
+    form = f",.{max(3 - int(np.log10(largest)), 0)}f" if 1e-6 < largest < 1e12 else ".3g"
+    rows = [(words.name(at), f"{mean[at]:{form}}", f"{errors[at]:{form}}") for at in shown]
+    note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled."
+    note += _rest(len(shown), len(mean))
+    header = "Column", "Rise", "Standard error"
+    return Section("Permutation importance", rows, header, "<>>", _bars(mean[shown]), note)
+
+
+def _trees(forest: Forest, read: Forest, source: str) -> Section:
+    leaves = (np.diff(forest.node_starts) + 1) // 2
+    depths = np.array([parents_and_depths(read.tree(at).arrays[0])[1].max() for at in range(read.n_trees)])
+
+    def spread(values: np.ndarray) -> str:
+        low, middle, high = (f"{value:,}" for value in np.quantile(values, [0, 0.5, 1], method="lower"))
+        return low if low == high else f"median {middle}, from {low} to {high}"
+
+    attached = (item.values for item in forest.attached.values())
+    n_bytes = sum(array.nbytes for array in (*forest.arrays, *attached))
+    size = f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
+    rows = [
+        ("Size", f"{count(forest.n_trees, 'tree')}, {count(len(forest.nodes), 'node')}, {size}"),
+        ("Leaves", spread(leaves)),
+        ("Depth", spread(depths) + (source and f", in {source}")),
+    ]
+    return Section("Trees", rows)
+
+
+def _fast(fitted: Fitted) -> Section:
+    stats = fitted.fast_stats
+    if not stats.due:
+        return Section("FAST", note="No search among subsets of levels was recorded.")
+    counts = {"Skipped by FAST": stats.skipped, "Exact": stats.exact, "Heuristic": stats.heuristic}
+    rows = [(name, percent(n / stats.due), f"{n:,}") for name, n in counts.items()]
+    note = f"The searches among subsets of levels scored {count(stats.subsets_scored, 'subset')}."
+    note += "" if fitted.growth.fast else " FAST was off."
+    bars = [n / stats.due for n in counts.values()]
+    return Section("FAST", rows, ("Searches", "Share", "Count"), "<>>", bars, note)
+
+
+def _top_of_tree(model: Any, forest: Forest) -> Section:
+    title, depth = ("Rules", 4) if forest.n_trees == 1 else ("Top of the first tree", 2)
+    tree = WordedTree(model, 0, None, digits=4, max_levels=_LEVELS_SHOWN, width=_WIDTH)
+    return Section(title, listing=rules_of(tree, 0, depth))

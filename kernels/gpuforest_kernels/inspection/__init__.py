@@ -1,1 +1,0 @@
-"""Kernels that explain a fitted forest: SHAP values and permutation importance."""

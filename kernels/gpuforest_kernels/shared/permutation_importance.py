@@ -1,0 +1,198 @@
+"""What a tree loses on an out-of-bag row when one column takes its value from a donor, another such row.
+
+Only a column that sends the donor the other way somewhere on the row's own path can change the leaf, so a row
+costs a few partial walks, however many columns there are.
+"""
+
+from typing import Any, NamedTuple
+
+from .._numba.compiling import rule, with_methods
+from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
+from .arithmetic import log, product
+from .casts import float64, int64
+from .primitives import Pointer, shifted
+from .rng import below, derive, tree_key
+from .routing import ONE, goes_left
+
+SQUARED_ERROR, ABSOLUTE_ERROR, POISSON_DEVIANCE, WRONG_SIDE = range(4)
+# Rows are pooled at random into this many batches, whose spread gives the sampling error.
+N_BATCHES = 128
+# Adding and subtracting these rounds to multiples of 2**-24 and 2**-52.
+_COARSE, _FINE = 1.5 * 2.0**28, 1.5
+N_PARTS = 2
+
+
+class Rows(NamedTuple):
+    values: Pointer  # float64, row-major
+    n_rows: int
+    n_columns: int
+    first_row: int
+    in_bag: Pointer  # (trees, rows)
+    units: Pointer  # each row's group, or its own number
+    truths: Pointer  # float64 (rows, outputs): class numbers, or targets on the scale of the losses
+    factors: Pointer  # what brings the first limb of a vote to that scale, with the row's exposure
+
+
+class Donors(NamedTuple):
+    values: Pointer  # like `Rows.values`
+    choices: Pointer  # for each tree in turn, the donors that it never drew
+    choice_starts: Pointer
+    seed: int
+
+
+class Scoring(NamedTuple):
+    voting: Any  # if it reads regressors, it takes them side by side
+    loss: int
+    classifies: bool  # then the loss is half the squared error of the class shares
+    n_outputs: int
+    n_limbs: int
+    regressors: Pointer
+    n_regressors: int
+
+
+class Tallies(NamedTuple):
+    """Each is (lines, columns + 1, N_PARTS), with an `add` method. The last column counts the rows scored."""
+
+    by_tree: Any
+    by_batch: Any
+
+
+class Case(NamedTuple):
+    """A row and its donor, in a tree."""
+
+    nodes: Pointer
+    records: Pointer
+    own: Pointer
+    donor: Pointer
+    row: int
+
+
+@with_methods
+class _LeafReader(NamedTuple):
+    sums: Pointer
+    label: int  # -1 to keep a regressor's limbs
+
+    def add(self, index: int, amount: int) -> None:
+        if self.label < 0:
+            self.sums[index] = amount
+        else:
+            share = product(float64(amount), 1.0 / ONE)
+            self.sums[0] += product(share, share - (2.0 if index == self.label else 0.0))
+
+
+def scratch_length(scoring: Scoring) -> int:
+    return scoring.n_regressors + scoring.n_outputs * scoring.n_limbs
+
+
+@rule
+def exact_parts(amount: Any) -> tuple[Any, Any]:
+    """A number or an array as N_PARTS floats. Each adds up exactly, and so in any order, while the total
+    stays under 2**29. Past that it only rounds, where an integer would overflow."""
+    coarse = (amount + _COARSE) - _COARSE
+    return coarse, ((amount - coarse) + _FINE) - _FINE
+
+
+@rule
+def donor_of(rows: Rows, donors: Donors, tree: int, row: int) -> int:
+    """The offset of its values."""
+    first = donors.choice_starts[tree]
+    key = derive(tree_key(donors.seed, tree), rows.first_row + row)
+    choice = donors.choices[first + below(key, donors.choice_starts[tree + 1] - first)]
+    return int64(choice) * rows.n_columns
+
+
+@rule
+def column_of(words: Pointer) -> int:
+    return int64(words[TEST]) & FEATURE_MASK
+
+
+@rule
+def child_for(words: Pointer, records: Pointer, value: float) -> int:
+    return int64(words[LINK]) + 1 - goes_left(int64(words[TEST]), int64(words[PAYLOAD]), records, value)
+
+
+@rule
+def value_in(case: Case, swapped: int, column: int) -> float:
+    return (case.donor if column == swapped else case.own)[column]
+
+
+@rule
+def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
+    """From `node` to a leaf, or to the first node that is numbered `stop` or more."""
+    while node < stop and case.nodes[node * NODE_WORDS + LINK] < LEAF:
+        words = shifted(case.nodes, node * NODE_WORDS)
+        node = child_for(words, case.records, value_in(case, swapped, column_of(words)))
+    return node
+
+
+@rule
+def parts_first_at(case: Case, n_columns: int, column: int, node: int, parted: int) -> bool:
+    """Whether a column has not yet led off the row's path. `parted` marks those that have, modulo 64."""
+    if (parted >> (column & 63)) & 1 == 0:
+        return True
+    return n_columns > 64 and walk_swapped(case, column, 0, node) == node
+
+
+@rule
+def _loss_of(loss: int, truth: float, predicted: float) -> float:
+    if loss == SQUARED_ERROR:
+        return product(predicted - truth, predicted - truth)
+    if loss == ABSOLUTE_ERROR:
+        return abs(predicted - truth)
+    if loss == WRONG_SIDE:
+        return 0.0 if (predicted > 0.5) == (truth > 0.5) else 1.0
+    # Less the part that only the truth decides.
+    return product(2.0, predicted - product(truth, log(predicted)))
+
+
+@rule
+def loss_at(rows: Rows, scoring: Scoring, case: Case, swapped: int, leaf: int, scratch: Pointer) -> float:
+    for number in range(scoring.n_regressors):
+        scratch[number] = value_in(case, swapped, scoring.regressors[number])
+    sums, truths = shifted(scratch, scoring.n_regressors), shifted(rows.truths, case.row * scoring.n_outputs)
+    sums[0] = 1.0
+    reader = _LeafReader(sums, int64(truths[0]) if scoring.classifies else -1)
+    scoring.voting.add_leaf(shifted(case.nodes, leaf * NODE_WORDS), case.records, scratch, 1, reader)
+    if scoring.classifies:
+        return product(sums[0], 0.5)
+    total = 0.0
+    for output in range(scoring.n_outputs):
+        vote = 0.0
+        for limb in range(scoring.n_limbs):
+            vote = product(vote, 1.0 / ONE) + sums[(output + 1) * scoring.n_limbs - 1 - limb]
+        total += _loss_of(scoring.loss, truths[output], product(vote, rows.factors[case.row]))
+    return total
+
+
+@rule
+def tally(rows: Rows, tallies: Tallies, tree: int, row: int, column: int, amount: float) -> None:
+    batch = derive(0, rows.units[row]) & (N_BATCHES - 1)
+    in_tree, in_batch = tree * (rows.n_columns + 1) + column, batch * (rows.n_columns + 1) + column
+    coarse, fine = exact_parts(amount)
+    if coarse != 0.0:
+        tallies.by_tree.add(in_tree * N_PARTS, coarse)
+        tallies.by_batch.add(in_batch * N_PARTS, coarse)
+    if fine != 0.0:
+        tallies.by_tree.add(in_tree * N_PARTS + 1, fine)
+        tallies.by_batch.add(in_batch * N_PARTS + 1, fine)
+
+
+@rule
+def tally_own_leaf(
+    rows: Rows, scoring: Scoring, tallies: Tallies, tree: int, case: Case, leaf: int, scratch: Pointer
+) -> float:
+    """Counts the row, tallies the regressors that leave it in its leaf, and returns its loss as it is."""
+    loss = loss_at(rows, scoring, case, -1, leaf, scratch)
+    tally(rows, tallies, tree, case.row, rows.n_columns, 1.0)
+    for number in range(scoring.n_regressors):
+        column = scoring.regressors[number]
+        if walk_swapped(case, column, 0, LEAF) == leaf:
+            tally(
+                rows,
+                tallies,
+                tree,
+                case.row,
+                column,
+                loss_at(rows, scoring, case, column, leaf, scratch) - loss,
+            )
+    return loss

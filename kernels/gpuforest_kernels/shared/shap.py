@@ -1,0 +1,190 @@
+"""Exact TreeSHAP in time linear in a tree's size, for 32 rows side by side.
+
+Let each column of a row be known with probability t. A column's Shapley value is the integral, over t from
+0 to 1, of how much the expected prediction gains when that column becomes known. This is a polynomial in t,
+of a degree below the number of distinct columns on a path, so Gauss-Legendre quadrature is exact.
+
+At each point t, a pass down the tree finds the probability of reaching each split, and a pass up finds the
+expected prediction below it. With `cover` the share of the weight that earlier splits on the same column let
+through, and `pull` = (1 if the row goes left, else 0) - (the left child's share of the weight), or 0 if the
+row went the other way at one of those earlier splits:
+
+    odds = cover * (1 - t) + t
+    probability of going left = share + pull * t / odds
+    the column gains reach * (left expectation - right expectation) * pull * cover / odds**2
+
+Every quantity is a probability or an average of leaves, so no depth makes it unstable.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .._numba.compiling import rule
+from .._numba.vectors import Vector, converted
+from ..layout import FEATURE_MASK
+from .arithmetic import Real
+from .casts import int64
+from .primitives import Pointer, call_llvm, on_gpu, shifted
+
+# The rows of a tile: a vector on the CPU, and a warp on a GPU. A cell holds a float64 for each of them.
+LANES = 32
+# Further points take further passes, which keeps the top of the stack in cache.
+PASS_POINTS = 16
+
+# The stack has a slot for each child of each split on the current path: the root's is 1, and the children of
+# slots 2k and 2k + 1 have 2k + 2 and 2k + 3. A slot's first cell is positive if the row follows the path to
+# it at every split on its parent's column. Each point has a cell for the reach, and later the expectation.
+ROOT_SLOT = 1
+
+# A step is a split. Its uint32 words are the split's test and payload, its slot, the slot through which the
+# path left the last split on the same column (or ROOT_SLOT), and how many steps earlier its parent is.
+STEP_TEST, STEP_PAYLOAD, SLOT, EARLIER_SLOT, PARENT_DISTANCE = range(5)
+STEP_WORDS = 5
+# Its float64 numbers. A child's value is NaN if that child is a step too.
+SHARE, COVER, LEFT_VALUE, RIGHT_VALUE = range(4)
+STEP_NUMBERS = 4
+
+
+class Plan(NamedTuple):
+    """A program for each output of each tree: the splits above its leaves that are not 0, depth first."""
+
+    words: Pointer
+    numbers: Pointer
+    step_starts: Pointer  # one more than there are programs
+    points: Pointer  # pairs of a point and its weight
+    point_starts: Pointer
+    n_points: Pointer
+    records: Pointer
+    record_starts: Pointer  # by tree
+    n_outputs: int
+    stack_cells: int
+
+
+class _Pass(NamedTuple):
+    points: Pointer
+    n_points: int
+    stack: Pointer
+
+
+@intrinsic
+def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once on either device."""
+    kind = next((kind for kind in (a, b, c) if isinstance(kind, Vector)), types.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = [
+            converted(context, builder, *pair, kind) for pair in zip(signature.args, arguments, strict=True)
+        ]
+        suffix = f"v{kind.length}f64" if isinstance(given[0].type, ir.VectorType) else "f64"
+        name = "llvm.nvvm.fma.rn.d" if on_gpu(builder) else f"llvm.fma.{suffix}"
+        return call_llvm(builder, name, given[0].type, *given)
+
+    return kind(a, b, c), generate
+
+
+@intrinsic
+def as_real(_: Any, flags: Any) -> Any:
+    """1.0 where set, else 0.0."""
+    kind = Vector(types.float64, flags.length) if isinstance(flags, Vector) else types.float64
+    return kind(flags), lambda context, builder, _, given: builder.uitofp(
+        given[0], context.get_value_type(kind)
+    )
+
+
+@rule
+def cell_at(cells: Pointer, index: int) -> Pointer:
+    return shifted(cells, index * LANES)
+
+
+@rule
+def _slot_at(sweep: _Pass, slot: int) -> Pointer:
+    return cell_at(sweep.stack, int64(slot) * (sweep.n_points + 1))
+
+
+@rule
+def _family(sweep: _Pass, words: Pointer) -> tuple[Pointer, Pointer, Pointer]:
+    """The slots of a step and of its two children."""
+    slot = int64(words[SLOT])
+    return _slot_at(sweep, slot), _slot_at(sweep, (slot | 1) + 1), _slot_at(sweep, (slot | 1) + 2)
+
+
+@rule
+def _inverse_odds(cover: float, point: float) -> float:
+    return 1.0 / _fused(cover, 1.0 - point, point)
+
+
+@rule
+def _go_down(
+    team: Any, sweep: _Pass, words: Pointer, numbers: Pointer, records: Pointer, values: Pointer
+) -> None:
+    test, share, cover = int64(words[STEP_TEST]), numbers[SHARE], numbers[COVER]
+    own, left, right = _family(sweep, words)
+    goes_left = team.lanes_go_left(
+        test, int64(words[STEP_PAYLOAD]), records, cell_at(values, test & FEATURE_MASK)
+    )
+    pull = as_real(team.read_lanes(_slot_at(sweep, words[EARLIER_SLOT])) > 0.0) * (goes_left - share)
+    team.write_lanes(left, pull)
+    team.write_lanes(right, 0.0 - pull)
+    left_splits, right_splits = (
+        numbers[LEFT_VALUE] != numbers[LEFT_VALUE],
+        numbers[RIGHT_VALUE] != numbers[RIGHT_VALUE],
+    )
+    for index in range(sweep.n_points if left_splits or right_splits else 0):
+        point, reach = sweep.points[2 * index], team.read_lanes(cell_at(own, index + 1))
+        to_left = _fused(pull, point * _inverse_odds(cover, point), share)
+        if left_splits:
+            team.write_lanes(cell_at(left, index + 1), reach * to_left)
+        if right_splits:
+            team.write_lanes(cell_at(right, index + 1), reach * (1.0 - to_left))
+
+
+@rule
+def _expectation(team: Any, value: float, cell: Pointer) -> Real:
+    return team.in_all_lanes(value) if value == value else team.read_lanes(cell)
+
+
+@rule
+def _go_up(team: Any, sweep: _Pass, words: Pointer, numbers: Pointer, gains: Pointer) -> None:
+    share, cover, left_value, right_value = (
+        numbers[SHARE],
+        numbers[COVER],
+        numbers[LEFT_VALUE],
+        numbers[RIGHT_VALUE],
+    )
+    own, left, right = _family(sweep, words)
+    pull, integral = team.read_lanes(left), team.in_all_lanes(0.0)
+    for index in range(sweep.n_points):
+        point, weight, cell = sweep.points[2 * index], sweep.points[2 * index + 1], cell_at(own, index + 1)
+        inverse = _inverse_odds(cover, point)
+        on_right = _expectation(team, right_value, cell_at(right, index + 1))
+        gap = _expectation(team, left_value, cell_at(left, index + 1)) - on_right
+        integral = _fused(team.read_lanes(cell) * gap, weight * cover * inverse * inverse, integral)
+        team.write_lanes(cell, _fused(_fused(pull, point * inverse, share), gap, on_right))
+    gain = cell_at(gains, int64(words[STEP_TEST]) & FEATURE_MASK)
+    team.write_lanes(gain, _fused(pull, integral, team.read_lanes(gain)))
+
+
+@rule
+def run_program(team: Any, plan: Plan, program: int, values: Pointer, stack: Pointer, gains: Pointer) -> None:
+    """Adds to `gains` what each column gives a tile's rows. It and `values` have a cell for each column."""
+    records = shifted(plan.records, plan.record_starts[program // plan.n_outputs])
+    stop, n_points = plan.step_starts[program + 1], plan.n_points[program]
+    for first_point in range(0, n_points, PASS_POINTS):
+        points = shifted(plan.points, 2 * (plan.point_starts[program] + first_point))
+        sweep = _Pass(points, min(n_points - first_point, PASS_POINTS), stack)
+        for index in range(sweep.n_points + 1):
+            team.write_lanes(cell_at(_slot_at(sweep, ROOT_SLOT), index), team.in_all_lanes(1.0))
+        for step in range(plan.step_starts[program], stop):
+            words, numbers = (
+                shifted(plan.words, step * STEP_WORDS),
+                shifted(plan.numbers, step * STEP_NUMBERS),
+            )
+            _go_down(team, sweep, words, numbers, records, values)
+            next_depth = int64(words[STEP_WORDS + SLOT]) >> 1 if step + 1 < stop else 0
+            for _ in range(next_depth, (int64(words[SLOT]) >> 1) + 1):
+                _go_up(team, sweep, words, numbers, gains)
+                back = -int64(words[PARENT_DISTANCE])
+                words, numbers = shifted(words, back * STEP_WORDS), shifted(numbers, back * STEP_NUMBERS)
