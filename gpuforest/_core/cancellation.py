@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_is_unwanted: ContextVar[Callable[[], bool]] = ContextVar("gpuforest_is_unwanted", default=lambda: False)
+_is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("gpuforest_is_unwanted", default=lambda: False)
 
 
-class Stopped(Exception):
+class Cancelled(Exception):
     pass
 
 
 @contextmanager
-def stopping_when(is_unwanted: Callable[[], bool]) -> Iterator[None]:
-    token = _is_unwanted.set(is_unwanted)
+def cancel_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    token = _is_cancelled.set(is_cancelled)
     try:
         yield
     finally:
-        _is_unwanted.reset(token)
+        _is_cancelled.reset(token)
 
 
-def stop_if_unwanted() -> None:
+def check_cancelled() -> None:
     """Long work calls this between its steps."""
-    if _is_unwanted.get()():
-        raise Stopped
+    if _is_cancelled.get()():
+        raise Cancelled

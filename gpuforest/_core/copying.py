@@ -6,12 +6,12 @@ import numpy as np
 from joblib import cpu_count
 
 # More threads than this only wait for the memory.
-MOST_THREADS = 16
+MAX_THREADS = 16
 _THREAD_BYTES = 1 << 25
 
 
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:
-    n_threads = min(source.nbytes // _THREAD_BYTES, MOST_THREADS)
+    n_threads = min(source.nbytes // _THREAD_BYTES, MAX_THREADS)
     if n_threads < 2:
         target[...] = source
         return

@@ -42,7 +42,7 @@ class Table(Protocol):
         """
 
 
-class Leaves(NamedTuple):
+class LeafSpec(NamedTuple):
     """What the numbers in a regressor's leaf stand for."""
 
     n_values: int = 1
@@ -63,7 +63,7 @@ class Targets(NamedTuple):
     groups: Array | None = None  # int32, from 0 and without gaps: rows that are drawn together
     exposure: Array | None = None  # float64: a leaf's value is a rate for each unit of it
     criterion: Any = None  # the kernels' criterion, for one that reads `inputs`
-    leaves: Leaves = Leaves()
+    leaves: LeafSpec = LeafSpec()
     splittable: np.ndarray | None = None  # with `inputs`: on the host, whether each column may be split on
     exponents: tuple[int, int] | None = None  # for `Forest.top_exponent`, if those of `values` will not do
 
@@ -85,7 +85,7 @@ class Targets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Growth:
+class TreeParams:
     """Everything besides the data that shapes a tree."""
 
     criterion: str

@@ -90,7 +90,7 @@ def named_gpus(device: object) -> list[int]:
 def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: int | None = None) -> Backend:
     """Without a number, a GPU is the one that holds the data, or else CuPy's current one.
 
-    Of several GPUs the backend is one, which knows the others: see `team_of`.
+    Of several GPUs the backend is one, which knows the others: see `selected_devices`.
     """
     numbers = named_gpus(device)
     if device == "cpu" or (device == "auto" and not _cuda_is_usable(data_gpu)):
@@ -106,6 +106,9 @@ def select_backend(device: str | Sequence[str], n_jobs: int | None, data_gpu: in
     return leader
 
 
-def team_of(backend: Backend) -> Sequence[Backend]:
+def selected_devices(backend: Backend) -> Sequence[Backend]:
     """Every device that was selected with this one, which comes first."""
-    return [backend, *(other.within(backend.memory_limit) for other in getattr(backend, "others", ()))]
+    return [
+        backend,
+        *(other.with_memory_limit(backend.memory_limit) for other in getattr(backend, "others", ())),
+    ]

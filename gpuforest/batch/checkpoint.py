@@ -16,7 +16,7 @@ from gpuforest.batch.pacing import Pace, Parts
 from gpuforest.fit.comparison import differences
 from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, inside, read_bytes
 from gpuforest.io.urls import Location, locate, redacted
-from gpuforest.model_file import ModelFileError, Piece, SavedModel
+from gpuforest.model_file import Fragment, ModelFileError, SavedModel
 from gpuforest.tree.forest import Forest, join, on_host
 
 _SEED_FILE = "seed.txt"
@@ -44,7 +44,7 @@ class Checkpoint:
         # By first tree. Two copies of a job may have saved different runs, and then the longer one is kept.
         self._files = {first: (range(first, stop), name) for first, stop, name in sorted(runs)}
 
-    def first_piece(self) -> SavedModel | None:
+    def first_fragment(self) -> SavedModel | None:
         return self._read(min(self._files)) if self._files else None
 
     def kept_seed(self) -> int | None:
@@ -81,7 +81,7 @@ class Checkpoint:
                 first = stop
                 continue
             saved = self._read(first)
-            part = saved.fitted.forest, saved.fitted.fast_stats
+            part = saved.state.forest, saved.state.fast_stats
             self.refuse(differences(saved, describe(*part)))
             self.n_resumed += part[0].n_trees
             first += part[0].n_trees
@@ -94,8 +94,11 @@ class Checkpoint:
         run, name = self._files[first]
         path = inside(self.folder, name)
         try:
-            saved, piece = model_file.read_piece(path, memory_map=False)
-            if piece is None or (piece.first_tree, saved.fitted.forest.n_trees) != (first, run.stop - first):
+            saved, fragment = model_file.read_fragment(path, memory_map=False)
+            if fragment is None or (fragment.first_tree, saved.state.forest.n_trees) != (
+                first,
+                run.stop - first,
+            ):
                 raise ModelFileError(f"{redacted(path)} does not hold the trees that its name says.")
         except ModelFileError as error:
             raise ModelFileError(f"{error} If you delete that file, its trees are grown again.") from error
@@ -110,7 +113,7 @@ class Checkpoint:
             forest = join(forests)
             last = first + forest.n_trees - 1
             path = inside(self.folder, f"trees-{first:06}-{last:06}.arrow")
-            model_file.write(path, describe(forest, reduce(FastStats.plus, stats)), Piece(first))
+            model_file.write(path, describe(forest, reduce(FastStats.plus, stats)), Fragment(first))
             first, unsaved = last + 1, []
             pace.note_saved()
             logger.info("Saved %s", redacted(path))

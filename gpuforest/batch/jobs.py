@@ -23,7 +23,7 @@ from gpuforest.fit.parameters import choose_seed
 from gpuforest.fit.postprocess import finish_forest
 from gpuforest.io.atomic import check_writable, inside
 from gpuforest.io.urls import Location, redacted
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 DEFAULT_EVERY = 60.0
 
@@ -62,7 +62,7 @@ def fit_shard(
 
 
 class Outcome(NamedTuple):
-    fitted: Fitted
+    state: ModelState
     n_resumed: int  # trees that were read from the checkpoint
 
 
@@ -74,7 +74,7 @@ class Job:
     _shard: Shard | None
     _trees: range
     _checkpoint: Checkpoint | None
-    _earlier: Fitted | None  # some trees from the checkpoint
+    _earlier: ModelState | None  # some trees from the checkpoint
     _every: float
 
     def __init__(
@@ -104,12 +104,12 @@ class Job:
             self._resume(self._checkpoint, parameters["random_state"])
 
     def _resume(self, checkpoint: Checkpoint, random_state: Any) -> None:
-        saved = checkpoint.first_piece()
-        seed = choose_seed(random_state, saved.fitted.growth.seed if saved else checkpoint.kept_seed())
+        saved = checkpoint.first_fragment()
+        seed = choose_seed(random_state, saved.state.tree_params.seed if saved else checkpoint.kept_seed())
         if saved:
-            self._earlier = saved.fitted
-            changes = changed_parameters(saved, self._model._as_saved(saved.fitted))
-            checkpoint.refuse(changes + changed_seed(saved.fitted.growth.seed, seed))
+            self._earlier = saved.state
+            changes = changed_parameters(saved, self._model._as_saved(saved.state))
+            checkpoint.refuse(changes + changed_seed(saved.state.tree_params.seed, seed))
         checkpoint.keep_seed(seed)
         self._seeded = copy(self._model).set_params(random_state=seed)
         found = f"{checkpoint.count_saved():,} of {len(self._trees):,} trees"
@@ -118,22 +118,22 @@ class Job:
     def fit(self, X: Any, vectors: Vectors) -> Outcome:
         with closing(self._begin(X, vectors)) as fit:
             grown = self._grow(fit)
-            self._model._finish_fit(fit, finish_forest(fit, grown.fitted))
-        return grown._replace(fitted=self._model._require_fit())
+            self._model._finish_fit(fit, finish_forest(fit, grown.state))
+        return grown._replace(state=self._model._require_fit())
 
     def fit_shard(self, X: Any, vectors: Vectors, out: Location) -> Outcome:
         assert self._shard
         with closing(self._begin(X, vectors)) as fit:
-            fitted, n_resumed = self._grow(fit)
+            state, n_resumed = self._grow(fit)
             rows = {}
             if fit.parameters.get("oob_score"):
                 started = time.perf_counter()
-                rows = self._out_of_bag_rows(fit, fitted)
-                seconds = fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
-                fitted = replace(fitted, stage_seconds=seconds)
-        piece = model_file.Piece(self._trees.start, int(self._shard.number), int(self._shard.of), rows)
-        model_file.write(out, self._model._as_saved(fitted), piece)
-        return Outcome(fitted, n_resumed)
+                rows = self._out_of_bag_rows(fit, state)
+                seconds = state.stage_seconds | {"out_of_bag": time.perf_counter() - started}
+                state = replace(state, stage_seconds=seconds)
+        fragment = model_file.Fragment(self._trees.start, int(self._shard.number), int(self._shard.of), rows)
+        model_file.write(out, self._model._as_saved(state), fragment)
+        return Outcome(state, n_resumed)
 
     def _begin(self, X: Any, vectors: Vectors) -> Fit:
         # What `fit` would refuse is refused, and what it would default is defaulted.
@@ -151,19 +151,19 @@ class Job:
         if checkpoint is None:
             return Outcome(fit.gather(fit.parts(self._trees), len(self._trees)), 0)
         parts = checkpoint.parts(
-            lambda trees: pace.in_rounds(fit.parts, trees, lambda: fit.training.least_trees),
-            lambda forest, stats: self._model._as_saved(fit.fitted(forest, stats)),
+            lambda trees: pace.in_rounds(fit.parts, trees, lambda: fit.trainer.min_trees),
+            lambda forest, stats: self._model._as_saved(fit.state(forest, stats)),
             pace,
         )
-        fitted = fit.gather(parts, len(self._trees))
+        state = fit.gather(parts, len(self._trees))
         if checkpoint.n_resumed:
             # Each file was sound alone, but they may not agree.
-            with model_file.blaming_the_file(checkpoint.folder):
-                model_file.refuse_faults(fitted)
-        return Outcome(fitted, checkpoint.n_resumed)
+            with model_file.as_model_file_error(checkpoint.folder):
+                model_file.validate(state)
+        return Outcome(state, checkpoint.n_resumed)
 
-    def _out_of_bag_rows(self, fit: Fit, fitted: Fitted) -> dict[str, np.ndarray]:
+    def _out_of_bag_rows(self, fit: Fit, state: ModelState) -> dict[str, np.ndarray]:
         """All that a merge needs to score the forest without the table."""
-        votes = fit.training.out_of_bag(fitted.forest, self._model._votes_hard(), self._trees.start)
+        votes = fit.trainer.out_of_bag(state.forest, self._model._votes_hard(), self._trees.start)
         rows = {**votes._asdict(), "targets": fit.targets.values, "exposure": fit.targets.exposure}
         return {name: to_host(array).ravel() for name, array in rows.items() if array is not None}

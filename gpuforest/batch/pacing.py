@@ -12,7 +12,7 @@ Parts = Generator[tuple[Forest, FastStats]]
 # A young job saves more often: each time that it has run for this share longer.
 _SHARE_OF_AGE = 0.2
 _SHORTEST_SECONDS = 0.5
-_MOST_GROWTH = 8
+_MAX_GROWTH = 8
 
 
 class Pace:
@@ -30,17 +30,15 @@ class Pace:
     def note_saved(self) -> None:
         self._saved_at = monotonic()
 
-    def in_rounds(
-        self, grow: Callable[[range], Parts], trees: range, least_trees: Callable[[], int]
-    ) -> Parts:
+    def in_rounds(self, grow: Callable[[range], Parts], trees: range, min_trees: Callable[[], int]) -> Parts:
         """The parts of `grow(trees)`, asked for in rounds so that none is awaited for much over the interval.
 
         A GPU would otherwise take as many trees at once as its memory holds, and finish them together.
-        A round has a multiple of `least_trees()`, which changes as a cluster's workers come and go.
+        A round has a multiple of `min_trees()`, which changes as a cluster's workers come and go.
         """
         size = 0
         while trees:
-            least = max(least_trees(), 1)
+            least = max(min_trees(), 1)
             size = max(size // least, 1) * least
             asked, trees = trees[:size], trees[size:]
             longest_wait, largest_part, since = 0.0, 0, monotonic()
@@ -52,6 +50,6 @@ class Pace:
                     since = monotonic()
             # Where trees come one by one, a longer round delays none of them, and idles devices less.
             is_one_by_one = largest_part == 1 < len(asked)
-            is_quick = longest_wait * _MOST_GROWTH <= self._interval
-            growth = _MOST_GROWTH if is_one_by_one or is_quick else self._interval / longest_wait
+            is_quick = longest_wait * _MAX_GROWTH <= self._interval
+            growth = _MAX_GROWTH if is_one_by_one or is_quick else self._interval / longest_wait
             size = int(size * growth)

@@ -13,7 +13,7 @@ from gpuforest.cli.parsing import CommandParser, at_least
 from gpuforest.cli.training_file import TrainingData, add_column_arguments, read_training_data
 from gpuforest.io.atomic import atomic_write
 from gpuforest.io.urls import redacted
-from gpuforest_kernels.layout import MAX_CLASSES, MAX_COLUMNS, MAX_RANK
+from gpuforest_kernels.layout import MAX_BIN, MAX_CLASSES, MAX_COLUMNS
 
 _SHAPE: dict[str, Any] = {"rows": 200_000, "columns": 28, "categorical": 0, "levels": (8, 30), "classes": 2}
 _FILE_OPTIONS = ("target", "ignore", "categorical_features", "text", "numeric")
@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _levels(text: str) -> tuple[int, int]:
     try:
-        counts = [at_least(2, MAX_RANK)(count) for count in text.split("-", 1)]
+        counts = [at_least(2, MAX_BIN)(count) for count in text.split("-", 1)]
     except ValueError:
         raise argparse.ArgumentTypeError(f"must be a count or a range such as 8-30, not {text!r}") from None
     return min(counts), max(counts)
@@ -126,7 +126,7 @@ def _generate(shape: dict[str, Any]) -> TrainingData:
 
     X, y, categorical = generate(**shape)
     task = "classification" if shape["classes"] else "regression"
-    report("Task", f"{task}, {shape['classes']:,} classes" if shape["classes"] else task)
+    report("NodeTask", f"{task}, {shape['classes']:,} classes" if shape["classes"] else task)
     report(
         "Data",
         f"{len(X):,} generated rows, {X.shape[1]:,} features, {len(categorical):,} of them categorical",

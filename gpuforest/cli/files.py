@@ -11,7 +11,7 @@ from gpuforest.cli.parsing import at_least, column_names
 from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
 DATA_HELP = "Parquet, CSV or .npy files, folders, globs or object-store URLs"
@@ -38,7 +38,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
     return group
 
 
-def open_data(arguments: argparse.Namespace) -> "Dataset":
+def open_data(arguments: argparse.Namespace) -> "FileDataset":
     from gpuforest.io.dataset import open_dataset
     from gpuforest.io.options import Files
 

@@ -11,7 +11,7 @@ from gpuforest.io.atomic import atomic_write
 from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
-    from gpuforest.tree.model_state import Fitted
+    from gpuforest.tree.model_state import ModelState
 
 # One of a list such as "cuda:0,cuda:1" or "cpu, dask (cpu, cuda)".
 _DEVICE = re.compile(r"[\w:]+(?: \(.*?\))?")
@@ -21,36 +21,36 @@ def add_report_argument(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--report", metavar="FILE", help="also write parameters, times and scores as JSON")
 
 
-def refuse_one_name(out: Location, report: Location | None) -> None:
+def check_distinct_paths(out: Location, report: Location | None) -> None:
     if report is not None and os.path.realpath(out) == os.path.realpath(report):
         raise ValueError(f"--report and --out are both {out}. Choose another name for one.")
 
 
-def write_report(path: Location, model: Any, fitted: "Fitted", n_resumed: int = 0, **more: Any) -> None:
-    """`fitted` is the model's, or one shard of it. `more` says what was read and written."""
+def write_report(path: Location, model: Any, state: "ModelState", n_resumed: int = 0, **more: Any) -> None:
+    """`state` is the model's, or one shard of it. `more` says what was read and written."""
     from gpuforest.model_file import storable
 
-    saved, stats, seconds = model._as_saved(fitted), fitted.fast_stats, fitted.stage_seconds
-    n_grown, growing_seconds = fitted.forest.n_trees - n_resumed, seconds.get("grow")
-    speed = fitted.n_rows * n_grown / growing_seconds if growing_seconds else None
+    saved, stats, seconds = model._as_saved(state), state.fast_stats, state.stage_seconds
+    n_grown, growing_seconds = state.forest.n_trees - n_resumed, seconds.get("grow")
+    speed = state.n_rows * n_grown / growing_seconds if growing_seconds else None
     chosen = {"ccp_alpha": model.ccp_alpha_} if hasattr(model, "ccp_alpha_") else {}
     content = {
         **more,
         "estimator": saved.estimator,
-        "parameters": storable(saved.parameters, fitted),
-        "seed": fitted.growth.seed,
+        "parameters": storable(saved.parameters, state),
+        "seed": state.tree_params.seed,
         **chosen,
-        "devices": sorted(set(_DEVICE.findall(fitted.device))),
-        "rows": fitted.n_rows,
-        "columns": fitted.schema.n_columns,
-        "trees": fitted.forest.n_trees,
+        "devices": sorted(set(_DEVICE.findall(state.device))),
+        "rows": state.n_rows,
+        "columns": state.schema.n_columns,
+        "trees": state.forest.n_trees,
         "trees_resumed": n_resumed,
-        "nodes": len(fitted.forest.nodes),
+        "nodes": len(state.forest.nodes),
         "stage_seconds": seconds,
         "throughput": {"rows_times_trees_per_second": speed},
         "fast": stats._asdict() | {"share_skipped": stats.skipped / stats.due if stats.due else None},
-        "scores": {} if fitted.oob_score is None else {f"oob_{model.oob_metric_.lower()}": fitted.oob_score},
-        "fingerprint": fitted.forest.fingerprint(),
+        "scores": {} if state.oob_score is None else {f"oob_{model.oob_metric_.lower()}": state.oob_score},
+        "fingerprint": state.forest.fingerprint(),
     }
     with atomic_write(path) as temporary:
         temporary.write_text(json.dumps(_fit_to_publish(content), indent=1, allow_nan=False) + "\n")

@@ -5,7 +5,7 @@ import time
 
 from gpuforest.cli.console import report, report_quality
 from gpuforest.cli.files import check_output
-from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
+from gpuforest.cli.job_report import add_report_argument, check_distinct_paths, write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
-    refuse_one_name(arguments.out, arguments.report)
+    check_distinct_paths(arguments.out, arguments.report)
     from gpuforest.batch.merging import merge_listing
 
     outputs = list(filter(None, [arguments.out, arguments.report]))
@@ -32,4 +32,4 @@ def run(arguments: argparse.Namespace) -> None:
     report("Saved", f"{arguments.out}, fingerprint {model.fingerprint()}")
     if arguments.report:
         about = {"command": "merge", "shards": files, "out": arguments.out}
-        write_report(arguments.report, model, model._fitted, **about, seconds=time.perf_counter() - started)
+        write_report(arguments.report, model, model._state, **about, seconds=time.perf_counter() - started)

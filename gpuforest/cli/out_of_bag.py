@@ -16,7 +16,7 @@ from gpuforest.cli.training_file import (
 )
 
 if TYPE_CHECKING:
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,9 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add_typing_arguments(add_reading_arguments(parser))
 
 
-def read_training_rows(arguments: argparse.Namespace, model: Any) -> tuple["Dataset", Any, dict[str, Any]]:
+def read_training_rows(
+    arguments: argparse.Namespace, model: Any
+) -> tuple["FileDataset", Any, dict[str, Any]]:
     """X, y and the other arguments of the model's `fit`."""
     if arguments.target is None:
         names = model.target_names_ or [model.target_name_]

@@ -13,7 +13,7 @@ from gpuforest.cli.rules import add_tree_arguments, tree_options
 from gpuforest.io.atomic import atomic_write
 
 _SUFFIXES = ".png", ".svg", ".pdf"
-_DOTS_PER_INCH, _MOST_DOTS = 150, 100e6
+_DOTS_PER_INCH, _MAX_DOTS = 150, 100e6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def save_picture(ax: Any, out: str) -> None:
     figure = ax.figure
     with atomic_write(out) as temporary:
         figure.savefig(
-            temporary, dpi=min(_DOTS_PER_INCH, (_MOST_DOTS / figure.get_size_inches().prod()) ** 0.5)
+            temporary, dpi=min(_DOTS_PER_INCH, (_MAX_DOTS / figure.get_size_inches().prod()) ** 0.5)
         )
     require("matplotlib.pyplot", "plot").close(figure)
     report("Saved", out)

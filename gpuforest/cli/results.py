@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from gpuforest.data.schema import Schema
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 # A batch has about this many input and output values, at most.
 BATCH_CELLS = 1 << 23
@@ -71,12 +71,12 @@ class Results:
     compute: Compute
     n_features: int
     n_kept: int
-    most_rows: int
+    max_rows: int
 
     def __call__(self, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
         for batch in batches:
-            for start in range(0, len(batch), self.most_rows):
-                yield self._of(batch.slice(start, self.most_rows))
+            for start in range(0, len(batch), self.max_rows):
+                yield self._of(batch.slice(start, self.max_rows))
 
     def _of(self, batch: "pa.Table") -> "pa.Table":
         import pyarrow as pa
@@ -95,7 +95,7 @@ def write_results(
     compute: Compute,
     width: int,
     numbers: Sequence[str] = (),
-    files: "Dataset | None" = None,
+    files: "FileDataset | None" = None,
     stage: str = "Predicting",
 ) -> None:
     """Read, compute and write a batch at a time. `width` is about how many values a row's results have."""

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from gpuforest.data.columns import NUMBERS, decoded, is_categorical_type, kind_of, to_column
 
-MOST_INFERRED_CLASSES = 20
+MAX_INFERRED_CLASSES = 20
 
 
 def infer_task(labels: pa.ChunkedArray, target: str, is_declared: bool = False) -> tuple[str, str]:
@@ -23,9 +23,9 @@ def infer_task(labels: pa.ChunkedArray, target: str, is_declared: bool = False) 
         values = decoded(chunk.unique()).to_numpy()
         if (values != np.round(values)).any():
             return "regression", "the target has fractions"
-        seen.update(values[: MOST_INFERRED_CLASSES + 1].tolist())
-        if len(seen) > MOST_INFERRED_CLASSES:
-            return "regression", f"the target has more than {MOST_INFERRED_CLASSES} distinct values"
+        seen.update(values[: MAX_INFERRED_CLASSES + 1].tolist())
+        if len(seen) > MAX_INFERRED_CLASSES:
+            return "regression", f"the target has more than {MAX_INFERRED_CLASSES} distinct values"
     # Classes repeat: fifteen prices in fifteen rows are not fifteen classes.
     is_few = len(seen) <= max(2, len(column) // 2)
     return "classification" if is_few else "regression", f"the target has {len(seen)} distinct whole values"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuforest.cli import model_options
 from gpuforest.cli.console import report, report_quality, report_savings, shows_progress
 from gpuforest.cli.files import check_output
-from gpuforest.cli.job_report import add_report_argument, refuse_one_name, write_report
+from gpuforest.cli.job_report import add_report_argument, check_distinct_paths, write_report
 from gpuforest.cli.parsing import CommandParser
 from gpuforest.cli.scheduler import add_scheduler_argument
 from gpuforest.cli.training_file import add_data_arguments, read_training_data
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     parameters = model_options.given_parameters(arguments)
     shard = _prepare_shard(arguments, parameters) if arguments.shard is not None else None
     _check_checkpoint(arguments)
-    refuse_one_name(arguments.out, arguments.report)
+    check_distinct_paths(arguments.out, arguments.report)
     for path in filter(None, [arguments.out, arguments.report]):
         check_output(path, *filter(None, [arguments.data, arguments.config]))
     model_options.check_device(parameters.get("device", "auto"))
@@ -60,9 +60,9 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}
     model = model_options.make_estimator(task, parameters | settings)
 
-    fitted, n_resumed = _train(model, X, vectors, shard, arguments)
+    state, n_resumed = _train(model, X, vectors, shard, arguments)
     if shard:
-        report_savings(fitted.fast_stats._asdict())
+        report_savings(state.fast_stats._asdict())
         report("Saved", f"{arguments.out}, shard {shard}")
     else:
         report_quality(model)
@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.report:
         about = {name: getattr(arguments, name) for name in ("data", "target", "out", "checkpoint")}
         about |= {"shard": shard and str(shard), "seconds": time.perf_counter() - started}
-        write_report(arguments.report, model, fitted, n_resumed, command="train", **about)
+        write_report(arguments.report, model, state, n_resumed, command="train", **about)
 
 
 def _train(
@@ -82,16 +82,18 @@ def _train(
 
     started, every = time.perf_counter(), arguments.checkpoint_every
     job = Job(model, shard, arguments.checkpoint, DEFAULT_EVERY if every is None else every)
-    fitted, n_resumed = outcome = job.fit_shard(X, vectors, arguments.out) if shard else job.fit(X, vectors)
+    state, n_resumed = outcome = job.fit_shard(X, vectors, arguments.out) if shard else job.fit(X, vectors)
     seconds = time.perf_counter() - started
     if not shard:
         model.save(arguments.out)
     if n_resumed:
         report("Resumed", f"{n_resumed:,} trees from {arguments.checkpoint}")
-    n_grown = fitted.forest.n_trees - n_resumed
-    report("Trained", f"{n_grown:,} trees on {fitted.device} in {seconds:.2f} s, seed {fitted.growth.seed}")
-    if fitted.classes is not None:
-        report("Classes", listing(fitted.classes.tolist()))
+    n_grown = state.forest.n_trees - n_resumed
+    report(
+        "Trained", f"{n_grown:,} trees on {state.device} in {seconds:.2f} s, seed {state.tree_params.seed}"
+    )
+    if state.classes is not None:
+        report("Classes", listing(state.classes.tolist()))
     return outcome
 
 

@@ -11,7 +11,7 @@ from gpuforest.cli.model_options import ESTIMATORS
 from gpuforest.cli.parsing import column_names
 
 if TYPE_CHECKING:
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 # Options that name a column, by the argument of `fit` that takes it.
 _VECTOR_OPTIONS = {"sample_weight": "weight", "groups": "groups", "exposure": "exposure"}
@@ -60,7 +60,7 @@ def add_typing_arguments(csv: argparse._ArgumentGroup) -> None:
 
 
 def read_training_data(arguments: argparse.Namespace) -> TrainingData:
-    """The named columns come into memory. X is a `Dataset`, which the fit reads a batch at a time."""
+    """The named columns come into memory. X is a `FileDataset`, which the fit reads a batch at a time."""
     dataset = open_data(arguments)
     listed = dataset.source.resolve(arguments.categorical_features, "--categorical-features lists")
     X, y, vectors = read_vectors_of(_with_listed(dataset, listed), arguments)
@@ -71,8 +71,8 @@ def read_training_data(arguments: argparse.Namespace) -> TrainingData:
 
 
 def read_vectors_of(
-    dataset: "Dataset", arguments: argparse.Namespace
-) -> tuple["Dataset", Any, dict[str, Any]]:
+    dataset: "FileDataset", arguments: argparse.Namespace
+) -> tuple["FileDataset", Any, dict[str, Any]]:
     """The features, y, and the other arguments of `fit` that options name."""
     from gpuforest.io.inputs import open_inputs
 
@@ -84,7 +84,7 @@ def read_vectors_of(
     return X, vectors.pop("y"), vectors
 
 
-def _with_listed(dataset: "Dataset", listed: list[str]) -> "Dataset":
+def _with_listed(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
     """Listing a saved index keeps it."""
     from gpuforest.data.names import listing
 
@@ -95,7 +95,7 @@ def _with_listed(dataset: "Dataset", listed: list[str]) -> "Dataset":
     return dataset.select([name for name in source.names if name in kept])
 
 
-def _targets(dataset: "Dataset", arguments: argparse.Namespace) -> Any:
+def _targets(dataset: "FileDataset", arguments: argparse.Namespace) -> Any:
     from gpuforest.data.names import match_names
     from gpuforest.data.slices import is_array_file
 
@@ -112,7 +112,7 @@ def _targets(dataset: "Dataset", arguments: argparse.Namespace) -> Any:
     return names[0] if len(names) == 1 else names
 
 
-def _choose_task(dataset: "Dataset", y: Any, arguments: argparse.Namespace) -> str:
+def _choose_task(dataset: "FileDataset", y: Any, arguments: argparse.Namespace) -> str:
     import pyarrow as pa
 
     from gpuforest.cli.targets import infer_task
@@ -120,7 +120,7 @@ def _choose_task(dataset: "Dataset", y: Any, arguments: argparse.Namespace) -> s
     from gpuforest.data.labels import NamedColumn
 
     if arguments.task:
-        report("Task", arguments.task)
+        report("NodeTask", arguments.task)
         return arguments.task
     if getattr(arguments, "criterion", None) in _REGRESSION_CRITERIA:
         task, reason = "regression", f"the criterion is {arguments.criterion}"
@@ -133,7 +133,7 @@ def _choose_task(dataset: "Dataset", y: Any, arguments: argparse.Namespace) -> s
         task, reason = infer_task(to_column(y, "the target"), "y")
     else:
         task, reason = "regression", "there are several targets"
-    report("Task", f"{task}, inferred because {reason} (--task overrides this)")
+    report("NodeTask", f"{task}, inferred because {reason} (--task overrides this)")
     return task
 
 
@@ -152,7 +152,7 @@ def as_classes(y: Any) -> Any:
     return y
 
 
-def _choose_categorical(X: "Dataset", listed: list[str]) -> list[Any]:
+def _choose_categorical(X: "FileDataset", listed: list[str]) -> list[Any]:
     import pyarrow as pa
 
     from gpuforest.data.columns import is_categorical_type, to_column

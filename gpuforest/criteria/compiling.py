@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.criteria import functions
-from gpuforest_kernels._numba.compiling import rule
+from gpuforest_kernels._numba.compiling import device_function
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -67,4 +67,6 @@ def compiled(function: Any) -> Callable:
     names = {name: _for_kernels(value) for name, value in _globals_of(function).items()}
     closure = tuple(CellType(_for_kernels(cell.cell_contents)) for cell in function.__closure__ or ())
     names["__name__"] = __name__
-    return rule(FunctionType(function.__code__, names, function.__name__, function.__defaults__, closure))
+    return device_function(
+        FunctionType(function.__code__, names, function.__name__, function.__defaults__, closure)
+    )

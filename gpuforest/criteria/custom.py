@@ -10,12 +10,12 @@ import numpy as np
 from numba import njit
 from numba.core.errors import NumbaError
 
-from gpuforest._core.types import Leaves, Targets
+from gpuforest._core.types import LeafSpec, Targets
 from gpuforest.criteria.compiling import compiled, identity_of
 from gpuforest.criteria.targets import encode_outputs
 from gpuforest.data.arrays import to_host
 from gpuforest.tree.forest import exponents_of
-from gpuforest_kernels._numba.compiling import rule
+from gpuforest_kernels._numba.compiling import device_function
 from gpuforest_kernels.criteria.custom import custom_class, reader, writer
 from gpuforest_kernels.shared.casts import float64
 from gpuforest_kernels.shared.primitives import Pointer, pointers, shifted
@@ -23,7 +23,7 @@ from gpuforest_kernels.shared.primitives import Pointer, pointers, shifted
 SAVED_PREFIX = "user:"
 MAX_STATISTICS = 64
 _TRIALS = 400
-_MOST_CHECKED_ROWS = 256
+_MAX_CHECKED_ROWS = 256
 # Of the scores' size. The kernels allow for as much rounding.
 _ROUNDING = 2.0**-30
 # A leaf's value may be this many bits larger than the targets, or than 1.
@@ -81,13 +81,11 @@ class Criterion:
     def _check(self, y: np.ndarray, weight: float, seed: int) -> None:
         rng, n_scored = np.random.default_rng(seed), 0
         with np.errstate(all="ignore"):
-            rows = y[rng.integers(len(y), size=2 * _MOST_CHECKED_ROWS)]
+            rows = y[rng.integers(len(y), size=2 * _MAX_CHECKED_ROWS)]
             statistics = np.array([self.statistics(*row) for row in rows], np.float64).reshape(len(rows), -1)
             table = weight * np.column_stack([np.ones(len(rows)), statistics])
             for _ in range(_TRIALS):
-                group = table[
-                    rng.integers(len(table), size=int(2 * (_MOST_CHECKED_ROWS / 2) ** rng.random()))
-                ]
+                group = table[rng.integers(len(table), size=int(2 * (_MAX_CHECKED_ROWS / 2) ** rng.random()))]
                 # Parts that are alike and parts that differ break different scores.
                 group = group[group[:, rng.integers(table.shape[1])].argsort(kind="stable")]
                 parts = np.split(group, [rng.integers(1, len(group))])
@@ -111,7 +109,7 @@ class Criterion:
         kind = custom_class(n, score, compiled(self.leaf_value), shape.n_values)
         # The class exists only in this process, so a worker makes its own.
         kind.__reduce__ = lambda fields: (self._for_kernels, (shape, fields.weight_unit))
-        item = rule(lambda items, index: items[index])
+        item = device_function(lambda items, index: items[index])
         targets_of, sums_of, write = (
             reader(shape.n_targets, item),
             reader(n, item),
@@ -166,6 +164,6 @@ def custom_targets(criterion: Criterion, targets: Targets, weight_unit: float, r
     return targets._replace(
         inputs=inputs,
         criterion=criterion._for_kernels(shape, weight_unit),
-        leaves=Leaves(shape.n_values or 1),
+        leaves=LeafSpec(shape.n_values or 1),
         exponents=(min(top, 1024), -1074),
     )

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuforest_kernels._numba.compiling import rule
+from gpuforest_kernels._numba.compiling import device_function
 from gpuforest_kernels.shared import arithmetic, exponential
 from gpuforest_kernels.shared.casts import float64
 
@@ -26,7 +26,7 @@ def product(a: float, b: float) -> float:
     return a * b
 
 
-@rule
+@device_function
 def _log(value: float) -> float:
     value = float64(value)
     if _SMALLEST_NORMAL <= value < math.inf:
@@ -36,7 +36,7 @@ def _log(value: float) -> float:
     return -math.inf if value == 0.0 else value if value > 0.0 else math.nan
 
 
-@rule
+@device_function
 def _exp(value: float) -> float:
     return exponential.exp(float64(value))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._core.types import MAX_REGRESSORS, Leaves, Table, Targets, blocks_of
+from gpuforest._core.types import MAX_REGRESSORS, LeafSpec, Table, Targets, blocks_of
 from gpuforest.criteria.survival import EVENT, TIME, Timeline
 from gpuforest.criteria.targets import columns_of, encode_outputs, poisson_inputs
 from gpuforest.data.arrays import to_host
@@ -131,7 +131,7 @@ def model_targets(
             np.column_stack([events, exposure, *lines]) if regressors else poisson_inputs(events, exposure)
         )
         criterion = ProportionalHazards((0,), room_for(n_rows), penalties) if regressors else Hazard((0,))
-    leaves = Leaves(1 + len(regressors), LINKS[model], regressors, tuple(fills))
+    leaves = LeafSpec(1 + len(regressors), LINKS[model], regressors, tuple(fills))
     return classes, Targets(
         values, 0, weights, inputs, exposure=exposure, criterion=criterion, leaves=leaves, exponents=exponents
     )

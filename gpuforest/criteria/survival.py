@@ -11,19 +11,19 @@ import numpy as np
 
 from gpuforest._core.types import FastStats, Targets
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.interface import Backend, Work, moved
+from gpuforest.backends.interface import Backend, GrowContext, map_arrays
 from gpuforest.criteria.targets import poisson_inputs
 from gpuforest.data.arrays import to_host
 from gpuforest.tree.forest import Forest, PerTree
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 from gpuforest_kernels.cpu.inputs import count_row_draws, weigh_pairs
 from gpuforest_kernels.row_criteria.likelihood import EXPOSURE
 
 TIME, EVENT = 0, 1
 BASELINE = "baseline"
-MOST_TIMES = 4096
+MAX_TIMES = 4096
 # Stands for no hazard at all, in a row that ends before the first event.
-_LEAST_HAZARD = 2.0**-80
+_MIN_HAZARD = 2.0**-80
 
 
 class Timeline:
@@ -40,14 +40,14 @@ class Timeline:
         return np.divide(events, at_risk, out=np.zeros(len(events)), where=events > 0).cumsum()
 
     def exposures(self, hazards: np.ndarray) -> np.ndarray:
-        return np.maximum(hazards, _LEAST_HAZARD)[self.places]
+        return np.maximum(hazards, _MIN_HAZARD)[self.places]
 
 
 def thinned(items: np.ndarray) -> np.ndarray:
     """At most MOST_TIMES of them, evenly spread, with the first and the last."""
-    if len(items) <= MOST_TIMES:
+    if len(items) <= MAX_TIMES:
         return items
-    return items[np.arange(MOST_TIMES) * (len(items) - 1) // (MOST_TIMES - 1)]
+    return items[np.arange(MAX_TIMES) * (len(items) - 1) // (MAX_TIMES - 1)]
 
 
 def baseline_of(tree: Forest) -> tuple[np.ndarray, np.ndarray]:
@@ -61,32 +61,32 @@ def hazards_at(tree: Forest, times: np.ndarray) -> np.ndarray:
 
 
 def grow_survival(
-    backend: Backend, work: Work, targets: Targets, trees: range
+    backend: Backend, context: GrowContext, targets: Targets, trees: range
 ) -> Generator[tuple[Forest, FastStats]]:
     """Each tree has inputs of its own, and so is a batch of its own."""
-    values, bagging, host = to_host(targets.values), moved(work.bagging, to_host), CpuBackend(1)
+    values, sampler, host = to_host(targets.values), map_arrays(context.sampler, to_host), CpuBackend(1)
     timeline, common = Timeline(values), to_host(targets.inputs)
-    row_weights = to_host(work.job.weights[0]) if work.job.weights else 1
+    row_weights = to_host(context.params.weights[0]) if context.params.weights else 1
 
-    def grow(work: Work, tree: int, grower: Backend) -> tuple[Forest, FastStats]:
+    def grow(context: GrowContext, tree: int, grower: Backend) -> tuple[Forest, FastStats]:
         draws = np.empty(len(values), np.int64)
-        count_row_draws(bagging, tree, host.block_draws(bagging, range(tree, tree + 1))[0], draws)
+        count_row_draws(sampler, tree, host.block_draws(sampler, range(tree, tree + 1))[0], draws)
         hazards = timeline.hazards(draws * np.asarray(row_weights, np.float64))
         if targets.leaves.regressors:
             inputs = common.copy()
             inputs[:, EXPOSURE] = timeline.exposures(hazards)
         else:
             inputs = poisson_inputs(values[:, EVENT], timeline.exposures(hazards))
-        own = work._replace(job=work.job._replace(moments=grower.bring(inputs.reshape(-1))))
+        own = context._replace(params=context.params._replace(moments=grower.to_device(inputs.reshape(-1))))
         [(part, stats)] = grower.grow(own, range(tree, tree + 1))
         steps = thinned(np.flatnonzero(np.diff(hazards, prepend=0.0)))
         baseline = np.concatenate([timeline.times[steps], hazards[steps]])
         return replace(part, attached={BASELINE: PerTree(baseline, np.array([0, len(baseline)]))}), stats
 
     if isinstance(backend, CpuBackend):
-        yield from backend.each_tree(lambda own, tree: grow(own, tree, host), work, trees)
+        yield from backend.map_trees(lambda own, tree: grow(own, tree, host), context, trees)
     else:
-        yield from (grow(work, tree, backend) for tree in trees)
+        yield from (grow(context, tree, backend) for tree in trees)
 
 
 def concordance(values: np.ndarray, risks: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -96,14 +96,14 @@ def concordance(values: np.ndarray, risks: np.ndarray, weights: np.ndarray | Non
     order = np.lexsort((values[:, EVENT], -values[:, TIME]))
     ordered = values[order]
     groups = np.concatenate([[0], (ordered[1:] != ordered[:-1]).any(axis=1).cumsum()])
-    ranks = np.unique(risks, return_inverse=True)[1][order]
+    bins = np.unique(risks, return_inverse=True)[1][order]
     weights = np.ones(len(order)) if weights is None else weights[order]
-    concordant, comparable = weigh_pairs(groups, ordered[:, EVENT] > 0, ranks, weights)
+    concordant, comparable = weigh_pairs(groups, ordered[:, EVENT] > 0, bins, weights)
     return concordant / comparable if comparable else np.nan
 
 
-def find_baseline_fault(fitted: Fitted) -> str | None:
-    forest = fitted.forest
+def find_baseline_error(state: ModelState) -> str | None:
+    forest = state.forest
     if forest.leaves.link != "exp":
         return None
     if BASELINE not in forest.attached or (forest.attached[BASELINE].starts % 2).any():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpuforest._core.types import MAX_VALUES, Array, Leaves, Targets
+from gpuforest._core.types import MAX_VALUES, Array, LeafSpec, Targets
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import as_vector, encode_values, shape_of
 from gpuforest.tree.forest import exponents_of
@@ -89,7 +89,7 @@ def regression_targets(criterion: str, targets: Targets) -> Targets:
             raise ValueError(f"y has {values.shape[1]} columns, but criterion={criterion!r} takes one.")
         n_outputs = values.shape[1]
         return targets._replace(
-            inputs=values, criterion=ManyOutputs((0,), n_outputs), leaves=Leaves(n_outputs)
+            inputs=values, criterion=ManyOutputs((0,), n_outputs), leaves=LeafSpec(n_outputs)
         )
     if criterion == "poisson":
         return _poisson_targets(targets)

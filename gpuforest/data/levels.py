@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, to_host
 from gpuforest.data.columns import BYTES, NUMBERS, TEXT, Coded, decoded, kind_of, to_numpy
-from gpuforest_kernels.layout import MAX_RANK
+from gpuforest_kernels.layout import MAX_BIN
 
 _STORED_AS = {TEXT: pa.large_string(), BYTES: pa.large_binary()}
 # Python handles this many values in less time than a call to Arrow takes.
@@ -157,9 +157,9 @@ def learn_levels(parts: Sequence[LevelCounts]) -> Levels:
     values, counts = merge_counts(parts)
     order = pc.array_sort_indices(values)
     n_pooled = 0
-    if len(values) > MAX_RANK:
+    if len(values) > MAX_BIN:
         # Among equally rare levels, those that sort last are pooled.
-        commonest = np.argsort(-counts[order.to_numpy()], kind="stable")[: MAX_RANK - 1]
+        commonest = np.argsort(-counts[order.to_numpy()], kind="stable")[: MAX_BIN - 1]
         order, n_pooled = order.take(np.sort(commonest)), len(values) - len(commonest)
     return Levels(_in_stored_type(values.take(order)), n_pooled)
 

@@ -13,7 +13,7 @@ from gpuforest.data.columns import NOTHING, NUMBERS, TEXT
 from gpuforest.data.levels import FEW_VALUES, Levels
 from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN
 from gpuforest.data.sources import Source
-from gpuforest.data.tables import Coder, largest_size, missing_value
+from gpuforest.data.tables import ColumnEncoder, largest_size, missing_value
 
 _KINDS: dict[type, str] = {
     **dict.fromkeys([bool, int, float, np.int64, np.float64], NUMBERS),
@@ -33,14 +33,16 @@ class EncodedTable(NamedTuple):
 
 
 class RowEncoder:
-    def __init__(self, coders: Mapping[int, Coder], n_levels: np.ndarray) -> None:
+    def __init__(self, encoders: Mapping[int, ColumnEncoder], n_levels: np.ndarray) -> None:
         self._n_levels = n_levels
         # For each column: the kind of cell that is read here, its levels if any, and what missing becomes.
         self._columns: list[tuple[str, Levels | None, float]] = []
         for index, count in enumerate(n_levels):
-            coder = coders.get(index, PLAIN)
-            kind = coder.kind if _is_plain(coder) else NOTHING
-            self._columns.append((kind, coder if isinstance(coder, Levels) else None, missing_value(count)))
+            encoder = encoders.get(index, PLAIN)
+            kind = encoder.kind if _is_plain(encoder) else NOTHING
+            self._columns.append(
+                (kind, encoder if isinstance(encoder, Levels) else None, missing_value(count))
+            )
 
     def encode(self, source: Source) -> EncodedTable | None:
         """The table of a source that `is_few_objects`, or None if some cell needs more care."""
@@ -70,10 +72,10 @@ def is_few_objects(source: Source) -> bool:
     return source.n_rows <= FEW_VALUES and type(source.vectors) is np.ndarray and source.vectors.dtype == "O"
 
 
-def _is_plain(coder: Coder) -> bool:
+def _is_plain(encoder: ColumnEncoder) -> bool:
     """Whether Python's own equality and conversion give what the coder would."""
-    if not isinstance(coder, Levels):
-        return coder == PLAIN
-    if coder.values.type == pa.int64():
-        return largest_size(coder.values.to_numpy()) < FLOAT64_WHOLE
-    return coder.kind == TEXT or coder.values.type == pa.bool_()
+    if not isinstance(encoder, Levels):
+        return encoder == PLAIN
+    if encoder.values.type == pa.int64():
+        return largest_size(encoder.values.to_numpy()) < FLOAT64_WHOLE
+    return encoder.kind == TEXT or encoder.values.type == pa.bool_()

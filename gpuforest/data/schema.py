@@ -17,18 +17,18 @@ from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
 from gpuforest.data.slices import SlicedTable, Slices, is_array_file, load_array, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.summaries import OverPieces, Summary, finish, merge, summarise, summarise_whole
-from gpuforest.data.tables import Coder, ColumnTable, MatrixTable
+from gpuforest.data.summaries import OverBatches, Summary, finish, merge, summarise, summarise_whole
+from gpuforest.data.tables import ColumnEncoder, ColumnTable, MatrixTable
 from gpuforest.io.options import is_on_file
 from gpuforest.io.tables import FileTable, KeptTable, read_ahead
-from gpuforest_kernels.layout import MAX_RANK
+from gpuforest_kernels.layout import MAX_BIN
 
 if TYPE_CHECKING:
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 _NAMES_SHOWN = 5
 # Parsing a CSV file again for each pass would take longer than a fit. So many take about what a reader does.
-_MOST_KEPT_CELLS = 1 << 25
+_MAX_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Schema:
     n_columns: int
     names: tuple[str, ...] | None
     # Plain numeric columns have no entry, so that a wide matrix costs nothing per column.
-    coders: dict[int, Coder]
+    encoders: dict[int, ColumnEncoder]
 
     def __reduce__(self) -> tuple:
-        return Schema, (self.n_columns, self.names, self.coders)  # without the cached properties
+        return Schema, (self.n_columns, self.names, self.encoders)  # without the cached properties
 
     @cached_property
     def n_levels(self) -> np.ndarray:
@@ -59,10 +59,10 @@ class Schema:
 
     def levels(self, column: int) -> np.ndarray:
         """The levels that codes 1, 2, ... stand for. The code of a column's pooled levels has no entry."""
-        coder = self.coders.get(column)
-        if not isinstance(coder, Levels):
+        encoder = self.encoders.get(column)
+        if not isinstance(encoder, Levels):
             raise ValueError(f"Column {column} is not categorical.")
-        return coder.values.to_numpy(zero_copy_only=False)
+        return encoder.values.to_numpy(zero_copy_only=False)
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
         """New rows in the terms of the training table. `estimator_name` is for messages."""
@@ -80,7 +80,7 @@ class Schema:
                 f"but {estimator_name} is expecting {self.n_columns} features as input."
             )
         if slices:
-            return SlicedTable(slices, self.n_levels, self.encode_piece)
+            return SlicedTable(slices, self.n_levels, self.encode_batch)
         table = self._row_encoder.encode(source) if is_few_objects(source) else None
         return table or self._table(source, source.columns())
 
@@ -91,9 +91,9 @@ class Schema:
             "n_columns": self.n_columns,
             "names": None if self.names is None else list(self.names),
             "scales": [
-                {"column": index, "kind": coder.kind, "offset": coder.offset}
-                for index, coder in self.coders.items()
-                if isinstance(coder, Scale)
+                {"column": index, "kind": encoder.kind, "offset": encoder.offset}
+                for index, encoder in self.encoders.items()
+                if isinstance(encoder, Scale)
             ],
             "levels": [
                 {"column": index, "pooled": levels.n_pooled} for index, levels in dictionaries.items()
@@ -104,31 +104,31 @@ class Schema:
     @classmethod
     def from_parts(cls, json_part: dict, arrays: dict[str, pa.Array]) -> "Schema":
         n_columns, names = json_part["n_columns"], json_part["names"]
-        coders: dict[int, Coder] = {
+        encoders: dict[int, ColumnEncoder] = {
             entry["column"]: Scale(entry["kind"], entry["offset"]) for entry in json_part["scales"]
         }
         for entry in json_part["levels"]:
             levels = Levels(arrays[f"levels.{entry['column']}"], entry["pooled"])
-            if not len(levels.values) or levels.n_levels > MAX_RANK:
+            if not len(levels.values) or levels.n_levels > MAX_BIN:
                 raise ValueError(f"Column {entry['column']} has an impossible number of levels.")
-            coders[entry["column"]] = levels
-        if not all(0 <= index < n_columns for index in coders) or (names and len(names) != n_columns):
+            encoders[entry["column"]] = levels
+        if not all(0 <= index < n_columns for index in encoders) or (names and len(names) != n_columns):
             raise ValueError("The columns described do not match the number of columns.")
-        return cls(n_columns, None if names is None else tuple(names), coders)
+        return cls(n_columns, None if names is None else tuple(names), encoders)
 
     @cached_property
     def _row_encoder(self) -> RowEncoder:
-        return RowEncoder(self.coders, self.n_levels)
+        return RowEncoder(self.encoders, self.n_levels)
 
     def _dictionaries(self) -> dict[int, Levels]:
-        return {index: coder for index, coder in self.coders.items() if isinstance(coder, Levels)}
+        return {index: encoder for index, encoder in self.encoders.items() if isinstance(encoder, Levels)}
 
     def _table(self, source: Source, columns: list[Column]) -> Table:
         if source.matrix is not None:
-            return MatrixTable(source, self.coders, self.n_levels)
-        return ColumnTable(source, columns, self.coders, self.n_levels)
+            return MatrixTable(source, self.encoders, self.n_levels)
+        return ColumnTable(source, columns, self.encoders, self.n_levels)
 
-    def encode_piece(self, piece: Any) -> Any:
+    def encode_batch(self, piece: Any) -> Any:
         """Some rows of a table whose names have been checked."""
         source = open_source(piece)
         if self.names and source.names and source.names != self.names:
@@ -141,11 +141,11 @@ class Schema:
         dataset = open_dataset(X)
         if (self.names is None) != (dataset.feature_names is None):
             self._warn_of_names(estimator_name)
-        return FileTable(dataset.for_model(self), self.n_levels, self.encode_piece)
+        return FileTable(dataset.for_model(self), self.n_levels, self.encode_batch)
 
     def _warn_of_names(self, estimator_name: str) -> None:
-        has, fitted = ("has", "without") if self.names is None else ("does not have valid", "with")
-        message = f"X {has} feature names, but {estimator_name} was fitted {fitted} feature names"
+        has, state = ("has", "without") if self.names is None else ("does not have valid", "with")
+        message = f"X {has} feature names, but {estimator_name} was fitted {state} feature names"
         warnings.warn(message, stacklevel=5)
 
     def _match_names(self, source: Source, estimator_name: str) -> Source:
@@ -167,8 +167,8 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
         X = load_array(X)
     elif is_on_file(X):
         schema, dataset = learn_files(X, categorical_features)
-        table = FileTable(dataset, schema.n_levels, schema.encode_piece)
-        is_kept = dataset.is_text and table.n_rows * schema.n_columns <= _MOST_KEPT_CELLS
+        table = FileTable(dataset, schema.n_levels, schema.encode_batch)
+        is_kept = dataset.is_text and table.n_rows * schema.n_columns <= _MAX_KEPT_CELLS
         return schema, KeptTable(table) if is_kept else table
     if slices := open_slices(X):
         return _learn_slices(slices, categorical_features)
@@ -179,7 +179,7 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
     return schema, schema._table(source, columns)
 
 
-def learn_schema_in_pieces(over_pieces: OverPieces, categorical_features: Any = "auto") -> Schema:
+def learn_schema_in_batches(over_pieces: OverBatches, categorical_features: Any = "auto") -> Schema:
     """The schema that `learn_schema` would give for all the pieces together."""
     summary = over_pieces(partial(summarise, categorical_features=categorical_features))
     if not summary.n_rows:
@@ -196,17 +196,17 @@ def _learn_slices(slices: Slices, categorical_features: Any) -> tuple[Schema, Ta
         schema = Schema(header.n_columns, header.names, {})
     else:
         listed = "auto" if chosen is None else sorted(chosen)
-        schema = learn_schema_in_pieces(lambda visit: merge(map(visit, slices.pieces())), listed)
-    return schema, SlicedTable(slices, schema.n_levels, schema.encode_piece)
+        schema = learn_schema_in_batches(lambda visit: merge(map(visit, slices.segments())), listed)
+    return schema, SlicedTable(slices, schema.n_levels, schema.encode_batch)
 
 
-def _over_batches(dataset: "Dataset", visit: Callable[[Any], Summary]) -> Summary:
+def _over_batches(dataset: "FileDataset", visit: Callable[[Any], Summary]) -> Summary:
     return merge(map(visit, read_ahead(dataset.batches())))
 
 
 def learn_files(
     X: Any, categorical_features: Any, over_batches: Callable[..., Summary] = _over_batches
-) -> tuple[Schema, "Dataset"]:
+) -> tuple[Schema, "FileDataset"]:
     """The schema of a table in files, and the files with their columns typed."""
     from gpuforest.io.dataset import open_dataset
 
@@ -220,13 +220,13 @@ def learn_files(
     unknown = [
         at for at, name in enumerate(names) if name in categorical or not dataset.source.is_plain(name)
     ]
-    coders = {}
+    encoders = {}
     if unknown:
         some = dataset.select([names[index] for index in unknown])
         listed = "auto" if chosen is None else sorted(categorical)
-        learnt = learn_schema_in_pieces(partial(over_batches, some), listed)
-        coders = {unknown[index]: coder for index, coder in learnt.coders.items()}
-    return Schema(len(names), dataset.feature_names, coders), dataset
+        learnt = learn_schema_in_batches(partial(over_batches, some), listed)
+        encoders = {unknown[index]: encoder for index, encoder in learnt.encoders.items()}
+    return Schema(len(names), dataset.feature_names, encoders), dataset
 
 
 def _listing(title: str, names: set[str]) -> str:

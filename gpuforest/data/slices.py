@@ -47,7 +47,7 @@ class Slices:
         release_pages(self._array)
         return self._array[start:stop]
 
-    def pieces(self) -> Iterator[np.ndarray]:
+    def segments(self) -> Iterator[np.ndarray]:
         step = max(PIECE_CELLS // (len(self._array.dtype.names or ()) or self._array.shape[1]), 1)
         return (self.rows(start, start + step) for start in range(0, self.n_rows, step))
 

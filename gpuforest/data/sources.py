@@ -54,7 +54,7 @@ def open_source(X: Any) -> Source:
     return _from_array(X)
 
 
-def refuse_repeated(names: Sequence[str]) -> None:
+def check_unique_names(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         repeated = ", ".join(repr(name) for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"Column names must be unique, but these are repeated: {repeated}.")
@@ -102,7 +102,7 @@ def _from_vectors(shape: tuple[int, int], labels: Sequence[Any], vectors: Sequen
             "Feature names are only supported if all input features have string names. "
             "Convert them with X.columns = X.columns.astype(str)."
         )
-    refuse_repeated(labels)
+    check_unique_names(labels)
     return Source(*shape, tuple(map(str, labels)) if n_strings else None, vectors=vectors)
 
 

@@ -34,7 +34,7 @@ from gpuforest.data.levels import (
 )
 from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, distinct, learn_scale, times_may_merge
 from gpuforest.data.sources import Source, open_source
-from gpuforest.data.tables import Coder, largest_size, number_format
+from gpuforest.data.tables import ColumnEncoder, largest_size, number_format
 
 # For a column with no value in training. No tree can use it, so it may hold anything later.
 IGNORED = Scale(NOTHING)
@@ -65,7 +65,7 @@ class Summary(NamedTuple):
 
 NO_ROWS = Summary(0, 0, None, {})
 # Applies a picklable function to every piece of a table, and merges the results.
-OverPieces = Callable[[Callable[[Any], Summary]], Summary]
+OverBatches = Callable[[Callable[[Any], Summary]], Summary]
 
 
 def summarise(piece: Any, categorical_features: Any = "auto") -> Summary:
@@ -100,26 +100,26 @@ def merge(summaries: Iterable[Summary]) -> Summary:
     return reduce(_merge_two, summaries, NO_ROWS)
 
 
-def finish(summary: Summary, over_pieces: OverPieces) -> dict[int, Coder]:
+def finish(summary: Summary, over_pieces: OverBatches) -> dict[int, ColumnEncoder]:
     """The coders of the columns that need one.
 
     The pieces are visited again only for 64-bit integers or times that float64 might merge.
     """
     crowded = [index for index, facts in summary.columns.items() if facts.may_merge]
     seen = over_pieces(partial(_distinct_values, indices=crowded)).columns if crowded else {}
-    coders: dict[int, Coder] = {}
+    encoders: dict[int, ColumnEncoder] = {}
     for index, facts in sorted(summary.columns.items()):
         if facts.counts:
             levels = learn_levels(facts.counts)
-            coders[index] = levels if levels.n_levels else IGNORED
+            encoders[index] = levels if levels.n_levels else IGNORED
         elif facts.may_merge:
             with on_device_of(seen[index].values[0]):
                 scale = learn_scale(_joined(seen[index].values), facts.kind)
             if scale != PLAIN:
-                coders[index] = scale
+                encoders[index] = scale
         elif facts.kind != NUMBERS:
-            coders[index] = Scale(facts.kind)
-    return coders
+            encoders[index] = Scale(facts.kind)
+    return encoders
 
 
 def _holds_categories(column: Column) -> bool:

@@ -24,7 +24,7 @@ from gpuforest.data.scales import FLOAT32_WHOLE, PLAIN, Scale
 from gpuforest.data.sources import Source
 
 # Columns that have no coder hold plain numbers.
-Coder = Scale | Levels
+ColumnEncoder = Scale | Levels
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 # Fills a vector with a column's numbers, from a given row on.
@@ -34,33 +34,33 @@ _Writer = Callable[[int, np.ndarray], None]
 class MatrixTable:
     """A NumPy or CuPy matrix of numbers. Blocks of a plain float32 or float64 one are views."""
 
-    def __init__(self, source: Source, coders: Mapping[int, Coder], n_levels: np.ndarray) -> None:
+    def __init__(self, source: Source, encoders: Mapping[int, ColumnEncoder], n_levels: np.ndarray) -> None:
         matrix: Array = source.matrix
         self.n_rows = source.n_rows
         self.n_levels = n_levels
         self.gpu: int | None = matrix.device.id if is_on_gpu(matrix) else None
         self._matrix = matrix
-        self._coders: dict[int, Coder] = {}
+        self._encoders: dict[int, ColumnEncoder] = {}
         self._blank_columns: list[int] = []
         with on_device_of(matrix):
-            for index, coder in coders.items():
-                if coder.kind == NUMBERS:
-                    self._coders[index] = coder
-                elif coder.kind == NOTHING or bool((matrix[:, index] != matrix[:, index]).all()):
+            for index, encoder in encoders.items():
+                if encoder.kind == NUMBERS:
+                    self._encoders[index] = encoder
+                elif encoder.kind == NOTHING or bool((matrix[:, index] != matrix[:, index]).all()):
                     self._blank_columns.append(index)
                 else:
-                    raise _kind_error(source.label(index), coder.kind, NUMBERS)
-            has_offset = any(isinstance(coder, Scale) for coder in self._coders.values())
+                    raise _kind_error(source.label(index), encoder.kind, NUMBERS)
+            has_offset = any(isinstance(encoder, Scale) for encoder in self._encoders.values())
             self._dtype = _FLOATS[has_offset or not _fits_float32(matrix)]
 
     def block(self, start: int, stop: int) -> Array:
         rows = self._matrix[start:stop]
-        if rows.dtype == self._dtype and not self._coders and not self._blank_columns:
+        if rows.dtype == self._dtype and not self._encoders and not self._blank_columns:
             return rows
         with on_device_of(rows):
             block = rows.astype(self._dtype)
-            for index, coder in self._coders.items():
-                block[:, index] = coder.encode(rows[:, index])
+            for index, encoder in self._encoders.items():
+                block[:, index] = encoder.encode(rows[:, index])
             for index in self._blank_columns:
                 block[:, index] = missing_value(self.n_levels[index])
             return block
@@ -72,27 +72,31 @@ class ColumnTable:
     gpu = None
 
     def __init__(
-        self, source: Source, columns: list[Column], coders: Mapping[int, Coder], n_levels: np.ndarray
+        self,
+        source: Source,
+        columns: list[Column],
+        encoders: Mapping[int, ColumnEncoder],
+        n_levels: np.ndarray,
     ) -> None:
         self.n_rows = source.n_rows
         self.n_levels = n_levels
         self._writers: list[_Writer] = []
         is_wide = False
         for index, column in enumerate(columns):
-            coder = coders.get(index, PLAIN)
-            writer = _direct_writer(column, coder)
+            encoder = encoders.get(index, PLAIN)
+            writer = _direct_writer(column, encoder)
             if writer is None:
                 column = to_column(column, source.label(index))
                 kind = kind_of(column.type)
-                if coder.kind == NOTHING or (kind != coder.kind and is_all_missing(column)):
+                if encoder.kind == NOTHING or (kind != encoder.kind and is_all_missing(column)):
                     self._writers.append(partial(_write_constant, missing_value(n_levels[index])))
                     continue
-                if kind != coder.kind:
-                    raise _kind_error(source.label(index), coder.kind, kind)
-                writer = partial(_write_chunks, column, coder)
+                if kind != encoder.kind:
+                    raise _kind_error(source.label(index), encoder.kind, kind)
+                writer = partial(_write_chunks, column, encoder)
             self._writers.append(writer)
-            if not is_wide and isinstance(coder, Scale):
-                is_wide = coder != PLAIN or not _fits_float32(column)
+            if not is_wide and isinstance(encoder, Scale):
+                is_wide = encoder != PLAIN or not _fits_float32(column)
         self.dtype = _FLOATS[is_wide]
 
     def block(self, start: int, stop: int) -> np.ndarray:
@@ -123,14 +127,14 @@ def missing_value(n_levels: int) -> float:
     return 0.0 if n_levels else np.nan
 
 
-def _direct_writer(column: Column, coder: Coder) -> _Writer | None:
+def _direct_writer(column: Column, encoder: ColumnEncoder) -> _Writer | None:
     """A writer that does without Arrow, if the column is of the coder's kind and allows one."""
-    if isinstance(column, np.ndarray) and coder.kind == NUMBERS:
-        return partial(_write_vector, column, coder.encode)
-    if isinstance(column, Coded) and isinstance(coder, Levels):
+    if isinstance(column, np.ndarray) and encoder.kind == NUMBERS:
+        return partial(_write_vector, column, encoder.encode)
+    if isinstance(column, Coded) and isinstance(encoder, Levels):
         places, categories = column
-        if kind_of(categories.type) == coder.kind and len(categories) <= max(len(places), FEW_VALUES):
-            return partial(_write_vector, places, coder.translator(categories))
+        if kind_of(categories.type) == encoder.kind and len(categories) <= max(len(places), FEW_VALUES):
+            return partial(_write_vector, places, encoder.translator(categories))
     return None
 
 
@@ -138,10 +142,10 @@ def _write_vector(values: np.ndarray, convert: Callable, start: int, out: np.nda
     out[:] = convert(values[start : start + len(out)])
 
 
-def _write_chunks(column: pa.ChunkedArray, coder: Coder, start: int, out: np.ndarray) -> None:
+def _write_chunks(column: pa.ChunkedArray, encoder: ColumnEncoder, start: int, out: np.ndarray) -> None:
     row = 0
     for chunk in (column if len(out) == len(column) else column.slice(start, len(out))).chunks:
-        coder.write(chunk, out[row : row + len(chunk)])
+        encoder.write(chunk, out[row : row + len(chunk)])
         row += len(chunk)
 
 
@@ -155,5 +159,5 @@ def _fits_float32(numbers: Array | pa.ChunkedArray) -> bool:
     return bits <= 32 if is_float else bits <= 16 or largest_size(numbers) <= FLOAT32_WHOLE
 
 
-def _kind_error(label: str, fitted: str, given: str) -> ValueError:
-    return ValueError(f"In X, {label} holds {given}, but it held {fitted} when the model was fitted.")
+def _kind_error(label: str, state: str, given: str) -> ValueError:
+    return ValueError(f"In X, {label} holds {given}, but it held {state} when the model was fitted.")

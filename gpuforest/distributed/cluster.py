@@ -9,23 +9,23 @@ from dataclasses import replace
 import numpy as np
 from distributed import Future, as_completed
 
-from gpuforest._core.types import Growth, Targets
+from gpuforest._core.types import Targets, TreeParams
 from gpuforest.backends import select_backend
-from gpuforest.backends.interface import Backend, moved
+from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.data.arrays import to_host
 from gpuforest.data.rows import EncodedTable
 from gpuforest.distributed.client import send, worker_device
-from gpuforest.distributed.out_of_bag import bagging_on_host, count_block_draws, draws_for
+from gpuforest.distributed.out_of_bag import count_block_draws, draws_for, sampler_on_host
 from gpuforest.distributed.table import ClusterTable, reduced
-from gpuforest.distributed.tree_scheduler import WATCH_SECONDS, Dealer, Part, divide, timing
-from gpuforest.distributed.worker_pool import Crew, Load
+from gpuforest.distributed.tree_scheduler import WATCH_SECONDS, Part, TreeScheduler, divide, timing
+from gpuforest.distributed.worker_pool import Load, WorkerPool
 from gpuforest.distributed.worker_state import Settings, worker_memory
 from gpuforest.engine.bin_edges import TableSummary
-from gpuforest.engine.binned_rows import BinnedTable, blocks_to_bin, rank_rows
-from gpuforest.engine.grow_context import refuse_past_limits
+from gpuforest.engine.binned_rows import TableLayout, bin_rows, blocks_to_bin
+from gpuforest.engine.grow_context import check_limits
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.voting import Votes, voting_of
-from gpuforest_kernels.shared.rng import Bagging
+from gpuforest_kernels.shared.rng import BootstrapSampler
 
 logger = logging.getLogger("gpuforest")
 
@@ -33,11 +33,13 @@ logger = logging.getLogger("gpuforest")
 _DELIVERY_CELLS = 1 << 24
 
 
-class ClusterTraining:
+class ClusterTrainer:
     """A `Trainer`."""
 
-    def __init__(self, table: ClusterTable, targets: Targets, growth: Growth, settings: Settings) -> None:
-        refuse_past_limits(table.n_levels, targets, growth)
+    def __init__(
+        self, table: ClusterTable, targets: Targets, tree_params: TreeParams, settings: Settings
+    ) -> None:
+        check_limits(table.n_levels, targets, tree_params)
         self.seconds: dict[str, float] = {}
         self._table, self._client, self._settings = (
             table,
@@ -46,52 +48,52 @@ class ClusterTraining:
         )
         logger.info("Binning %s rows in %d partitions, on a cluster.", f"{table.n_rows:,}", len(table.starts))
         with timing(self.seconds, "bin"), ExitStack() as on_failure:
-            self._crew = Crew(self._client, self._bin(targets, growth))
+            self._pool = WorkerPool(self._client, self._bin(targets, tree_params))
             on_failure.callback(self.close)
-            while not self._crew.ready():
+            while not self._pool.ready():
                 time.sleep(WATCH_SECONDS)
             on_failure.pop_all()
         self._take_stock()
 
-    def _bin(self, targets: Targets, growth: Growth) -> Load:
+    def _bin(self, targets: Targets, tree_params: TreeParams) -> Load:
         client, table, settings = self._client, self._table, self._settings
         shape = table.n_rows, table.n_levels
         summary = reduced(client, _merge_summaries, table.map(_summarise, *shape), *shape)
         binned = client.submit(_find_bins, summary, *shape, pure=False)
         deliveries: dict[int, dict[int, Future]] = {}
-        for start, ranks in zip(table.starts, table.map(_rank, binned, settings), strict=True):
-            deliveries.setdefault(start * len(table.n_levels) // _DELIVERY_CELLS, {})[start] = ranks
+        for start, bins in zip(table.starts, table.map(_bin_partition, binned, settings), strict=True):
+            deliveries.setdefault(start * len(table.n_levels) // _DELIVERY_CELLS, {})[start] = bins
         sent = send(client, targets.with_arrays(to_host))
-        return Load(binned, sent, growth, settings, list(deliveries.values()))
+        return Load(binned, sent, tree_params, settings, list(deliveries.values()))
 
     def _take_stock(self) -> None:
         """Workers come and go."""
-        reports = self._crew.reports
+        reports = self._pool.reports
         self.device = f"dask ({', '.join(sorted({report.device for report in reports}))})"
-        self.least_trees = max(report.least_trees for report in reports) * self._crew.n_workers
+        self.min_trees = max(report.min_trees for report in reports) * self._pool.n_workers
 
     def digest(self) -> str:
-        return self._crew.reports[0].digest
+        return self._pool.reports[0].digest
 
     def parts(self, trees: range) -> Generator[Part]:
-        self._crew.begin(len(trees))
+        self._pool.begin(len(trees))
         with timing(self.seconds, "grow"):
-            yield from Dealer(trees).parts(self._crew.ready)
+            yield from TreeScheduler(trees).parts(self._pool.ready)
         self._take_stock()
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
-        client, load, settings, n_rows = self._client, self._crew.load, self._settings, self._table.n_rows
+        client, load, settings, n_rows = self._client, self._pool.load, self._settings, self._table.n_rows
         trees = range(first_tree, first_tree + forest.n_trees)
         votes = Votes(
             np.empty((n_rows, voting_of(forest, hard).n_totals), np.int64), np.empty(n_rows, np.int32)
         )
         with timing(self.seconds, "out_of_bag"):
-            bagging = client.submit(bagging_on_host, load.targets, load.growth, pure=False)
-            shares = divide(trees, self._crew.n_workers)
-            counts = [client.submit(_count_draws, bagging, share, settings, pure=False) for share in shares]
+            sampler = client.submit(sampler_on_host, load.targets, load.tree_params, pure=False)
+            shares = divide(trees, self._pool.n_workers)
+            counts = [client.submit(_count_draws, sampler, share, settings, pure=False) for share in shares]
             block_draws = client.submit(np.concatenate, counts, pure=False)
             sent = send(client, replace(forest, attached={}))
-            common = self._table.n_levels, sent, hard, bagging, trees, block_draws, settings
+            common = self._table.n_levels, sent, hard, sampler, trees, block_draws, settings
             for task in as_completed(self._table.map(_vote, *common), loop=client.loop):
                 start, part = task.result()
                 rows = slice(start, start + len(part.totals))
@@ -99,7 +101,7 @@ class ClusterTraining:
         return votes
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
 
 
 # The rest runs on the workers.
@@ -107,7 +109,7 @@ class ClusterTraining:
 
 def _backend(settings: Settings) -> Backend:
     backend = select_backend(settings.device, settings.n_jobs)
-    return backend.within(worker_memory(settings.memory_limit))
+    return backend.with_memory_limit(worker_memory(settings.memory_limit))
 
 
 def _summarise(start: int, values: np.ndarray, n_rows: int, n_levels: np.ndarray) -> TableSummary:
@@ -126,23 +128,23 @@ def _merge_summaries(n_rows: int, n_levels: np.ndarray, summaries: list[TableSum
     return merged
 
 
-def _find_bins(summary: TableSummary, n_rows: int, n_levels: np.ndarray) -> BinnedTable:
-    return BinnedTable(summary.bins(), n_rows, n_levels)
+def _find_bins(summary: TableSummary, n_rows: int, n_levels: np.ndarray) -> TableLayout:
+    return TableLayout(summary.mapper(), n_rows, n_levels)
 
 
-def _rank(start: int, values: np.ndarray, table: BinnedTable, settings: Settings) -> np.ndarray:
+def _bin_partition(start: int, values: np.ndarray, table: TableLayout, settings: Settings) -> np.ndarray:
     backend = _backend(settings)
-    ranks: np.ndarray = np.empty(values.shape, np.uint16)
+    bins: np.ndarray = np.empty(values.shape, np.uint16)
     with backend.stage("bin"):
-        bins = moved(table.bins, backend.bring)
+        mapper = map_arrays(table.mapper, backend.to_device)
         for first, block in blocks_to_bin(EncodedTable(values, len(values), table.n_levels), backend):
-            padded = backend.to_host(rank_rows(backend, bins, block))
-            ranks[first : first + len(block)] = padded[:, : ranks.shape[1]]
-    return ranks
+            padded = backend.to_host(bin_rows(backend, mapper, block))
+            bins[first : first + len(block)] = padded[:, : bins.shape[1]]
+    return bins
 
 
-def _count_draws(bagging: Bagging, trees: range, settings: Settings) -> np.ndarray:
-    return count_block_draws(_backend(settings), bagging, trees)
+def _count_draws(sampler: BootstrapSampler, trees: range, settings: Settings) -> np.ndarray:
+    return count_block_draws(_backend(settings), sampler, trees)
 
 
 def _vote(
@@ -151,12 +153,12 @@ def _vote(
     n_levels: np.ndarray,
     forest: Forest,
     hard: bool,
-    bagging: Bagging,
+    sampler: BootstrapSampler,
     trees: range,
     block_draws: np.ndarray,
     settings: Settings,
 ) -> tuple[int, Votes]:
     backend = _backend(settings)
     with backend.stage("out_of_bag"):
-        draws = draws_for(backend, bagging, trees, block_draws)
+        draws = draws_for(backend, sampler, trees, block_draws)
         return start, draws.votes(backend, EncodedTable(values, len(values), n_levels), forest, hard, start)

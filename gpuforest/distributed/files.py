@@ -15,38 +15,38 @@ from gpuforest.data.schema import Schema, learn_files
 from gpuforest.distributed.client import send
 from gpuforest.distributed.lazy import Call, is_vector, portable
 from gpuforest.distributed.table import ClusterTable, reduced
-from gpuforest.io.dataset import Dataset, Piece, open_dataset
+from gpuforest.io.dataset import FileDataset, FileSegment, open_dataset
 
 # A longer piece, such as a large CSV file, is divided. Each share then has to read through those before it.
-_MOST_CELLS = 1 << 26
+_MAX_CELLS = 1 << 26
 _TASKS_PER_THREAD = 2
 
 
 class _Share(NamedTuple):
     """Rows `start:stop` of a piece."""
 
-    piece: Piece
+    segment: FileSegment
     start: int
     stop: int
 
     def batches(self) -> Iterator[pa.Table]:
         row = 0
-        for batch in self.piece():
+        for batch in self.segment():
             first = max(self.start - row, 0)
             if first < len(batch):
                 yield batch.slice(first, self.stop - row - first)
             row += len(batch)
             # A file is checked at its end, so the last share reads on.
-            if self.stop <= row and self.stop < self.piece.n_rows:
+            if self.stop <= row and self.stop < self.segment.n_rows:
                 return
 
 
-def _shares_of(dataset: Dataset) -> list[_Share]:
-    step = max(_MOST_CELLS // len(dataset.names), 1)
+def _shares_of(dataset: FileDataset) -> list[_Share]:
+    step = max(_MAX_CELLS // len(dataset.names), 1)
     return [
-        _Share(piece, start, min(start + step, piece.n_rows))
-        for piece in dataset.pieces()
-        for start in range(0, piece.n_rows, step)
+        _Share(segment, start, min(start + step, segment.n_rows))
+        for segment in dataset.segments()
+        for start in range(0, segment.n_rows, step)
     ]
 
 
@@ -60,12 +60,12 @@ def _summarise(share: _Share, visit: Callable) -> summaries.Summary:
 
 
 def _read(share: _Share, schema: Schema) -> np.ndarray:
-    tables = map(schema.encode_piece, share.batches())
+    tables = map(schema.encode_batch, share.batches())
     return np.concatenate([table.block(0, table.n_rows) for table in tables])
 
 
 def learn_on_workers(client: Client, X: Any, categorical_features: Any) -> tuple[Schema, ClusterTable]:
-    def over_batches(dataset: Dataset, visit: Callable) -> summaries.Summary:
+    def over_batches(dataset: FileDataset, visit: Callable) -> summaries.Summary:
         visits = [_submit(client, _summarise, share, visit) for share in _shares_of(dataset)]
         return reduced(client, summaries.merge, visits).result()
 
@@ -80,7 +80,7 @@ def _convert(share: _Share, function: Callable, *more: Any) -> list:
 
 
 def convert_on_workers(
-    client: Client, dataset: Dataset, function: Callable[..., Iterator], vector: np.ndarray | None = None
+    client: Client, dataset: FileDataset, function: Callable[..., Iterator], vector: np.ndarray | None = None
 ) -> Iterator:
     """What `function(batches)` yields, in order. It is also given those rows of any `vector`.
 
@@ -89,11 +89,11 @@ def convert_on_workers(
     n_rows, sent = dataset.n_rows, send(client, function)
     if vector is not None and vector.shape != (n_rows,):
         raise ValueError(f"exposure.shape == {vector.shape}, expected {(n_rows,)}: one for each row.")
-    most_tasks, tasks = _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 1), deque[Future]()
+    max_tasks, tasks = _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 1), deque[Future]()
     for share in _shares_of(dataset):
-        more = [] if vector is None else [vector[share.piece.first_row :][share.start : share.stop]]
+        more = [] if vector is None else [vector[share.segment.first_row :][share.start : share.stop]]
         tasks.append(_submit(client, _convert, share, sent, *more))
-        if len(tasks) > most_tasks:
+        if len(tasks) > max_tasks:
             yield from tasks.popleft().result()
     while tasks:
         yield from tasks.popleft().result()

@@ -12,7 +12,7 @@ from distributed import Client, Future
 
 from gpuforest.data import summaries
 from gpuforest.data.arrays import to_host
-from gpuforest.data.schema import Schema, learn_schema_in_pieces
+from gpuforest.data.schema import Schema, learn_schema_in_batches
 from gpuforest.distributed.client import send
 
 _MERGED_AT_ONCE = 8
@@ -90,7 +90,7 @@ def learn_partitions(
         return reduced(client, summaries.merge, visits).result()
 
     lengths = client.map(len, partitions, pure=False)
-    schema = learn_schema_in_pieces(over_pieces, categorical_features)
+    schema = learn_schema_in_batches(over_pieces, categorical_features)
     sent, filled = send(client, schema), compress(partitions, client.gather(lengths))
     values = [client.submit(_encode, partition, sent, pure=False) for partition in filled]
     return schema, ClusterTable(client, schema.n_levels, values)

@@ -8,7 +8,7 @@ from threading import Condition, Thread
 from time import perf_counter
 from typing import Protocol
 
-from gpuforest._core.cancellation import stop_if_unwanted, stopping_when
+from gpuforest._core.cancellation import cancel_when, check_cancelled
 from gpuforest._core.types import FastStats
 from gpuforest.tree.forest import Forest
 
@@ -34,11 +34,11 @@ def divide(trees: range, n_shares: int) -> list[range]:
     return [trees[start:stop] for start, stop in pairwise(ends)]
 
 
-class GrowerLost(Exception):
+class WorkerLost(Exception):
     """A grower is gone, and others must grow the rest of its batch."""
 
 
-class Grower(Protocol):
+class TreeWorker(Protocol):
     """A device, or a worker. The dealer drives each from a thread of its own."""
 
     def batch_size(self, n_waiting: int) -> int:
@@ -48,10 +48,10 @@ class Grower(Protocol):
         """The trees in order, on the host."""
 
     def interrupt(self) -> None:
-        """Called from another thread, when its trees are no longer wanted. See also `stop_if_unwanted`."""
+        """Called from another thread, when its trees are no longer wanted. See also `check_cancelled`."""
 
 
-class Dealer:
+class TreeScheduler:
     def __init__(self, trees: range) -> None:
         self._trees = trees
         self._changed = Condition()  # guards the rest
@@ -59,14 +59,14 @@ class Dealer:
         self._grown: dict[int, Part] = {}  # by their first tree
         self._error: BaseException | None = None
         self._is_over = False
-        self._threads: dict[Grower, Thread] = {}
+        self._threads: dict[TreeWorker, Thread] = {}
 
-    def parts(self, growers: Callable[[], Iterable[Grower]]) -> Generator[Part]:
-        """`growers` is asked often, and any new one is set to work."""
+    def parts(self, workers: Callable[[], Iterable[TreeWorker]]) -> Generator[Part]:
+        """`workers` is asked often, and any new one is set to work."""
         first = self._trees.start
         try:
             while first < self._trees.stop:
-                self._employ(growers())
+                self._employ(workers())
                 with self._changed:
                     if first not in self._grown and self._error is None:
                         self._changed.wait(WATCH_SECONDS)
@@ -79,17 +79,17 @@ class Dealer:
                     yield part
         finally:
             self._end()
-            for grower in self._threads:
-                grower.interrupt()
+            for worker in self._threads:
+                worker.interrupt()
             for thread in self._threads.values():
                 thread.join()
 
-    def _employ(self, growers: Iterable[Grower]) -> None:
-        for grower in growers:
-            if grower not in self._threads:
-                thread = Thread(target=self._drive, args=[grower], name="gpuforest grower", daemon=True)
+    def _employ(self, workers: Iterable[TreeWorker]) -> None:
+        for worker in workers:
+            if worker not in self._threads:
+                thread = Thread(target=self._drive, args=[worker], name="gpuforest grower", daemon=True)
                 thread.start()
-                self._threads[grower] = thread
+                self._threads[worker] = thread
 
     def _end(self, error: BaseException | None = None) -> None:
         with self._changed:
@@ -97,28 +97,28 @@ class Dealer:
                 self._is_over, self._error = True, error
             self._changed.notify_all()
 
-    def _take(self, grower: Grower) -> range | None:
+    def _take(self, worker: TreeWorker) -> range | None:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_over)
             if self._is_over:
                 return None
-            size = max(grower.batch_size(sum(map(len, self._waiting))), 1)
+            size = max(worker.batch_size(sum(map(len, self._waiting))), 1)
             batch, rest = self._waiting[0][:size], self._waiting[0][size:]
             self._waiting[:1] = [rest] if rest else []
             return batch
 
-    def _drive(self, grower: Grower) -> None:
+    def _drive(self, worker: TreeWorker) -> None:
         batch = None
         try:
-            while batch := self._take(grower):
-                with stopping_when(lambda: self._is_over), closing(grower.grow(batch)) as parts:
+            while batch := self._take(worker):
+                with cancel_when(lambda: self._is_over), closing(worker.grow(batch)) as parts:
                     for part in parts:
                         with self._changed:
                             self._grown[batch.start] = part
                             self._changed.notify_all()
                         batch = batch[part[0].n_trees :]
-                        stop_if_unwanted()
-        except GrowerLost:
+                        check_cancelled()
+        except WorkerLost:
             with self._changed:
                 if batch:
                     insort(self._waiting, batch, key=lambda trees: trees.start)

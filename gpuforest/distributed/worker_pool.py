@@ -11,9 +11,9 @@ from uuid import uuid4
 
 from distributed import Client, Future
 
-from gpuforest._core.types import Growth
+from gpuforest._core.types import TreeParams
 from gpuforest.distributed import worker_state
-from gpuforest.distributed.tree_scheduler import GrowerLost, Part
+from gpuforest.distributed.tree_scheduler import Part, WorkerLost
 
 logger = logging.getLogger("gpuforest")
 
@@ -23,7 +23,7 @@ _BATCHES = 8
 # Near the end, batches shrink by up to this factor, so that the workers finish together.
 _SHRINKING = 4
 # With no tree grown meanwhile, this many deaths for each worker mean that the fit itself is killing them.
-_MOST_DEATHS = 3
+_MAX_DEATHS = 3
 
 
 class Load(NamedTuple):
@@ -31,7 +31,7 @@ class Load(NamedTuple):
 
     table: Future  # a BinnedTable
     targets: Future
-    growth: Growth
+    tree_params: TreeParams
     settings: worker_state.Settings
     deliveries: list[dict[int, Future]]  # blocks of ranks by their first rows, a few to a task
 
@@ -41,12 +41,12 @@ class Load(NamedTuple):
 
 
 class RemoteWorker:
-    """A `Grower`, once it is ready. A thread loads it, so that it can join a fit that is under way."""
+    """A `TreeWorker`, once it is ready. A thread loads it, so that it can join a fit that is under way."""
 
-    def __init__(self, crew: "Crew", address: str) -> None:
-        self._crew, self._address, self._name = crew, address, uuid4().hex
+    def __init__(self, pool: "WorkerPool", address: str) -> None:
+        self._pool, self._address, self._name = pool, address, uuid4().hex
         self._key = worker_state.key_of(self._name)
-        self.least_trees = 0  # until it is ready
+        self.min_trees = 0  # until it is ready
         self.error: BaseException | None = None
         self.is_lost = self.is_interrupted = False
         self._lock = Lock()  # so that no task is submitted after the others were cancelled
@@ -56,8 +56,8 @@ class RemoteWorker:
     def _submit(self, function: Callable, *arguments: Any, key: str | None = None) -> Future:
         with self._lock:
             if self.is_lost or self.is_interrupted:
-                raise GrowerLost
-            task = self._crew.client.submit(
+                raise WorkerLost
+            task = self._pool.client.submit(
                 function, *arguments, key=key, workers=[self._address], pure=False, priority=1
             )
             self._tasks.add(task)
@@ -67,12 +67,12 @@ class RemoteWorker:
         """A task whose worker has died would wait for ever, so `dismiss` cancels it."""
         try:
             return task.result()
-        except GrowerLost:
+        except WorkerLost:
             self.is_lost = True
             raise
         except CancelledError:
             if self.is_lost or self.is_interrupted:
-                raise GrowerLost from None
+                raise WorkerLost from None
             raise
         finally:
             if task.key != self._key:
@@ -80,9 +80,9 @@ class RemoteWorker:
                     self._tasks.discard(task)
 
     def _load(self) -> None:
-        load = self._crew.load
+        load = self._pool.load
         try:
-            given = load.table, load.targets, load.growth, load.settings
+            given = load.table, load.targets, load.tree_params, load.settings
             self._result(self._submit(worker_state.settle, self._name, *given, key=self._key))
             # One delivery travels while the one before is stored. More would fill the worker's memory.
             under_way: deque[Future] = deque()
@@ -95,22 +95,22 @@ class RemoteWorker:
             self._result(under_way.popleft())
             report = self._result(self._submit(worker_state.describe, self._name, load.n_blocks))
             logger.info("Worker %s is ready. %s", self._address, report.plan)
-            self._crew.reports.append(report)
-            self.least_trees = report.least_trees
-        except GrowerLost:
+            self._pool.reports.append(report)
+            self.min_trees = report.min_trees
+        except WorkerLost:
             pass
         except BaseException as error:  # raised again by the crew
             self.error = error
 
     def batch_size(self, n_waiting: int) -> int:
-        n_workers, least = self._crew.n_workers, self.least_trees
-        usual = self._crew.n_trees // (_BATCHES * n_workers)
+        n_workers, least = self._pool.n_workers, self.min_trees
+        usual = self._pool.n_trees // (_BATCHES * n_workers)
         size = max(min(usual, n_waiting // (2 * n_workers)), usual // _SHRINKING)
         return max(size // least, 1) * least
 
     def grow(self, trees: range) -> Generator[Part]:
-        parts = self._result(self._submit(worker_state.grow, self._name, self._crew.load.n_blocks, trees))
-        self._crew.n_deaths = 0
+        parts = self._result(self._submit(worker_state.grow, self._name, self._pool.load.n_blocks, trees))
+        self._pool.n_deaths = 0
         yield from parts
 
     def interrupt(self) -> None:
@@ -126,18 +126,18 @@ class RemoteWorker:
         with self._lock:
             tasks = [task for task in self._tasks if task.key != spared]
             self._tasks.difference_update(tasks)
-        if tasks and self._crew.client.status == "running":
-            self._crew.client.cancel(tasks)
+        if tasks and self._pool.client.status == "running":
+            self._pool.client.cancel(tasks)
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, client: Client, load: Load) -> None:
         self.client, self.load = client, load
         self.workers: dict[str, RemoteWorker] = {}
         self.reports: list[worker_state.Report] = []  # of all that were ever ready
         self.n_trees = 0  # that are being dealt
         self.n_deaths = 0  # since trees last came
-        self._most_workers = 1
+        self._max_workers = 1
         self._next_roll_call = 0.0
 
     @property
@@ -158,7 +158,7 @@ class Crew:
         for worker in self.workers.values():
             if worker.error is not None:
                 raise worker.error
-        return [worker for worker in self.workers.values() if worker.least_trees and not worker.is_lost]
+        return [worker for worker in self.workers.values() if worker.min_trees and not worker.is_lost]
 
     def _call_the_roll(self) -> None:
         present = self.client.nthreads()
@@ -167,14 +167,14 @@ class Crew:
                 logger.warning("Lost the worker at %s. Its trees go to the others, or to a new one.", address)
                 self.workers.pop(address).dismiss()
                 self.n_deaths += 1
-        if self.n_deaths >= _MOST_DEATHS * self._most_workers:
+        if self.n_deaths >= _MAX_DEATHS * self._max_workers:
             raise RuntimeError(
                 f"{self.n_deaths} workers died in a row without growing a tree. They may be running out of "
                 "memory: see their logs, and lower memory_limit."
             )
         for address in present.keys() - self.workers.keys():
             self.workers[address] = RemoteWorker(self, address)
-        self._most_workers = max(self._most_workers, len(self.workers))
+        self._max_workers = max(self._max_workers, len(self.workers))
 
     def close(self) -> None:
         while self.workers:

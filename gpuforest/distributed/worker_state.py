@@ -14,12 +14,12 @@ import numpy as np
 from distributed import get_worker
 from distributed.core import Status
 
-from gpuforest._core.cancellation import Stopped, stop_if_unwanted, stopping_when
-from gpuforest._core.types import Growth, Targets
+from gpuforest._core.cancellation import Cancelled, cancel_when, check_cancelled
+from gpuforest._core.types import Targets, TreeParams
 from gpuforest.backends import select_backend
-from gpuforest.distributed.tree_scheduler import GrowerLost, Part
-from gpuforest.engine.binned_rows import BinnedTable
-from gpuforest.engine.trainer import Training
+from gpuforest.distributed.tree_scheduler import Part, WorkerLost
+from gpuforest.engine.binned_rows import TableLayout
+from gpuforest.engine.trainer import DeviceTrainer
 from gpuforest.tree.forest import on_host
 
 _WATCH_SECONDS = 0.2
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
 class Report(NamedTuple):
     device: str
     digest: str
-    least_trees: int
+    min_trees: int
     plan: str
 
 
@@ -47,8 +47,8 @@ def key_of(name: str) -> str:
 
 
 class _Resident:
-    def __init__(self, name: str, training: Training) -> None:
-        self.training, self.lock = training, Lock()
+    def __init__(self, name: str, trainer: DeviceTrainer) -> None:
+        self.trainer, self.lock = trainer, Lock()
         self.starts: set[int] = set()  # of the blocks that have come
         self._name, self._worker = name, get_worker()
         residents[name] = self
@@ -63,7 +63,7 @@ class _Resident:
             time.sleep(_WATCH_SECONDS)
         with self.lock:
             residents.pop(self._name, None)
-            self.training.close()
+            self.trainer.close()
 
 
 residents: dict[str, _Resident] = {}
@@ -73,14 +73,14 @@ residents: dict[str, _Resident] = {}
 def _using(name: str, n_blocks: int = 0) -> Iterator[_Resident]:
     """A worker that was started again at the same address has lost its table, or part of it."""
     if (resident := residents.get(name)) is None:
-        raise GrowerLost
+        raise WorkerLost
     with resident.lock:
         if name not in residents or len(resident.starts) < n_blocks:
-            raise GrowerLost
+            raise WorkerLost
         try:
             yield resident
-        except Stopped:
-            raise GrowerLost from None
+        except Cancelled:
+            raise WorkerLost from None
 
 
 def worker_memory(memory_limit: int | None) -> int | None:
@@ -88,35 +88,37 @@ def worker_memory(memory_limit: int | None) -> int | None:
     return memory_limit or (int(allowed * _MEMORY_SHARE) if allowed else None)
 
 
-def settle(name: str, table: BinnedTable, targets: Targets, growth: Growth, settings: Settings) -> None:
+def settle(
+    name: str, table: TableLayout, targets: Targets, tree_params: TreeParams, settings: Settings
+) -> None:
     worker, backend = get_worker(), select_backend(settings.device, settings.n_jobs)
     limit, folder = worker_memory(settings.memory_limit), settings.scratch_dir or worker.local_directory
-    _Resident(name, Training(table, targets, growth, backend, limit, folder))
+    _Resident(name, DeviceTrainer(table, targets, tree_params, backend, limit, folder))
 
 
 def receive(name: str, starts: list[int], blocks: list[np.ndarray]) -> None:
     with _using(name) as resident:
-        for start, ranks in zip(starts, blocks, strict=True):
-            resident.training.put(start, ranks)
+        for start, bins in zip(starts, blocks, strict=True):
+            resident.trainer.put(start, bins)
             resident.starts.add(start)
 
 
 def describe(name: str, n_blocks: int) -> Report:
     with _using(name, n_blocks) as resident:
-        training = resident.training
-        kind = training.device.partition(":")[0]
-        return Report(kind, training.digest(), training.least_trees, str(training.plan))
+        trainer = resident.trainer
+        kind = trainer.device.partition(":")[0]
+        return Report(kind, trainer.digest(), trainer.min_trees, str(trainer.plan))
 
 
 def grow(name: str, n_blocks: int, trees: range) -> list[Part]:
     grown = []
     with (
         _using(name, n_blocks) as resident,
-        stopping_when(lambda: not resident.is_wanted),  # Dask cannot stop a running task
-        closing(resident.training.parts(trees)) as parts,
+        cancel_when(lambda: not resident.is_wanted),  # Dask cannot stop a running task
+        closing(resident.trainer.parts(trees)) as parts,
     ):
         for part, stats in parts:
-            stop_if_unwanted()
+            check_cancelled()
             part = on_host(part)
             grown.append((part, stats))
     return grown

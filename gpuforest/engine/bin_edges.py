@@ -12,8 +12,8 @@ import numpy as np
 
 from gpuforest._core.types import Array
 from gpuforest.backends.interface import Backend
-from gpuforest_kernels.layout import MAX_RANK
-from gpuforest_kernels.shared.params import Bins
+from gpuforest_kernels.layout import MAX_BIN
+from gpuforest_kernels.shared.params import BinMapper
 
 SAMPLE_ROWS = 1 << 17
 
@@ -71,7 +71,7 @@ class ColumnSummary:
         values.sort(axis=1)
         is_first = _first_of_each(values)
         counts = is_first.sum(axis=1)
-        fits = counts <= MAX_RANK
+        fits = counts <= MAX_BIN
         is_first &= fits[:, None]
         counts = counts[fits]
         self._few = self._few[np.asarray(fits.tolist())]
@@ -87,8 +87,8 @@ class ColumnSummary:
         self._sampled = np.setdiff1d(self._sampled, self._few)
         return len(self._sampled)
 
-    def least_edges(self) -> int:
-        return self._distinct.size + (len(self.columns) - len(self._few)) * MAX_RANK
+    def min_edges(self) -> int:
+        return self._distinct.size + (len(self.columns) - len(self._few)) * MAX_BIN
 
     def _quantile_edges(self, lines: np.ndarray) -> Array:
         """MAX_RANK edges a line, some of them equal. The last is infinite."""
@@ -97,7 +97,7 @@ class ColumnSummary:
         sample = xp.concatenate([part[places] for part in self._samples], axis=1)
         sample.sort(axis=1)
         last = xp.maximum((sample == sample).sum(axis=1) - 1, 0)[:, None]
-        places = xp.arange(1, MAX_RANK + 1) * last // MAX_RANK
+        places = xp.arange(1, MAX_BIN + 1) * last // MAX_BIN
         edges = xp.take_along_axis(sample, places, axis=1).astype(np.float64)
         if sample.dtype != np.float32:
             # An edge becomes a threshold, which is stored in less room if it is a float32.
@@ -118,7 +118,7 @@ class ColumnSummary:
         is_exact[self._few] = True
         edges = self._distinct.astype(np.float64)
         if not is_exact.all():
-            edges = xp.full((len(self.columns), MAX_RANK), np.nan)
+            edges = xp.full((len(self.columns), MAX_BIN), np.nan)
             edges[xp.asarray(self._few), : self._distinct.shape[1]] = self._distinct
             edges[xp.asarray(np.flatnonzero(~is_exact))] = self._quantile_edges(np.flatnonzero(~is_exact))
         is_first = _first_of_each(edges)
@@ -149,58 +149,62 @@ class TableSummary:
 
     def add_values(self, block: Array) -> None:
         if len(block) and self.needs_every_row:
-            self._backend.each(partial(ColumnSummary.add_rows, block=self._backend.near(block)), self._groups)
+            self._backend.map_parallel(
+                partial(ColumnSummary.add_rows, block=self._backend.view_on_device(block)), self._groups
+            )
 
     def add_sample(self, start: int, block: Array) -> None:
-        if len(block) and self._n_rows > MAX_RANK:
-            sample = self._backend.near(block[sampled_rows(start, start + len(block), self._n_rows)])
-            self._backend.each(partial(ColumnSummary.add_sample, sample=sample), self._groups)
+        if len(block) and self._n_rows > MAX_BIN:
+            sample = self._backend.view_on_device(
+                block[sampled_rows(start, start + len(block), self._n_rows)]
+            )
+            self._backend.map_parallel(partial(ColumnSummary.add_sample, sample=sample), self._groups)
 
     def spare_exact_columns(self) -> int:
         return sum(group.spare_exact_columns() for group in self._groups)
 
     def edge_bytes(self) -> int:
         """About what the edges will take, if the rows to come have no new values."""
-        return 8 * sum(group.least_edges() for group in self._groups)
+        return 8 * sum(group.min_edges() for group in self._groups)
 
     def merge(self, other: "TableSummary") -> None:
         """Takes in the rows of a summary that was made on the same kind of backend."""
         for mine, theirs in zip(self._groups, other._groups, strict=True):
             mine.merge(theirs)
 
-    def bins(self) -> Bins:
+    def mapper(self) -> BinMapper:
         xp, n_levels, numeric = self._backend.xp, self._n_levels, np.flatnonzero(self._n_levels == 0)
-        finished = self._backend.each(ColumnSummary.finish, self._groups)
+        finished = self._backend.map_parallel(ColumnSummary.finish, self._groups)
         counts, is_exact = xp.zeros(len(n_levels) + 1, np.int64), np.zeros(len(n_levels), np.uint8)
         if finished:
             counts[xp.asarray(numeric + 1)] = xp.concatenate([part[1] for part in finished])
             is_exact[numeric] = np.concatenate([part[2] for part in finished])
-        return Bins(
+        return BinMapper(
             n_features=len(n_levels),
             n_levels=(xp.array(n_levels, np.int32),) if n_levels.any() else (),
-            uppers=xp.concatenate([xp.empty(0), *(part[0] for part in finished)]),
-            upper_starts=counts.cumsum(),
+            bin_edges=xp.concatenate([xp.empty(0), *(part[0] for part in finished)]),
+            edge_starts=counts.cumsum(),
             is_exact=xp.asarray(is_exact),
         )
 
 
-def find_bins(
+def find_bin_edges(
     backend: Backend, blocks: Iterable[tuple[int, Array]], n_rows: int, n_levels: np.ndarray
-) -> Bins:
+) -> BinMapper:
     """`blocks` yields each block after its first row's number."""
     summary = TableSummary(backend, n_rows, n_levels)
     for start, block in blocks:
         summary.add(start, block)
-    return summary.bins()
+    return summary.mapper()
 
 
-def find_bins_sparingly(
+def find_bin_edges_in_passes(
     backend: Backend,
     read_blocks: Callable[[], Iterable[tuple[int, Array]]],
     n_rows: int,
     n_levels: np.ndarray,
     check: Callable[[int], None],
-) -> Bins:
+) -> BinMapper:
     """The same edges, for a table so wide that a sample of all its columns would be large.
 
     A second pass samples only the columns that need it. `check` is told the size of the edges as it grows.
@@ -213,4 +217,4 @@ def find_bins_sparingly(
             break
     for start, block in read_blocks() if summary.spare_exact_columns() else ():
         summary.add_sample(start, block)
-    return summary.bins()
+    return summary.mapper()

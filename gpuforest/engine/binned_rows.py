@@ -8,16 +8,16 @@ import numpy as np
 
 from gpuforest._core.types import Array, Table, Targets, blocks_of
 from gpuforest.backends.interface import Backend, aligned
-from gpuforest_kernels.layout import MAX_RANK
-from gpuforest_kernels.shared.params import Bins
+from gpuforest_kernels.layout import MAX_BIN
+from gpuforest_kernels.shared.params import BinMapper
 
-_MOST_READ_CELLS = 1 << 23
+_MAX_READ_CELLS = 1 << 23
 
 
-class BinnedTable(NamedTuple):
+class TableLayout(NamedTuple):
     """Stands for a table whose ranks are made elsewhere."""
 
-    bins: Bins  # on the host
+    mapper: BinMapper  # on the host
     n_rows: int
     n_levels: np.ndarray
 
@@ -34,32 +34,32 @@ def aligned_rows(make: Callable[..., Array], n_rows: int, width: int) -> Array:
 
 def cells_to_bin(backend: Backend, n_columns: int) -> int:
     """Each block goes through all of a column's edges, which is wasteful if it has far fewer rows."""
-    return min(max(MAX_RANK * n_columns, backend.block_cells), backend.most_block_cells)
+    return min(max(MAX_BIN * n_columns, backend.block_cells), backend.max_block_cells)
 
 
 def blocks_to_bin(table: Table, backend: Backend) -> Iterator[tuple[int, Array]]:
     cells = cells_to_bin(backend, len(table.n_levels))
     # A block of a table in memory is a view, or small beside it.
-    return blocks_of(table, min(cells, _MOST_READ_CELLS) if getattr(table, "is_streamed", False) else cells)
+    return blocks_of(table, min(cells, _MAX_READ_CELLS) if getattr(table, "is_streamed", False) else cells)
 
 
-def rank_rows(backend: Backend, bins: Bins, block: Array) -> Array:
+def bin_rows(backend: Backend, mapper: BinMapper, block: Array) -> Array:
     """A block of values as padded ranks."""
-    ranks = aligned_rows(backend.xp.zeros, len(block), row_stride(bins.n_features))
-    backend.rank(bins, block, ranks)
-    return ranks
+    bins = aligned_rows(backend.xp.zeros, len(block), row_stride(mapper.n_features))
+    backend.bin_block(mapper, block, bins)
+    return bins
 
 
-def checksum_of_rows(backend: Backend, start: int, ranks: Array) -> int:
+def checksum_of_rows(backend: Backend, start: int, bins: Array) -> int:
     """Those of all blocks of padded ranks add up to the table's."""
-    return backend.checksum(ranks, start * 2 * ranks.shape[1])
+    return backend.checksum(bins, start * 2 * bins.shape[1])
 
 
-def digest_of(backend: Backend, bins: Bins, rank_checksum: int, targets: Targets) -> str:
+def digest_of(backend: Backend, mapper: BinMapper, bin_checksum: int, targets: Targets) -> str:
     """The arrays are on the backend's device, and the targets' weights are integers."""
     checksums = (
-        *map(backend.checksum, (bins.upper_starts, bins.uppers)),
-        rank_checksum,
+        *map(backend.checksum, (mapper.edge_starts, mapper.bin_edges)),
+        bin_checksum,
         *map(backend.checksum, targets.arrays),
     )
     return hashlib.sha256(b"".join((total % 2**64).to_bytes(8, "little") for total in checksums)).hexdigest()

@@ -9,22 +9,22 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuforest._core.types import Array, FastStats, Growth, Targets
-from gpuforest.backends.interface import Backend, Work
+from gpuforest._core.types import Array, FastStats, Targets, TreeParams
+from gpuforest.backends.interface import Backend, GrowContext
 from gpuforest.tree.forest import SPLITS, Forest, PerTree, exponents_of, on_host
-from gpuforest.tree.validation import find_value_fault
+from gpuforest.tree.validation import find_value_error
 from gpuforest_kernels.cpu.summaries import unwrap_splits
 from gpuforest_kernels.criteria.chi2 import ChiSquared
 from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS, RECORD_VALUE
 from gpuforest_kernels.shared.criteria import Criterion, Entropy, Gini, SquaredError
-from gpuforest_kernels.shared.params import WEIGHT_BITS, Bins, Job
-from gpuforest_kernels.shared.rng import Bagging
-from gpuforest_kernels.shared.workspace import Extent
+from gpuforest_kernels.shared.params import WEIGHT_BITS, BinMapper, KernelParams
+from gpuforest_kernels.shared.rng import BootstrapSampler
+from gpuforest_kernels.shared.workspace import ScratchDims
 
 
-def refuse_past_limits(n_levels: np.ndarray, targets: Targets, growth: Growth) -> None:
-    if growth.n_draws is not None and growth.n_draws > MAX_ROWS:
-        raise ValueError(f"max_samples asks for {growth.n_draws:,} draws; the limit is {MAX_ROWS:,}.")
+def check_limits(n_levels: np.ndarray, targets: Targets, tree_params: TreeParams) -> None:
+    if tree_params.n_draws is not None and tree_params.n_draws > MAX_ROWS:
+        raise ValueError(f"max_samples asks for {tree_params.n_draws:,} draws; the limit is {MAX_ROWS:,}.")
     if (int(n_levels.max()) + 2) * targets.n_classes > MAX_LEVELS_TIMES_CLASSES:
         raise ValueError(
             f"Column {n_levels.argmax()} has {n_levels.max():,} levels and there are "
@@ -63,20 +63,20 @@ def weight_unit(weights: Array) -> float:
 
 
 def grow_parts(
-    backend: Backend, work: Work, targets: Targets, trees: range
+    backend: Backend, context: GrowContext, targets: Targets, trees: range
 ) -> Generator[tuple[Forest, FastStats]]:
     """`backend.grow`, for a table that the backend holds whole."""
     if targets.leaves.link != "exp":
-        return backend.grow(work, trees)
+        return backend.grow(context, trees)
     from gpuforest.criteria.survival import grow_survival
 
-    return grow_survival(backend, work, targets, trees)
+    return grow_survival(backend, context, targets, trees)
 
 
 class Finisher:
     """Completes trees as a backend yields them."""
 
-    def __init__(self, targets: Targets, growth: Growth) -> None:
+    def __init__(self, targets: Targets, tree_params: TreeParams) -> None:
         self._leaves, self._is_summarised = targets.leaves, targets.inputs is not None
         self._exponents = targets.exponents or ((0, 0) if targets.n_classes else exponents_of(targets.values))
 
@@ -86,7 +86,7 @@ class Finisher:
         if not self._is_summarised:
             return part
         part = _unwrapped(on_host(replace(part, records=part.records[: part.record_starts[-1]])))
-        if fault := find_value_fault(part):
+        if fault := find_value_error(part):
             raise ValueError(f"The criterion gave {fault}. Check it, and the scale of the targets.")
         return part
 
@@ -110,8 +110,8 @@ def _unwrapped(part: Forest) -> Forest:
     )
 
 
-def _poisson_odds(mean: float) -> np.ndarray:
-    """See `Bagging.group_odds`. Fractions make them the same on every machine."""
+def _poisson_cdf(mean: float) -> np.ndarray:
+    """See `BootstrapSampler.group_cdf`. Fractions make them the same on every machine."""
     terms = [Fraction(1)]
     while len(terms) < 2 * mean + 40:
         terms.append(terms[-1] * Fraction(mean) / len(terms))
@@ -119,58 +119,62 @@ def _poisson_odds(mean: float) -> np.ndarray:
     return np.array([int(part / total * 2**53) for part in accumulate(terms)], np.int64)
 
 
-def make_bagging(xp: ModuleType, targets: Targets, growth: Growth) -> Bagging:
+def make_sampler(xp: ModuleType, targets: Targets, tree_params: TreeParams) -> BootstrapSampler:
     """The targets' weights are integers."""
     unused, weights, groups = xp.zeros(1, np.int64), targets.weights, targets.groups
     n_groups = 0 if groups is None else int(groups.max()) + 1
-    return Bagging(
-        seed=int(np.uint64(growth.seed).view(np.int64)),
+    return BootstrapSampler(
+        seed=int(np.uint64(tree_params.seed).view(np.int64)),
         n_rows=len(targets.values),
-        n_draws=0 if n_groups else int(growth.n_draws or 0),
+        n_draws=0 if n_groups else int(tree_params.n_draws or 0),
         weighted=weights is not None,
-        odds_before=unused if weights is None else xp.concatenate([unused, weights]).cumsum(),
+        cumulative_weights=unused if weights is None else xp.concatenate([unused, weights]).cumsum(),
         groups=unused.view(np.int32) if groups is None else groups,
         n_groups=n_groups,
-        group_odds=xp.asarray(_poisson_odds((growth.n_draws or 0) / n_groups)) if n_groups else unused,
+        group_cdf=xp.asarray(_poisson_cdf((tree_params.n_draws or 0) / n_groups)) if n_groups else unused,
     )
 
 
-def _criterion_for(targets: Targets, growth: Growth, n_slots: int, most_fixed_labels: int) -> Criterion:
+def _criterion_for(
+    targets: Targets, tree_params: TreeParams, n_slots: int, max_fixed_labels: int
+) -> Criterion:
     if targets.criterion is not None:
         return targets.criterion
-    fixed_labels = (0,) * n_slots if n_slots <= most_fixed_labels else ()
-    if growth.criterion == "chi2":
-        return ChiSquared(fixed_labels, n_slots, growth.significance)
-    return {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}[growth.criterion](fixed_labels)
+    fixed_labels = (0,) * n_slots if n_slots <= max_fixed_labels else ()
+    if tree_params.criterion == "chi2":
+        return ChiSquared(fixed_labels, n_slots, tree_params.significance)
+    return {"gini": Gini, "entropy": Entropy, "squared_error": SquaredError}[tree_params.criterion](
+        fixed_labels
+    )
 
 
-def make_work(
+def make_context(
     xp: ModuleType,
-    most_fixed_labels: int,
-    bins: Bins,
-    ranks: Array,
+    max_fixed_labels: int,
+    mapper: BinMapper,
+    bins: Array,
     n_levels: np.ndarray,
     targets: Targets,
-    growth: Growth,
-) -> Work:
+    tree_params: TreeParams,
+) -> GrowContext:
     """All arrays but `n_levels` are of `xp`, and the targets' weights are integers."""
     n_classes, unused = max(targets.n_classes, 1), xp.zeros(1, np.int64)
-    bagging = make_bagging(xp, targets, growth)
+    sampler = make_sampler(xp, targets, tree_params)
     # Where rows are drawn, their weights only set the odds.
-    weighs_classes = growth.balance_each_sample and growth.n_draws is not None
-    weighs_rows = targets.weights is not None and not bagging.n_draws
+    weighs_classes = tree_params.balance_each_sample and tree_params.n_draws is not None
+    weighs_rows = targets.weights is not None and not sampler.n_draws
     weights = (targets.weights,) if weighs_rows else (unused,) if weighs_classes else ()
     n_slots = 2 if targets.n_classes == 1 else n_classes  # a lone class needs no kernels of its own
-    criterion = _criterion_for(targets, growth, n_slots, most_fixed_labels)
+    criterion = _criterion_for(targets, tree_params, n_slots, max_fixed_labels)
     summaries = () if targets.inputs is None else (RECORD_VALUE + targets.leaves.n_values,)
     inputs = targets.values if targets.inputs is None else targets.inputs
-    counts_draws = (0,) if weights and growth.min_samples_leaf > 1 else ()
+    counts_draws = (0,) if weights and tree_params.min_samples_leaf > 1 else ()
     splittable = np.ones(len(n_levels), bool) if targets.splittable is None else targets.splittable
-    job = Job(
+    params = KernelParams(
         criterion=criterion,
+        mapper=mapper,
         bins=bins,
-        ranks=ranks,
-        row_stride=ranks.shape[1],
+        row_stride=bins.shape[1],
         n_classes=n_classes,
         label_bits=(n_classes - 1).bit_length(),
         labels=targets.values if targets.n_classes else unused.view(np.int32),
@@ -181,23 +185,27 @@ def make_work(
         weights=weights,
         weighs_classes=bool(weighs_classes),
         counts_draws=counts_draws,
-        max_features=min(int(growth.max_features), len(n_levels)),
-        max_depth=int(min(growth.max_depth or MAX_ROWS, (growth.max_leaf_nodes or MAX_ROWS) - 1, MAX_ROWS)),
-        min_samples_split=int(min(growth.min_samples_split, MAX_ROWS + 1)),
-        min_samples_leaf=int(min(growth.min_samples_leaf, MAX_ROWS)),
-        min_weight_fraction_leaf=float(growth.min_weight_fraction_leaf),
-        min_impurity_decrease=float(growth.min_impurity_decrease),
-        max_exact_levels=int(growth.max_exact_levels),
-        level_penalty=float(growth.level_penalty),
-        fast=bool(growth.fast),
+        max_features=min(int(tree_params.max_features), len(n_levels)),
+        max_depth=int(
+            min(tree_params.max_depth or MAX_ROWS, (tree_params.max_leaf_nodes or MAX_ROWS) - 1, MAX_ROWS)
+        ),
+        min_samples_split=int(min(tree_params.min_samples_split, MAX_ROWS + 1)),
+        min_samples_leaf=int(min(tree_params.min_samples_leaf, MAX_ROWS)),
+        min_weight_fraction_leaf=float(tree_params.min_weight_fraction_leaf),
+        min_impurity_decrease=float(tree_params.min_impurity_decrease),
+        max_exact_levels=int(tree_params.max_exact_levels),
+        level_penalty=float(tree_params.level_penalty),
+        fast=bool(tree_params.fast),
     )
-    level_counts = np.sort(n_levels[n_levels > 0].astype(np.int64) + 1)[::-1][: job.max_features]
+    level_counts = np.sort(n_levels[n_levels > 0].astype(np.int64) + 1)[::-1][: params.max_features]
     width = n_slots + criterion.n_moments() + len(counts_draws)
-    extent = Extent(n_slots, width, job.max_features, level_counts, n_factors=criterion.n_factors())
+    dims = ScratchDims(n_slots, width, params.max_features, level_counts, n_factors=criterion.n_factors())
     if summaries:
         # A leaf, and a split with its wrapping and a threshold's record, twice.
-        n_words = -(-(2 * summaries[0] + 5) // -(-growth.min_samples_leaf // 2))
-        extent = extent._replace(
-            n_ranges=criterion.n_inputs(), record_words=n_words, team=getattr(criterion, "team", None)
+        n_words = -(-(2 * summaries[0] + 5) // -(-tree_params.min_samples_leaf // 2))
+        dims = dims._replace(
+            n_ranges=criterion.n_inputs(),
+            record_words=n_words,
+            thread_class=getattr(criterion, "thread_class", None),
         )
-    return Work(job, bagging, extent, targets.n_classes)
+    return GrowContext(params, sampler, dims, targets.n_classes)

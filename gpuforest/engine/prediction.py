@@ -7,20 +7,20 @@ from threading import Event, Lock
 import numpy as np
 
 from gpuforest._core.types import Array, Blocks, Table, blocks_of
-from gpuforest.backends import team_of
+from gpuforest.backends import selected_devices
 from gpuforest.backends.interface import Backend
 from gpuforest.data.arrays import array_module, on_device_of
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.voting import average, voting_of
 
 # Fewer rows are not worth another GPU.
-_FEWEST_SHARED_ROWS = 1 << 16
+_MIN_SHARED_ROWS = 1 << 16
 _BLOCKS_PER_GPU = 4
 
 
-def team_for(table: Table, backend: Backend) -> Sequence[Backend]:
+def devices_for(table: Table, backend: Backend) -> Sequence[Backend]:
     """As many of the selected devices as the table is worth."""
-    return team_of(backend)[: max(table.n_rows // _FEWEST_SHARED_ROWS, 1)]
+    return selected_devices(backend)[: max(table.n_rows // _MIN_SHARED_ROWS, 1)]
 
 
 def _settled(block: Array) -> Array:
@@ -35,14 +35,18 @@ def _settled(block: Array) -> Array:
 
 
 def share_blocks(
-    table: Table, team: Sequence[Backend], cells: int, multiple: int, take: Callable[[Backend, Blocks], None]
+    table: Table,
+    devices: Sequence[Backend],
+    cells: int,
+    multiple: int,
+    take: Callable[[Backend, Blocks], None],
 ) -> None:
     """Each device takes some of the table's blocks. The table is read in order, by one thread at a time."""
-    if len(team) == 1:
-        take(team[0], blocks_of(table, cells, multiple))
+    if len(devices) == 1:
+        take(devices[0], blocks_of(table, cells, multiple))
         return
-    even_share = -(-table.n_rows // (_BLOCKS_PER_GPU * len(team))) * len(table.n_levels)
-    cells = min(cells, even_share, *(backend.block_cells for backend in team))
+    even_share = -(-table.n_rows // (_BLOCKS_PER_GPU * len(devices))) * len(table.n_levels)
+    cells = min(cells, even_share, *(backend.block_cells for backend in devices))
     blocks, lock, is_over = blocks_of(table, cells, multiple), Lock(), Event()
     if table.gpu is not None:
         _settled(table.block(0, 1))  # the caller's stream may still be writing it
@@ -52,9 +56,9 @@ def share_blocks(
             item = None if is_over.is_set() else next(blocks, None)
             return item and (item[0], _settled(item[1]))
 
-    with ThreadPoolExecutor(len(team), "gpuforest GPU") as threads:
+    with ThreadPoolExecutor(len(devices), "gpuforest GPU") as threads:
         try:
-            takers = [threads.submit(take, backend, iter(next_block, None)) for backend in team]
+            takers = [threads.submit(take, backend, iter(next_block, None)) for backend in devices]
             wait(takers, return_when=FIRST_EXCEPTION)
         finally:
             is_over.set()
@@ -67,8 +71,8 @@ def by_block(
 ) -> Array:
     """`compute(device, block)` gives `width` numbers for each row. The result is on the table's device."""
     cells = backend.block_cells * len(table.n_levels) // max(len(table.n_levels), width)
-    team = team_for(table, backend)
-    stays = len(team) == 1 and table.gpu == backend.gpu
+    devices = devices_for(table, backend)
+    stays = len(devices) == 1 and table.gpu == backend.gpu
 
     def fill(device: Backend, blocks: Blocks) -> None:
         with device.stage("predict"):
@@ -77,11 +81,11 @@ def by_block(
                 result[start : start + len(block)] = part if stays else device.to_host(part)
 
     with backend.stage("predict"):
-        if len(team) == 1 and 0 < table.n_rows * len(table.n_levels) <= cells:
-            return backend.deliver(compute(backend, table.block(0, table.n_rows)), table.gpu)
+        if len(devices) == 1 and 0 < table.n_rows * len(table.n_levels) <= cells:
+            return backend.to_input_device(compute(backend, table.block(0, table.n_rows)), table.gpu)
         result = (backend.xp if stays else np).empty((table.n_rows, width), dtype)
-        share_blocks(table, team, cells, 1, fill)
-        return backend.deliver(result, table.gpu)
+        share_blocks(table, devices, cells, 1, fill)
+        return backend.to_input_device(result, table.gpu)
 
 
 def predict(forest: Forest, table: Table, backend: Backend, hard: bool = False) -> Array:

@@ -7,28 +7,28 @@ from functools import partial
 from time import perf_counter
 from typing import Protocol
 
-from gpuforest._core.types import Array, FastStats, Growth, Table, Targets
-from gpuforest.backends.interface import Backend, moved
-from gpuforest.engine.bin_edges import find_bins_sparingly
-from gpuforest.engine.binned_dataset import Holding
-from gpuforest.engine.binned_rows import BinnedTable, blocks_to_bin
-from gpuforest.engine.bootstrap import Draws
-from gpuforest.engine.grow_context import grow_parts, refuse_past_limits, why_not_streamed
-from gpuforest.engine.memory_estimates import Sizes
+from gpuforest._core.types import Array, FastStats, Table, Targets, TreeParams
+from gpuforest.backends.interface import Backend, map_arrays
+from gpuforest.engine.bin_edges import find_bin_edges_in_passes
+from gpuforest.engine.binned_dataset import BinnedDataset
+from gpuforest.engine.binned_rows import TableLayout, blocks_to_bin
+from gpuforest.engine.bootstrap import BootstrapSamples
+from gpuforest.engine.grow_context import check_limits, grow_parts, why_not_streamed
+from gpuforest.engine.memory_estimates import MemoryEstimates
 from gpuforest.engine.memory_plan import (
     ON_DEVICE,
-    Plan,
+    MemoryPlan,
     check_edges,
     choose_plan,
     needs_real_edges,
     plan_streaming,
-    with_gpu_room,
+    with_gpu_budget,
 )
-from gpuforest.engine.streaming.grower import Grower
+from gpuforest.engine.streaming.grower import StreamingGrower
 from gpuforest.engine.streaming.store import check_scratch
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.voting import Votes
-from gpuforest_kernels.shared.params import Bins
+from gpuforest_kernels.shared.params import BinMapper
 
 logger = logging.getLogger("gpuforest")
 
@@ -47,7 +47,7 @@ class Trainer(Protocol):
         """By stage, so far."""
 
     @property
-    def least_trees(self) -> int:
+    def min_trees(self) -> int:
         """A call of `parts` for fewer would leave devices idle, or waste passes over the table."""
 
     def digest(self) -> str:
@@ -63,42 +63,42 @@ class Trainer(Protocol):
         """Gives back scratch files, and memory on other machines."""
 
 
-class Training:
-    """A `Trainer` on one backend. Given a `BinnedTable`, it waits for each row to be `put`.
+class DeviceTrainer:
+    """A `Trainer` on one backend. Given a `TableLayout`, it waits for each row to be `put`.
 
     If a GPU turns out to have less memory than was planned for, the table moves to the host and is streamed.
     """
 
     def __init__(
         self,
-        table: Table | BinnedTable,
+        table: Table | TableLayout,
         targets: Targets,
-        growth: Growth,
+        tree_params: TreeParams,
         backend: Backend,
         memory_limit: int | None = None,
         scratch_dir: str | None = None,
-        shared: Holding | None = None,
+        shared: BinnedDataset | None = None,
     ) -> None:
         """`shared` is another training's table, to be streamed from where it is."""
-        refuse_past_limits(table.n_levels, targets, growth)
+        check_limits(table.n_levels, targets, tree_params)
         self.seconds: dict[str, float] = {}
         self.n_passes = 0  # over a streamed table, to grow trees
-        self.backend = backend = backend.within(memory_limit)
+        self.backend = backend = backend.with_memory_limit(memory_limit)
         self.device, self._table, self._scratch_dir = backend.name, table, scratch_dir
-        self._targets, self._growth = targets, growth
-        self._sizes = Sizes(backend, table.n_rows, table.n_levels, targets, growth)
+        self._targets, self._tree_params = targets, tree_params
+        self._sizes = MemoryEstimates(backend, table.n_rows, table.n_levels, targets, tree_params)
         self._can_fall_back = backend.gpu is not None and not why_not_streamed(targets)
         with self._stage("bin"):
             if shared:
-                self._follow(with_gpu_room(self._sizes, shared.plan, backend.room()))
-                self._holding = shared.share()
+                self._follow(with_gpu_budget(self._sizes, shared.plan, backend.memory_budget()))
+                self._dataset = shared.share()
             else:
-                self._holding = self._first_holding()
+                self._dataset = self._first_dataset()
 
-    def _follow(self, plan: Plan) -> None:
-        self.plan, self.least_trees = plan, self.backend.least_trees
+    def _follow(self, plan: MemoryPlan) -> None:
+        self.plan, self.min_trees = plan, self.backend.min_trees
         if plan.place != ON_DEVICE:
-            self.least_trees = min(self.trees_at_once, _SHARING_TREES)
+            self.min_trees = min(self.trees_at_once, _SHARING_TREES)
         logger.info("%s", plan)
 
     @property
@@ -106,42 +106,48 @@ class Training:
         """In one batch, if there are enough. It errs low."""
         if self.plan.place != ON_DEVICE:
             return self.plan.shares(self._sizes).batch_trees
-        return max(self.plan.device_room * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
+        return max(self.plan.device_budget * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
 
-    def _new_holding(self, plan: Plan, table: Table | BinnedTable, bins: Bins | None) -> Holding:
+    def _new_dataset(
+        self, plan: MemoryPlan, table: Table | TableLayout, mapper: BinMapper | None
+    ) -> BinnedDataset:
         self._follow(plan)
         if plan.scratch_bytes:
             check_scratch(self._scratch_dir, plan.scratch_bytes)
-        home = self.backend if plan.place == ON_DEVICE else self._sizes.host.within(plan.host_room)
-        return Holding(plan, home, table, bins, self._targets, self._growth, self._scratch_dir)
+        home = (
+            self.backend if plan.place == ON_DEVICE else self._sizes.host.with_memory_limit(plan.host_budget)
+        )
+        return BinnedDataset(plan, home, table, mapper, self._targets, self._tree_params, self._scratch_dir)
 
-    def _known_bins(self) -> Bins | None:
+    def _known_mapper(self) -> BinMapper | None:
         """A wide table's are found before it is planned for."""
         table, sizes = self._table, self._sizes
-        if isinstance(table, BinnedTable):
-            return table.bins
+        if isinstance(table, TableLayout):
+            return table.mapper
         if not needs_real_edges(sizes):
             return None
-        room = sizes.host.room()
-        host, check = sizes.host.within(room), partial(check_edges, sizes, room)
-        return find_bins_sparingly(
+        budget = sizes.host.memory_budget()
+        host, check = sizes.host.with_memory_limit(budget), partial(check_edges, sizes, budget)
+        return find_bin_edges_in_passes(
             host, partial(blocks_to_bin, table, host), table.n_rows, table.n_levels, check
         )
 
-    def _first_holding(self) -> Holding:
-        if bins := self._known_bins():
-            self._sizes.edges = bins.uppers.nbytes
+    def _first_dataset(self) -> BinnedDataset:
+        if mapper := self._known_mapper():
+            self._sizes.edges = mapper.bin_edges.nbytes
         plan = choose_plan(self._sizes, why_not_streamed(self._targets))
         try:
-            return self._new_holding(plan, self._table, bins)
+            return self._new_dataset(plan, self._table, mapper)
         except MemoryError:
             if plan.place != ON_DEVICE or not self._can_fall_back:
                 raise
-        return self._new_holding(plan_streaming(self._sizes, self.backend.room()), self._table, bins)
+        return self._new_dataset(
+            plan_streaming(self._sizes, self.backend.memory_budget()), self._table, mapper
+        )
 
     @property
     def table(self) -> Table:
-        if isinstance(self._table, BinnedTable):
+        if isinstance(self._table, TableLayout):
             raise TypeError("Out-of-bag results need the table's values, and this training has only ranks.")
         return self._table
 
@@ -152,39 +158,43 @@ class Training:
             yield
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - start
 
-    def put(self, start: int, ranks: Array) -> None:
+    def put(self, start: int, bins: Array) -> None:
         """Takes uint16 (rows, columns), padded or not, from any device. Blocks may come in any order."""
         with self._stage("bin"):
-            self._holding.put(start, ranks)
+            self._dataset.put(start, bins)
 
-    def _binned(self, holding: Holding) -> BinnedTable:
-        bins = moved(holding.work.job.bins, self.backend.to_host)
-        return BinnedTable(bins, self._table.n_rows, self._table.n_levels)
+    def _binned(self, dataset: BinnedDataset) -> TableLayout:
+        mapper = map_arrays(dataset.context.params.mapper, self.backend.to_host)
+        return TableLayout(mapper, self._table.n_rows, self._table.n_levels)
 
-    def on(self, backend: Backend) -> "Training":
+    def on(self, backend: Backend) -> "DeviceTrainer":
         """The same training for another device, without binning again. Close each of the two."""
-        holding, limit = self._holding, self.backend.memory_limit
-        shared = None if holding.plan.place == ON_DEVICE else holding
-        binned = self._binned(holding)
-        other = Training(binned, self._targets, self._growth, backend, limit, self._scratch_dir, shared)
+        dataset, limit = self._dataset, self.backend.memory_limit
+        shared = None if dataset.plan.place == ON_DEVICE else dataset
+        binned = self._binned(dataset)
+        other = DeviceTrainer(
+            binned, self._targets, self._tree_params, backend, limit, self._scratch_dir, shared
+        )
         other._table = self._table
-        for start, ranks in () if shared else holding.blocks():
-            other.put(start, ranks)
+        for start, bins in () if shared else dataset.blocks():
+            other.put(start, bins)
         return other
 
     def digest(self) -> str:
         with self._stage("digest"):
-            return self._holding.digest()
+            return self._dataset.digest()
 
     def _grow(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        holding, plan = self._holding, self.plan
+        dataset, plan = self._dataset, self.plan
         if plan.place == ON_DEVICE:
-            holding.work = self.backend.ready(holding.work)
-            yield from grow_parts(self.backend, holding.work, holding.targets, trees)
+            dataset.context = self.backend.ready(dataset.context)
+            yield from grow_parts(self.backend, dataset.context, dataset.targets, trees)
             return
-        shares = plan.shares(self._sizes, holding.n_users)
-        criterion = self._sizes.outline.job.criterion
-        grower = Grower(self.backend, holding.work, criterion, holding.store, shares, self._scratch_dir)
+        shares = plan.shares(self._sizes, dataset.n_users)
+        criterion = self._sizes.outline.params.criterion
+        grower = StreamingGrower(
+            self.backend, dataset.context, criterion, dataset.store, shares, self._scratch_dir
+        )
         try:
             yield from grower.grow(trees)
         finally:
@@ -193,14 +203,17 @@ class Training:
     def _shrink(self) -> None:
         """After the GPU ran out of memory."""
         if self.plan.place != ON_DEVICE:
-            self._follow(with_gpu_room(self._sizes, self.plan, self.plan.gpu_bytes // 2))
+            self._follow(with_gpu_budget(self._sizes, self.plan, self.plan.gpu_bytes // 2))
             return
-        on_gpu, plan = self._holding, plan_streaming(self._sizes, self.backend.room(self._sizes.table))
+        on_gpu, plan = (
+            self._dataset,
+            plan_streaming(self._sizes, self.backend.memory_budget(self._sizes.table)),
+        )
         table = self._binned(on_gpu)
-        on_host = self._new_holding(plan, table, table.bins)
-        for start, ranks in on_gpu.blocks():
-            on_host.put(start, ranks)
-        self._holding = on_host
+        on_host = self._new_dataset(plan, table, table.mapper)
+        for start, bins in on_gpu.blocks():
+            on_host.put(start, bins)
+        self._dataset = on_host
 
     def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
         with self._stage("grow"):
@@ -208,29 +221,29 @@ class Training:
                 try:
                     with closing(self._grow(trees)) as parts:
                         for part, stats in parts:
-                            finished, trees = self._holding.finish(part), trees[part.n_trees :]
+                            finished, trees = self._dataset.finish(part), trees[part.n_trees :]
                             del part
                             yield finished, stats
                             del finished
                 except MemoryError:
-                    is_least = self.plan.gpu_bytes // 2 < self._sizes.least_to_stream()
+                    is_least = self.plan.gpu_bytes // 2 < self._sizes.min_to_stream()
                     if not self._can_fall_back or (is_least and self.plan.place != ON_DEVICE):
                         raise
                 # Outside the handler, whose traceback holds the failed batch's memory.
                 if trees:
                     self._shrink()
 
-    def _draws(self, trees: range) -> tuple[Draws, Backend]:
+    def _draws(self, trees: range) -> tuple[BootstrapSamples, Backend]:
         """And the backend, with only the memory that the table leaves."""
-        holding, plan = self._holding, self.plan
-        backend = self.backend.within(self.backend.memory_limit and plan.device_room)
-        return Draws(holding.home, holding.work.bagging, trees), backend
+        dataset, plan = self._dataset, self.plan
+        backend = self.backend.with_memory_limit(self.backend.memory_limit and plan.device_budget)
+        return BootstrapSamples(dataset.home, dataset.context.sampler, trees), backend
 
-    def marked_blocks(self, trees: range) -> Iterator[tuple[int, Array, Array]]:
+    def blocks_with_in_bag(self, trees: range) -> Iterator[tuple[int, Array, Array]]:
         """Each block of the table after its first row's number, and uint8 (trees, rows): 1 where drawn."""
         with self._stage("out_of_bag"):
             draws, backend = self._draws(trees)
-            yield from draws.marked_blocks(backend, self.table)
+            yield from draws.blocks_with_in_bag(backend, self.table)
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
         with self._stage("out_of_bag"):
@@ -238,5 +251,5 @@ class Training:
             return draws.votes(backend, self.table, forest, hard)
 
     def close(self) -> None:
-        if holding := vars(self).pop("_holding", None):
-            holding.release()
+        if dataset := vars(self).pop("_dataset", None):
+            dataset.release()

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 
-def fitted_of(model: Any) -> Fitted:
+def state_of(model: Any) -> ModelState:
     if not hasattr(model, "_require_fit"):
         raise TypeError(
             f"Expected a gpuforest estimator, not a {type(model).__name__}. "

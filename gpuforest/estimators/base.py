@@ -21,11 +21,11 @@ from gpuforest.engine import prediction
 from gpuforest.estimators import scoring
 from gpuforest.estimators.describing import Describing
 from gpuforest.estimators.extensions import Prunable
-from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.driver import Fit, Vectors
-from gpuforest.fit.parameters import RULES, Allowed, check, count_bytes
+from gpuforest.fit.parameters import RULES, Allowed, check, parse_bytes
 from gpuforest.fit.postprocess import finish_forest
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 # Worked out on first use, and left out of pickles.
 _DERIVED = ("estimators_", "event_times_", "feature_importances_", "tree_")
@@ -36,7 +36,7 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
     """An estimator made of one tree or of many."""
 
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES
-    _fitted: Fitted | None = None
+    _state: ModelState | None = None
     device: Any
     n_jobs: int | None
     memory_limit: int | str | None
@@ -45,7 +45,7 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         """Grow trees on the table `X` and the targets `y`. If that fails, the estimator stays as it was."""
         return self._fit(X, {"y": y, "sample_weight": sample_weight, "groups": groups})
 
-    @by_partition
+    @rowwise
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row reaches in each tree, shaped (rows, trees)."""
         return prediction.apply(*self._prepare(X))
@@ -57,8 +57,8 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
     @cached_property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
-        fitted = self._require_fit()
-        return feature_importances(fitted.forest, fitted.schema.n_columns, fitted.growth.criterion)
+        state = self._require_fit()
+        return feature_importances(state.forest, state.schema.n_columns, state.tree_params.criterion)
 
     def fingerprint(self) -> str:
         """A hash of the fitted trees, which is the same on every device."""
@@ -68,12 +68,12 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         """Write the model to one file, for `gpuforest.load`. A failure leaves any old file whole."""
         model_file.write(path, self._as_saved(self._require_fit()))
 
-    def _as_saved(self, fitted: Fitted) -> model_file.SavedModel:
+    def _as_saved(self, state: ModelState) -> model_file.SavedModel:
         # A user's subclass is saved as the estimator that it extends.
         kind: Any = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
         parameters = self._checked_parameters()
         kept = {name: parameters[name] for name in kind().get_params() if name in parameters}
-        return model_file.SavedModel(kind.__name__, kept, fitted)
+        return model_file.SavedModel(kind.__name__, kept, state)
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """scikit-learn wants each argument of `__init__` in its signature, and kept under its own name."""
@@ -82,12 +82,12 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
                 setattr(self, name, value)
 
     def _fit(self, X: Any, vectors: Vectors) -> Self:
-        earlier = self._fitted if getattr(self, "warm_start", False) else None
+        earlier = self._state if getattr(self, "warm_start", False) else None
         with closing(self._begin_fit(X, vectors, earlier)) as fit:
             self._finish_fit(fit, finish_forest(fit, fit.grow(earlier)))
         return self
 
-    def _begin_fit(self, X: Any, vectors: Vectors, earlier: Fitted | None = None) -> Fit:
+    def _begin_fit(self, X: Any, vectors: Vectors, earlier: ModelState | None = None) -> Fit:
         """Read and bin the table. Given an `earlier` fit, take its seed, and refuse whatever has changed."""
         return Fit(self._checked_parameters(), X, vectors, self._encode_targets, earlier)
 
@@ -96,39 +96,39 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
     ) -> tuple[np.ndarray | None, Targets]:
         raise NotImplementedError
 
-    def _finish_fit(self, fit: Fit, fitted: Fitted) -> None:
-        self._adopt(fitted)
+    def _finish_fit(self, fit: Fit, state: ModelState) -> None:
+        self._adopt(state)
 
     def _votes_hard(self) -> bool:
         return False
 
-    def _adopt(self, fitted: Fitted, **more: Any) -> None:
+    def _adopt(self, state: ModelState, **more: Any) -> None:
         """Replace everything that was learned, in one step."""
-        schema = fitted.schema
+        schema = state.schema
         learned = {
-            "_fitted": fitted,
-            "forest_": fitted.forest,
+            "_state": state,
+            "forest_": state.forest,
             "schema_": schema,
-            "seed_": fitted.growth.seed,
-            "device_": fitted.device,
-            "fast_stats_": fitted.fast_stats._asdict(),
-            "stage_seconds_": fitted.stage_seconds,
-            "target_name_": fitted.target_name,
-            "target_names_": fitted.output_names and list(map(str, fitted.output_names)),
+            "seed_": state.tree_params.seed,
+            "device_": state.device,
+            "fast_stats_": state.fast_stats._asdict(),
+            "stage_seconds_": state.stage_seconds,
+            "target_name_": state.target_name,
+            "target_names_": state.output_names and list(map(str, state.output_names)),
             "n_features_in_": schema.n_columns,
-            "n_outputs_": 1 if fitted.forest.n_classes else fitted.forest.width,
-            "max_features_": fitted.growth.max_features,
+            "n_outputs_": 1 if state.forest.n_classes else state.forest.width,
+            "max_features_": state.tree_params.max_features,
             "is_categorical_": schema.is_categorical if schema.is_categorical.any() else None,
             **more,
         }
         if schema.names is not None:
             learned["feature_names_in_"] = np.array(schema.names, dtype=object)
-        if fitted.classes is not None:
-            learned |= {"classes_": fitted.classes, "n_classes_": len(fitted.classes)}
-        if fitted.oob_score is not None:
+        if state.classes is not None:
+            learned |= {"classes_": state.classes, "n_classes_": len(state.classes)}
+        if state.oob_score is not None:
             learned |= {
-                "oob_score_": fitted.oob_score,
-                "oob_metric_": fitted.oob_metric or scoring.usual_metric(fitted),
+                "oob_score_": state.oob_score,
+                "oob_metric_": state.oob_metric or scoring.usual_metric(state),
             }
         stale = {*_DERIVED, "feature_names_in_", "oob_score_", *_ROW_RESULTS}
         stale |= {"classes_", "n_classes_", "oob_metric_"}
@@ -139,25 +139,25 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         check(type(self).__name__, parameters, self._rules)
         return parameters
 
-    def _require_fit(self) -> Fitted:
+    def _require_fit(self) -> ModelState:
         # scikit-learn's check_is_fitted would be a large part of the time to predict one row.
-        if self._fitted is None:
+        if self._state is None:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
-        return self._fitted
+        return self._state
 
     def _prepare(self, X: Any) -> tuple[Any, Any, Any]:
         """The forest, table and back end that the functions of `prediction` take."""
-        fitted = self._require_fit()
-        table = fitted.schema.encode(X, type(self).__name__)
+        state = self._require_fit()
+        table = state.schema.encode(X, type(self).__name__)
         backend = select_backend(self.device, self.n_jobs, table.gpu)
-        return fitted.forest, table, backend.within(count_bytes(self.memory_limit))
+        return state.forest, table, backend.with_memory_limit(parse_bytes(self.memory_limit))
 
     def _decision_path(self, X: Any) -> Any:
         forest, table, backend = self._prepare(X)
         return decision_path(forest, to_host(prediction.apply(forest, table, backend)))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
+        return self._state is not None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -173,10 +173,10 @@ class TreeEstimator(Describing, Prunable, BaseEstimator):
         # A pickle may be older than some parameters and attributes.
         defaults = inspect.signature(type(self).__init__).parameters.values()
         super().__setstate__({it.name: it.default for it in defaults if it.default is not it.empty} | state)
-        if self._fitted is not None and "target_names_" not in state:
-            self._adopt(self._fitted, **{name: state[name] for name in _ROW_RESULTS if name in state})
+        if self._state is not None and "target_names_" not in state:
+            self._adopt(self._state, **{name: state[name] for name in _ROW_RESULTS if name in state})
         # The trees belong to no device, so they must predict on a machine that lacks the one they grew on.
-        if self._fitted is not None and "cuda" in str(self.device):
+        if self._state is not None and "cuda" in str(self.device):
             try:
                 select_backend(self.device, None)
             except (RuntimeError, ValueError):

@@ -25,7 +25,7 @@ from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.fit.driver import Fit
 from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, check, words
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 from gpuforest.tree.voting import Votes
 
 Scorer = Callable[[np.ndarray, np.ndarray], float]
@@ -38,15 +38,15 @@ class RandomForest(TreeEstimator):
     @cached_property
     def estimators_(self) -> list[DecisionTree]:
         """The trees, as fitted estimators that share the forest's memory."""
-        fitted = self._require_fit()
-        settings = self.get_params(deep=False) | asdict(fitted.growth)
+        state = self._require_fit()
+        settings = self.get_params(deep=False) | asdict(state.tree_params)
         names = self._tree_class().get_params().keys() - {"class_weight", "random_state", "ccp_alpha"}
         # These describe the whole forest, and cannot be divided among its trees.
-        common = replace(fitted, fast_stats=FastStats(), stage_seconds={}, oob_score=None, oob_metric=None)
+        common = replace(state, fast_stats=FastStats(), stage_seconds={}, oob_score=None, oob_metric=None)
         trees = []
-        for index in range(fitted.forest.n_trees):
+        for index in range(state.forest.n_trees):
             tree = self._tree_class(**{name: settings[name] for name in names if name in settings})
-            tree._adopt(replace(common, forest=fitted.forest.tree(index)))
+            tree._adopt(replace(common, forest=state.forest.tree(index)))
             trees.append(tree)
         return trees
 
@@ -54,30 +54,30 @@ class RandomForest(TreeEstimator):
         """A CSR matrix with 1 where a row passes through a node, and the column at which each tree starts."""
         return self._decision_path(X), self._require_fit().forest.node_starts.copy()
 
-    def _finish_fit(self, fit: Fit, fitted: Fitted) -> None:
+    def _finish_fit(self, fit: Fit, state: ModelState) -> None:
         if not self.oob_score:
-            self._adopt(fitted)
+            self._adopt(state)
             return
         started = time.perf_counter()
-        votes = fit.training.out_of_bag(fitted.forest, self._votes_hard())
-        seconds = fitted.stage_seconds | {"out_of_bag": time.perf_counter() - started}
-        self._adopt_scored(replace(fitted, stage_seconds=seconds), votes, fit.targets)
+        votes = fit.trainer.out_of_bag(state.forest, self._votes_hard())
+        seconds = state.stage_seconds | {"out_of_bag": time.perf_counter() - started}
+        self._adopt_scored(replace(state, stage_seconds=seconds), votes, fit.targets)
 
-    def _adopt_scored(self, fitted: Fitted, votes: Votes, targets: Targets) -> None:
+    def _adopt_scored(self, state: ModelState, votes: Votes, targets: Targets) -> None:
         """Adopt a fit, with its out-of-bag results. Of `targets`, only the values and exposure are read."""
         is_scored, targets = votes.n_voters > 0, targets.with_arrays(to_host)
-        attributes, predicted = self._read_votes(votes.average(fitted.forest), targets)
+        attributes, predicted = self._read_votes(votes.average(state.forest), targets)
         if not is_scored.all():
             warnings.warn(
                 f"No tree left out {(~is_scored).sum():,} of the {len(is_scored):,} rows, so oob_score_ "
                 "omits them and their out-of-bag predictions are NaN. More trees would cover them.",
                 stacklevel=4,
             )
-        scorer = self.oob_score if callable(self.oob_score) else partial(measure, usual_metric(fitted))
+        scorer = self.oob_score if callable(self.oob_score) else partial(measure, usual_metric(state))
         metric = getattr(scorer, "__name__", "score") if callable(self.oob_score) else None
         truth = targets.values[is_scored]
         score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
-        self._adopt(replace(fitted, oob_score=score, oob_metric=metric), **attributes)
+        self._adopt(replace(state, oob_score=score, oob_metric=metric), **attributes)
 
     def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The attributes to set, and each row's prediction as a scorer takes it."""

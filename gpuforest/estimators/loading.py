@@ -39,17 +39,17 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", memory_map: bool
 
 def restore(saved: model_file.SavedModel, path: str | os.PathLike[str], device: str) -> Any:
     """The estimator that was read from `path`."""
-    with model_file.blaming_the_file(path):
+    with model_file.as_model_file_error(path):
         model = _ESTIMATORS[saved.estimator](**saved.parameters | {"device": device})
         model._checked_parameters()
-        forest = saved.fitted.forest
+        forest = saved.state.forest
         has_models = isinstance(model, ModelEstimator)
-        link = LINKS[saved.fitted.growth.criterion] if has_models else None
+        link = LINKS[saved.state.tree_params.criterion] if has_models else None
         if (
             (is_classifier(model) and not has_models) != (forest.n_classes > 0)
             or forest.leaves.link != link
             or (isinstance(model, DecisionTree) and forest.n_trees != 1)
         ):
             raise ValueError(f"its trees are not those of a {saved.estimator}")
-    model._adopt(saved.fitted)
+    model._adopt(saved.state)
     return model

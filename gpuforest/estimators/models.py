@@ -28,7 +28,7 @@ from gpuforest.engine import prediction
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.forests import RandomForest, Scorer
 from gpuforest.estimators.trees import DecisionTree
-from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.driver import Vectors
 from gpuforest.fit.parameters import RULES, SIZE, Allowed, words
 
@@ -60,9 +60,9 @@ class ModelEstimator(TreeEstimator):
     @property
     def _kind(self) -> str:
         """`model` may have been set since the fit."""
-        return self.model if self._fitted is None else self._fitted.growth.criterion
+        return self.model if self._state is None else self._state.tree_params.criterion
 
-    @by_partition
+    @rowwise
     def predict(self, X: Any) -> Array:
         """Each row's value, likelier class, or risk: its hazard as a multiple of the baseline's."""
         values = prediction.predict(*self._prepare(X))[:, 0]
@@ -72,13 +72,13 @@ class ModelEstimator(TreeEstimator):
             return decode_classes(self.classes_, (values > 0.5).astype(np.int32))
 
     @_only_for("logistic")
-    @by_partition
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of the two `classes_` for each row."""
         return _both_shares(prediction.predict(*self._prepare(X)))
 
     @_only_for("survival")
-    @by_partition
+    @rowwise
     def predict_survival(self, X: Any, times: Any = None) -> np.ndarray:
         """Each row's chance of lasting beyond each of `times`, or of `event_times_`: (rows, times)."""
         forest, table, backend = self._prepare(X)
@@ -170,10 +170,10 @@ class ModelTree(ModelEstimator, DecisionTree):
 
     @property
     def intercept_(self) -> np.ndarray:
-        fitted = self._require_fit()
-        coders = [fitted.schema.coders.get(column) for column in fitted.forest.leaves.regressors]
-        offsets = [float(coder.offset) if isinstance(coder, Scale) else 0.0 for coder in coders]
-        return node_values(fitted.forest) @ [1.0, *np.negative(offsets)]
+        state = self._require_fit()
+        encoders = [state.schema.encoders.get(column) for column in state.forest.leaves.regressors]
+        offsets = [float(encoder.offset) if isinstance(encoder, Scale) else 0.0 for encoder in encoders]
+        return node_values(state.forest) @ [1.0, *np.negative(offsets)]
 
     @property
     def baseline_hazard_(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,15 +10,15 @@ from gpuforest.criteria.targets import encode_outputs
 from gpuforest.data.arrays import to_host
 from gpuforest.data.labels import encode_classes, encode_weights
 from gpuforest.io.inputs import open_inputs
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 ACCURACY, R2, CONCORDANCE = "accuracy", "R2", "concordance"
 
 
-def usual_metric(fitted: Fitted) -> str:
-    if fitted.growth.criterion == "survival":
+def usual_metric(state: ModelState) -> str:
+    if state.tree_params.criterion == "survival":
         return CONCORDANCE
-    return R2 if fitted.classes is None else ACCURACY
+    return R2 if state.classes is None else ACCURACY
 
 
 def measure(

@@ -16,7 +16,7 @@ from gpuforest.engine import prediction
 from gpuforest.engine.grow_context import weight_unit
 from gpuforest.estimators import scoring
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.driver import Vectors
 from gpuforest.fit.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
 from gpuforest.io.inputs import open_inputs
@@ -31,18 +31,18 @@ class Classifier(ClassifierMixin, TreeEstimator):
     classes_: np.ndarray
     score = TreeEstimator.score
 
-    @by_partition
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The most probable class of each row; of equally probable ones, the first in `classes_`."""
         numbers = self.predict_proba(X).argmax(axis=1)
         return decode_classes(self.classes_, numbers)
 
-    @by_partition
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_` for each row."""
         return prediction.predict(*self._prepare(X), hard=self._votes_hard())
 
-    @by_partition
+    @rowwise
     def predict_log_proba(self, X: Any) -> Array:
         """The natural logarithm of `predict_proba`: minus infinity where that is 0."""
         with np.errstate(divide="ignore"):
@@ -100,12 +100,12 @@ class Regressor(RegressorMixin, TreeEstimator):
         """
         return self._fit(X, {"y": y, "sample_weight": sample_weight, "groups": groups, "exposure": exposure})
 
-    @by_partition
+    @rowwise
     def predict(self, X: Any, exposure: Any = None) -> Array:
         """The predicted value or values of each row. For "poisson", that is its rate times its `exposure`."""
         if exposure is None:
             return self._predict_values(X)
-        _refuse_exposure(self._require_fit().growth.criterion)
+        _refuse_exposure(self._require_fit().tree_params.criterion)
         X, vectors = open_inputs(X, {"exposure": exposure})
         rates = self._predict_values(X)
         exposure = encode_exposure(vectors["exposure"], len(rates), allows_zero=True)

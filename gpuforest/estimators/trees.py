@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest._core.types import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.tasks import Classifier, Regressor
-from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.tree.view import TreeView
 
 
@@ -16,8 +16,8 @@ class DecisionTree(TreeEstimator):
     @cached_property
     def tree_(self) -> TreeView:
         """The nodes, as arrays with scikit-learn's names."""
-        fitted = self._require_fit()
-        return TreeView(fitted.forest, fitted.schema, fitted.growth.criterion, fitted.root_weight)
+        state = self._require_fit()
+        return TreeView(state.forest, state.schema, state.tree_params.criterion, state.root_weight)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
@@ -26,7 +26,7 @@ class DecisionTree(TreeEstimator):
     def get_n_leaves(self) -> int:
         return self.tree_.n_leaves
 
-    @by_partition
+    @rowwise
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row reaches."""
         return super().apply(X)[:, 0]

@@ -13,21 +13,21 @@ from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, on_device_of
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 # Of the JSON, among a Treelite model's attributes or an ONNX model's metadata.
 KEY = "gpuforest"
 _VERSION = 1
 
 
-def encoding_of(fitted: Fitted, dtype: np.dtype) -> dict[str, Any]:
-    schema, arrays = fitted.schema.to_parts()
+def encoding_of(state: ModelState, dtype: np.dtype) -> dict[str, Any]:
+    schema, arrays = state.schema.to_parts()
     schema["levels"] = [entry | _as_text(arrays[f"levels.{entry['column']}"]) for entry in schema["levels"]]
     classes = None
-    if fitted.classes is not None:
-        classes, labels = classes_to_parts(fitted.classes)
+    if state.classes is not None:
+        classes, labels = classes_to_parts(state.classes)
         classes |= _as_text(labels)
-    outputs = fitted.output_names
+    outputs = state.output_names
     return {"version": _VERSION, "dtype": dtype.name, **schema, "classes": classes, "outputs": outputs}
 
 

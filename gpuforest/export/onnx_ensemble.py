@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuforest.export.trees import PlainTree
-from gpuforest_kernels.layout import MAX_RANK
+from gpuforest_kernels.layout import MAX_BIN
 
 _AT_MOST, _MEMBER = 0, 6
-_NO_CODE = 2 * MAX_RANK
+_NO_CODE = 2 * MAX_BIN
 # Protocol Buffers cannot hold a longer message.
 MAX_BYTES = (1 << 31) - 1
 # ONNX Runtime loads a tree by recursion, and crashes between 10,000 and 20,000 levels on an 8 MB stack.
@@ -17,7 +17,7 @@ _MAX_DEPTH = 5_000
 _TENSORS = "nodes_modes", "nodes_splits", "membership_values", "leaf_weights"
 
 
-def refuse_if_too_large(n_bytes: float) -> None:
+def check_size(n_bytes: float) -> None:
     if n_bytes > MAX_BYTES:
         raise ValueError(
             f"ONNX cannot hold this model: it takes over {MAX_BYTES:,} bytes, the limit of an ONNX file. "
@@ -31,7 +31,7 @@ class Ensemble:
     def __init__(self, dtype: np.dtype) -> None:
         self._dtype = dtype
         self._parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        self._n_splits = self._n_leaves = self.least_bytes = 0
+        self._n_splits = self._n_leaves = self.min_bytes = 0
 
     def add(self, tree: PlainTree, weights: np.ndarray, target: int) -> None:
         """Each leaf of the tree adds its weight to the target."""
@@ -63,7 +63,7 @@ class Ensemble:
         }
         for name, part in parts.items():
             self._parts[name].append(part)
-            self.least_bytes += part.nbytes if name in _TENSORS else 2 * len(part)
+            self.min_bytes += part.nbytes if name in _TENSORS else 2 * len(part)
         self._n_splits += len(splits)
         self._n_leaves += len(weights)
 

@@ -15,7 +15,7 @@ from gpuforest._core.optional import require
 from gpuforest.data.labels import classes_to_arrow
 from gpuforest.data.scales import FLOAT32_WHOLE
 from gpuforest.export.encoding import KEY, encoding_of
-from gpuforest.export.onnx_ensemble import Ensemble, refuse_if_too_large
+from gpuforest.export.onnx_ensemble import Ensemble, check_size
 from gpuforest.export.trees import Exported
 from gpuforest.tree.voting import voting_of
 from gpuforest_kernels.shared.routing import ONE
@@ -24,7 +24,7 @@ from gpuforest_kernels.shared.routing import ONE
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 _INPUT = "X"
-_LEAST_BYTES_PER_NODE = 11
+_MIN_BYTES_PER_NODE = 11
 
 
 def to_onnx(model: Any, *, dtype: DTypeLike = "float64") -> Any:
@@ -34,8 +34,8 @@ def to_onnx(model: Any, *, dtype: DTypeLike = "float64") -> Any:
     `dtype` is the type of its inputs, thresholds and leaves: float64, or float32.
     """
     onnx, exported = require("onnx", "export"), Exported(model, dtype)
-    forest, classes, graph = exported.forest, exported.fitted.classes, _Graph(onnx, exported)
-    refuse_if_too_large(_LEAST_BYTES_PER_NODE * len(forest.nodes))
+    forest, classes, graph = exported.forest, exported.state.classes, _Graph(onnx, exported)
+    check_size(_MIN_BYTES_PER_NODE * len(forest.nodes))
     if forest.leaves.link:
         mean = graph.mean_of_trees(_apply_models(graph, exported, _look_up(graph, exported)))
     elif forest.width == 1 or forest.n_classes == 2:
@@ -52,7 +52,7 @@ def to_onnx(model: Any, *, dtype: DTypeLike = "float64") -> Any:
         best = graph.add("ArgMax", mean, axis=1, keepdims=0)
         graph.output("label", graph.add("Gather", graph.constant(labels), best), labels.dtype)
         graph.output("probabilities", mean, exported.dtype, len(classes))
-    graph.model.metadata_props.add(key=KEY, value=json.dumps(encoding_of(exported.fitted, exported.dtype)))
+    graph.model.metadata_props.add(key=KEY, value=json.dumps(encoding_of(exported.state, exported.dtype)))
     graph.check_size()
     return graph.model
 
@@ -66,7 +66,7 @@ class _Graph:
         self.model.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items())
         self._graph = self.model.graph
         self._graph.name = exported.name
-        self._graph.input.append(self._matrix(_INPUT, self._dtype, exported.fitted.schema.n_columns))
+        self._graph.input.append(self._matrix(_INPUT, self._dtype, exported.state.schema.n_columns))
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator.lower()}_{len(self._graph.node)}"
@@ -84,7 +84,7 @@ class _Graph:
     def integers(self, values: Any) -> str:
         return self.constant(np.asarray(values, np.int64))
 
-    def within(self, values: str, limit: float) -> str:
+    def with_memory_limit(self, values: str, limit: float) -> str:
         limit = min(limit, float(np.finfo(self._dtype).max))
         return self.add("Clip", values, self.real(-limit), self.real(limit))
 
@@ -113,7 +113,7 @@ class _Graph:
             size: float = self.model.ByteSize()
         except require("google.protobuf.message", "export").EncodeError:
             size = np.inf  # Protocol Buffers measures a message by writing it
-        refuse_if_too_large(size)
+        check_size(size)
 
     def _matrix(self, name: str, dtype: np.dtype, *shape: int) -> Any:
         helper = self._onnx.helper
@@ -125,7 +125,7 @@ def _average(graph: _Graph, exported: Exported) -> str:
     ensemble, is_binary = Ensemble(exported.dtype), exported.forest.n_classes == 2
     for tree in exported.trees():
         ensemble.add(tree, tree.values[:, -1] - (tree.values[:, 0] if is_binary else 0), 0)
-        refuse_if_too_large(ensemble.least_bytes)
+        check_size(ensemble.min_bytes)
     mean = graph.per_tree(graph.trees(ensemble, 1))
     if not is_binary:
         return mean
@@ -138,7 +138,7 @@ def _look_up(graph: _Graph, exported: Exported) -> str:
     row_bytes = (forest.n_classes or forest.leaves.n_values) * dtype.itemsize
     # Most of a classifier's leaves are pure, and those of one class share a row.
     n_rows = forest.n_classes
-    refuse_if_too_large(n_rows * row_bytes)
+    check_size(n_rows * row_bytes)
     table = [np.eye(n_rows, dtype=dtype)] if n_rows else []
     for number, tree in enumerate(exported.trees()):
         needs_row = tree.values.max(axis=1) < 1 if forest.n_classes else np.ones(len(tree.values), bool)
@@ -147,7 +147,7 @@ def _look_up(graph: _Graph, exported: Exported) -> str:
         )
         table.append(tree.values[needs_row].astype(dtype))
         n_rows += len(table[-1])
-        refuse_if_too_large(ensemble.least_bytes + n_rows * row_bytes)
+        check_size(ensemble.min_bytes + n_rows * row_bytes)
         if dtype == np.float32 and n_rows > FLOAT32_WHOLE:
             raise ValueError(
                 f"In ONNX, float32 cannot number over {FLOAT32_WHOLE:,} leaves. Export as float64."
@@ -163,15 +163,17 @@ def _apply_models(graph: _Graph, exported: Exported, coefficients: str) -> str:
     cells = graph.add("Gather", _INPUT, graph.integers([[0, *leaves.regressors]]), axis=1)
     is_intercept = graph.constant(np.arange(leaves.n_values) == 0)
     is_filled = graph.add("Or", graph.add("IsNaN", cells), is_intercept)
-    cells = graph.add("Where", is_filled, graph.real([1, *leaves.fills]), graph.within(cells, largest))
-    terms = graph.within(graph.add("Mul", coefficients, cells), largest)
+    cells = graph.add(
+        "Where", is_filled, graph.real([1, *leaves.fills]), graph.with_memory_limit(cells, largest)
+    )
+    terms = graph.with_memory_limit(graph.add("Mul", coefficients, cells), largest)
     value = graph.add("ReduceSum", terms, graph.integers([2]))
     if leaves.link == "exp":
         value = graph.add("Exp", value)
     elif leaves.link == "logistic":
         odds_against = graph.add("Exp", graph.add("Neg", value))
         value = graph.add("Div", graph.real(1), graph.add("Add", graph.real(1), odds_against))
-    return graph.within(value, ONE / voting_of(exported.forest, False).unit)
+    return graph.with_memory_limit(value, ONE / voting_of(exported.forest, False).unit)
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

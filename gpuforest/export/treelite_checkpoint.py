@@ -68,7 +68,7 @@ def _header(exported: Exported) -> Iterator[bytes]:
     task = _CLASSIFIER if forest.n_classes else _REGRESSOR
     yield struct.pack("<3i2BQ", *_VERSION, type_, type_, forest.n_trees)
     yield struct.pack(
-        "<iB?i", exported.fitted.schema.n_columns, task, True, n_targets
+        "<iB?i", exported.state.schema.n_columns, task, True, n_targets
     )  # True: average the trees
     yield _array([n_classes] * n_targets, np.int32)
     yield _array([n_targets, n_classes], np.int32)  # the shape of a leaf
@@ -77,7 +77,7 @@ def _header(exported: Exported) -> Iterator[bytes]:
     yield _text("identity_multiclass" if forest.n_classes else "identity")
     yield struct.pack("<2f", 1, 1)  # parameters of other postprocessors
     yield _array(np.zeros(forest.width), np.float64)  # base scores
-    yield _text(json.dumps({KEY: encoding_of(exported.fitted, exported.dtype)}))
+    yield _text(json.dumps({KEY: encoding_of(exported.state, exported.dtype)}))
     yield struct.pack("<i", 0)  # no optional fields
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuforest.backends.cpu.node_stats import node_values
-from gpuforest.estimators.access import fitted_of
+from gpuforest.estimators.access import state_of
 from gpuforest.tree.decoding import Codes, class_weights, encoded_view, left_codes
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.view import TreeView
@@ -27,8 +27,8 @@ class Exported:
     """A fitted model, on its way to a format whose numbers are of `dtype`."""
 
     def __init__(self, model: Any, dtype: DTypeLike) -> None:
-        self.fitted = fitted_of(model)
-        self.forest = self.fitted.forest
+        self.state = state_of(model)
+        self.forest = self.state.forest
         self.name = type(model).__name__
         self.dtype: np.dtype = np.dtype(dtype)
         if self.dtype not in (np.float32, np.float64):
@@ -37,7 +37,7 @@ class Exported:
 
     def trees(self) -> Iterator[PlainTree]:
         for tree in map(self.forest.tree, range(self.forest.n_trees)):
-            view = encoded_view(tree, self.fitted)
+            view = encoded_view(tree, self.state)
             is_leaf = view.children_left < 0
             threshold = self._round_down(np.where(is_leaf | view.is_categorical, 0.0, view.threshold))
             values = self._shares(tree) if tree.n_classes else self._checked(node_values(tree)[is_leaf])

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from gpuforest._core.types import Growth, Table, Targets
-from gpuforest.backends import named_gpus, select_backend, team_of
+from gpuforest._core.types import Table, Targets, TreeParams
+from gpuforest.backends import named_gpus, select_backend, selected_devices
 from gpuforest.data.schema import Schema, learn_schema
 from gpuforest.distributed import client_for_files
-from gpuforest.distributed.multi_gpu import SeveralGpus
+from gpuforest.distributed.multi_gpu import MultiGpuTrainer
 from gpuforest.engine.grow_context import why_cpu_only
-from gpuforest.engine.trainer import Trainer, Training
+from gpuforest.engine.trainer import DeviceTrainer, Trainer
 from gpuforest.io.inputs import open_inputs
 from gpuforest.io.options import is_on_file
 
@@ -55,10 +55,10 @@ def _device_for(targets: Targets, device: Any) -> Any:
     return "cpu"
 
 
-def start_training(
+def start_trainer(
     table: Table,
     targets: Targets,
-    growth: Growth,
+    tree_params: TreeParams,
     device: Any,
     n_jobs: int | None,
     memory_limit: int | None,
@@ -66,18 +66,18 @@ def start_training(
 ) -> Trainer:
     device = _device_for(targets, device)
     if hasattr(table, "client"):
-        from gpuforest.distributed.cluster import ClusterTraining
+        from gpuforest.distributed.cluster import ClusterTrainer
         from gpuforest.distributed.worker_state import Settings
 
         settings = Settings(device, n_jobs, memory_limit, scratch_dir)
-        return ClusterTraining(cast(Any, table), targets, growth, settings)
-    team = team_of(select_backend(device, n_jobs, table.gpu))
-    if len(team) > 1:
-        return SeveralGpus(table, targets, growth, team, memory_limit, scratch_dir)
-    return Training(table, targets, growth, team[0], memory_limit, scratch_dir)
+        return ClusterTrainer(cast(Any, table), targets, tree_params, settings)
+    devices = selected_devices(select_backend(device, n_jobs, table.gpu))
+    if len(devices) > 1:
+        return MultiGpuTrainer(table, targets, tree_params, devices, memory_limit, scratch_dir)
+    return DeviceTrainer(table, targets, tree_params, devices[0], memory_limit, scratch_dir)
 
 
-def by_partition(method: Method) -> Method:
+def rowwise(method: Method) -> Method:
     """Marks a function of an estimator and X, whose result has a line for each row of X.
 
     Given a Dask collection, it returns one. An argument named `exposure` is divided as X is.

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from gpuforest._core.progress import progress
-from gpuforest._core.types import FastStats, Growth, Table, Targets
+from gpuforest._core.types import FastStats, Table, Targets, TreeParams
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
 from gpuforest.engine.trainer import Trainer
-from gpuforest.fit.dispatch import learn_table, start_training
+from gpuforest.fit.dispatch import learn_table, start_trainer
 from gpuforest.fit.groups import encode_groups
-from gpuforest.fit.parameters import Parameters, choose_seed, count_bytes, count_draws, plan_growth
-from gpuforest.fit.postprocess import finish_parts, refuse_unfinishable
+from gpuforest.fit.parameters import Parameters, choose_seed, count_draws, parse_bytes, resolve_tree_params
+from gpuforest.fit.postprocess import check_postprocessing, finish_parts
 from gpuforest.tree.forest import Forest, join
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 # What `fit` takes for each row, by the name of its argument: y, sample_weight, and perhaps others.
 Vectors = Mapping[str, Any]
@@ -58,7 +58,7 @@ class Fit:
         X: Any,
         vectors: Vectors,
         encode_targets: TargetEncoder,
-        earlier: Fitted | None,
+        earlier: ModelState | None,
     ) -> None:
         self.parameters, self.n_trees = parameters, parameters.get("n_estimators", 1)
         if earlier and self.n_trees < earlier.forest.n_trees:
@@ -89,32 +89,32 @@ class Fit:
         self._encoding_seconds = time.perf_counter() - started
         _warn_of_pooled_levels(self.schema)
 
-    def _start(self, earlier: Fitted | None) -> None:
+    def _start(self, earlier: ModelState | None) -> None:
         parameters, n_rows = self.parameters, self.table.n_rows
-        seed = choose_seed(parameters["random_state"], earlier.growth.seed if earlier else None)
+        seed = choose_seed(parameters["random_state"], earlier.tree_params.seed if earlier else None)
         n_draws, self._root_weight = self._plan_sample()
-        self.growth = plan_growth(parameters, self.targets, self.schema.n_columns, n_draws, seed)
-        if earlier and (changes := _changes(earlier, self.schema, self.classes, n_rows, self.growth)):
+        self.tree_params = resolve_tree_params(parameters, self.targets, self.schema.n_columns, n_draws, seed)
+        if earlier and (changes := _changes(earlier, self.schema, self.classes, n_rows, self.tree_params)):
             raise ChangedFit(" and ".join(changes))
-        refuse_unfinishable(self.targets, self.growth)
-        self.training = self._start_training(self.targets)
-        self._holdings.callback(lambda: self.training.close())
-        self.digest = self.training.digest()
+        check_postprocessing(self.targets, self.tree_params)
+        self.trainer = self._start_trainer(self.targets)
+        self._holdings.callback(lambda: self.trainer.close())
+        self.digest = self.trainer.digest()
         if earlier and self.digest != earlier.digest:
             raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
 
-    def _start_training(self, targets: Targets) -> Trainer:
+    def _start_trainer(self, targets: Targets) -> Trainer:
         parameters = self.parameters
-        return start_training(
-            *(self.table, targets, self.growth, parameters["device"], parameters["n_jobs"]),
-            count_bytes(parameters["memory_limit"]),
+        return start_trainer(
+            *(self.table, targets, self.tree_params, parameters["device"], parameters["n_jobs"]),
+            parse_bytes(parameters["memory_limit"]),
             parameters["scratch_dir"],
         )
 
     def train_on(self, targets: Targets) -> None:
         """From now on, `parts` grows trees for these targets, such as a fold's."""
-        self.training.close()
-        self.training = self._start_training(targets)
+        self.trainer.close()
+        self.trainer = self._start_trainer(targets)
 
     def _plan_sample(self) -> tuple[int | None, float]:
         """The draws of a tree, if it has a bootstrap, and what its rows weigh together."""
@@ -139,10 +139,10 @@ class Fit:
 
     def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
         """These trees in order, a few at a time. Their nodes and records may be on a GPU."""
-        with closing(self.training.parts(trees)) as parts:
+        with closing(self.trainer.parts(trees)) as parts:
             yield from finish_parts(self, parts, trees.start)
 
-    def grow(self, earlier: Fitted | None) -> Fitted:
+    def grow(self, earlier: ModelState | None) -> ModelState:
         """All the trees, counting those of the `earlier` fit of a warm start."""
         trees = range(earlier.forest.n_trees if earlier else 0, self.n_trees)
         if not trees:
@@ -156,7 +156,7 @@ class Fit:
 
         return self.gather(parts(), self.n_trees)
 
-    def gather(self, parts: Generator[tuple[Forest, FastStats]], n_trees: int) -> Fitted:
+    def gather(self, parts: Generator[tuple[Forest, FastStats]], n_trees: int) -> ModelState:
         """Joins the parts as they come, and shows progress."""
         total, as_bar = FastStats(), bool(self.parameters.get("verbose"))
 
@@ -169,22 +169,22 @@ class Fit:
 
         with closing(parts), progress("Growing", n_trees, "trees", as_bar) as advance:
             forest = join(forests(), n_trees)
-        return self.fitted(forest, total)
+        return self.state(forest, total)
 
-    def fitted(self, forest: Forest, fast_stats: FastStats) -> Fitted:
-        return Fitted(
+    def state(self, forest: Forest, fast_stats: FastStats) -> ModelState:
+        return ModelState(
             forest=forest,
             schema=self.schema,
             classes=self.classes,
             target_name=self._target_name,
             output_names=self._output_names,
-            growth=self.growth,
+            tree_params=self.tree_params,
             n_rows=self.table.n_rows,
             root_weight=self._root_weight,
             digest=self.digest,
-            device=self.training.device,
+            device=self.trainer.device,
             fast_stats=fast_stats,
-            stage_seconds={"encode": self._encoding_seconds, **self.training.seconds},
+            stage_seconds={"encode": self._encoding_seconds, **self.trainer.seconds},
         )
 
     def close(self) -> None:
@@ -192,7 +192,7 @@ class Fit:
 
 
 def _changes(
-    earlier: Fitted, schema: Schema, classes: np.ndarray | None, n_rows: int, growth: Growth
+    earlier: ModelState, schema: Schema, classes: np.ndarray | None, n_rows: int, tree_params: TreeParams
 ) -> list[str]:
     """What differs from the earlier fit. Data comes first, since parameters that are shares follow it."""
     if n_rows != earlier.n_rows:
@@ -203,8 +203,9 @@ def _changes(
         return ["the data (the classes of y)"]
     return [
         _PARAMETERS_BEHIND.get(field.name, field.name)
-        for field in fields(Growth)
-        if field.name != "fast" and getattr(growth, field.name) != getattr(earlier.growth, field.name)
+        for field in fields(TreeParams)
+        if field.name != "fast"
+        and getattr(tree_params, field.name) != getattr(earlier.tree_params, field.name)
     ]
 
 

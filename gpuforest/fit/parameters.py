@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuforest._core.types import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Growth, Targets
+from gpuforest._core.types import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Targets, TreeParams
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.routing import MAX_TREES
 
@@ -162,7 +162,7 @@ def count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[
     return n_draws
 
 
-def count_bytes(size: int | str | None) -> int | None:
+def parse_bytes(size: int | str | None) -> int | None:
     if not isinstance(size, str):
         return None if size is None else int(size)
     check("an estimator", {"memory_limit": size}, RULES)  # it may have been set since the fit
@@ -199,13 +199,13 @@ def _describe_leaf_model(parameters: Parameters, targets: Targets) -> str:
     return f"regressors {targets.leaves.regressors}, penalty {penalty}, unsplit {unsplit}"
 
 
-def plan_growth(
+def resolve_tree_params(
     parameters: Parameters, targets: Targets, n_columns: int, n_draws: int | None, seed: int
-) -> Growth:
+) -> TreeParams:
     """Checked parameters as the engine takes them."""
     n_rows, max_depth = len(targets.values), parameters["max_depth"]
     n_columns = n_columns if targets.splittable is None else max(int(targets.splittable.sum()), 1)
-    return Growth(
+    return TreeParams(
         criterion=_name_criterion(parameters),
         leaf_model=_describe_leaf_model(parameters, targets),
         seed=seed,

@@ -8,11 +8,16 @@ import numpy as np
 from gpuforest._core.checks import check_count
 from gpuforest._core.types import Array
 from gpuforest.backends import select_backend
-from gpuforest.backends.interface import Backend, moved
-from gpuforest.engine.bootstrap import Draws
+from gpuforest.backends.interface import Backend, map_arrays
+from gpuforest.engine.bootstrap import BootstrapSamples
 from gpuforest.fit.parameters import RULES, check, choose_seed
 from gpuforest.inspection.losses import Loss, choose_loss
-from gpuforest.inspection.training_data import TrainingRows, bagged_fit_of, column_names, training_rows
+from gpuforest.inspection.training_data import (
+    TrainingRows,
+    bootstrapped_state_of,
+    column_names,
+    training_rows,
+)
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.voting import voting_of
 from gpuforest_kernels.cpu import permutation_importance as shuffling_cpu
@@ -21,7 +26,7 @@ from gpuforest_kernels.shared.permutation_importance import (
     N_BATCHES,
     N_PARTS,
     Donors,
-    Rows,
+    RowBlock,
     Scoring,
     scratch_length,
 )
@@ -29,7 +34,7 @@ from gpuforest_kernels.shared.routing import Trees
 
 # Donors are all the rows, or an even sample of them with at most this many values and (tree, row) pairs.
 _DONOR_CELLS, _DONOR_PAIRS = 1 << 23, 1 << 26
-_FEWEST_DONORS = 1 << 8
+_MIN_DONORS = 1 << 8
 # In a block. Ctrl-C waits for the block.
 _BLOCK_PAIRS = 1 << 24
 _KERNEL_LOSSES = {
@@ -67,15 +72,17 @@ def oob_permutation_importance(
     `X`, `y`, `sample_weight` and any further arguments are those that the model's `fit` was given. Without a
     `random_state`, the shuffles follow from the model's seed.
     """
-    fitted = bagged_fit_of(model, "oob_permutation_importance")
-    name = choose_loss(fitted, loss, for_classes="brier")
+    state = bootstrapped_state_of(model, "oob_permutation_importance")
+    name = choose_loss(state, loss, for_classes="brier")
     check_count("n_repeats", n_repeats, 1)
     check("oob_permutation_importance", {"random_state": random_state}, RULES)
-    seed = fitted.growth.seed if random_state is None else choose_seed(random_state, None)
+    seed = state.tree_params.seed if random_state is None else choose_seed(random_state, None)
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
     scorer = Loss.on(name, rows.targets)
-    if not _holds(rows.backend, fitted.forest):
-        rows = rows._replace(backend=select_backend("cpu", model.n_jobs).within(rows.backend.memory_limit))
+    if not _holds(rows.backend, state.forest):
+        rows = rows._replace(
+            backend=select_backend("cpu", model.n_jobs).with_memory_limit(rows.backend.memory_limit)
+        )
     with rows.backend.stage("importance"):
         by_tree, by_batch = _tally(rows, scorer, np.random.default_rng(seed), n_repeats)
     is_scored = by_tree[:, -1] > 0
@@ -86,7 +93,7 @@ def oob_permutation_importance(
     # The spread over trees alone would shrink to nothing as trees are added, even for a noise column.
     error = np.sqrt(_variance_of_mean(by_tree) + _variance_of_mean(by_batch))
     mean, error, means = map(scorer.unscaled, (means[is_scored].mean(axis=0), error, means))
-    return PermutationImportance(column_names(fitted.schema), mean, error, means, name)
+    return PermutationImportance(column_names(state.schema), mean, error, means, name)
 
 
 def _holds(backend: Any, forest: Forest) -> bool:
@@ -95,31 +102,31 @@ def _holds(backend: Any, forest: Forest) -> bool:
         return backend.gpu is None or backend.holds(forest)
 
 
-def _variance_of_mean(tally: np.ndarray) -> np.ndarray:
+def _variance_of_mean(totals: np.ndarray) -> np.ndarray:
     """From independent lines, each with the columns' totals and then their count. NaN if only one has any."""
-    totals, counts = np.hsplit(tally[tally[:, -1] > 0], [-1])
+    totals, counts = np.hsplit(totals[totals[:, -1] > 0], [-1])
     residuals = (totals - counts * (totals.sum(axis=0) / counts.sum())) / counts.sum()
     return (residuals**2).sum(axis=0) * (len(counts) / (len(counts) - 1) if len(counts) > 1 else np.nan)
 
 
 def _gather_donors(
-    rows: TrainingRows, draws: Draws, random: np.random.Generator
+    rows: TrainingRows, draws: BootstrapSamples, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Their values, and bool (trees, donors): whether the tree left the donor out.
 
     They come from the whole table, which may be sorted. And a tree takes none that it drew, since it
     treats such a row's ID, say, unlike any new row's.
     """
-    table, backend, n_trees = rows.table, rows.backend, rows.fitted.forest.n_trees
-    room = max(min(_DONOR_CELLS // len(table.n_levels), _DONOR_PAIRS // n_trees), _FEWEST_DONORS)
-    n_donors = min(table.n_rows, room)
+    table, backend, n_trees = rows.table, rows.backend, rows.state.forest.n_trees
+    memory_budget = max(min(_DONOR_CELLS // len(table.n_levels), _DONOR_PAIRS // n_trees), _MIN_DONORS)
+    n_donors = min(table.n_rows, memory_budget)
     edges = np.arange(n_donors + 1) * table.n_rows // n_donors
     chosen = random.integers(edges[:-1], edges[1:])
     values, is_left_out = np.empty((n_donors, len(table.n_levels))), np.empty((n_trees, n_donors), bool)
-    for start, block, in_bag in draws.marked_blocks(backend, table):
+    for start, block, in_bag in draws.blocks_with_in_bag(backend, table):
         here = slice(*chosen.searchsorted([start, start + len(block)]))
-        places = backend.bring(chosen[here] - start)
-        values[here] = backend.to_host(backend.near(block)[places])
+        places = backend.to_device(chosen[here] - start)
+        values[here] = backend.to_host(backend.view_on_device(block)[places])
         is_left_out[:, here] = backend.to_host(in_bag.take(places, 1)) == 0
     return values, is_left_out
 
@@ -140,44 +147,44 @@ def _scoring(forest: Forest, hard: bool, scorer: Loss, backend: Backend) -> Scor
         classifies=forest.n_classes > 0,
         n_outputs=n_outputs,
         n_limbs=n_limbs,
-        regressors=backend.bring(np.array([*regressors, 0], np.int64)),
+        regressors=backend.to_device(np.array([*regressors, 0], np.int64)),
         n_regressors=len(regressors),
     )
 
 
 def _tally(rows: TrainingRows, scorer: Loss, random: np.random.Generator, n_repeats: int) -> list[np.ndarray]:
     """Each column's total rise in loss, then the number of rows scored: by tree, and by batch of rows."""
-    forest, backend, xp, groups = rows.fitted.forest, rows.backend, rows.backend.xp, rows.targets.groups
+    forest, backend, xp, groups = rows.state.forest, rows.backend, rows.backend.xp, rows.targets.groups
     draws, scoring = rows.draws(), _scoring(forest, rows.hard, scorer, backend)
-    donors = moved(_listed(*_gather_donors(rows, draws, random)), backend.bring)
+    donors = map_arrays(_listed(*_gather_donors(rows, draws, random)), backend.to_device)
     has_no_donor = (xp.diff(donors.choice_starts) == 0)[:, None]
     seeds, line = random.integers(1 << 63, size=n_repeats).tolist(), (len(rows.table.n_levels) + 1, N_PARTS)
     by_tree, by_batch = xp.zeros((forest.n_trees, *line)), xp.zeros((N_BATCHES, *line))
     shuffle = _shuffle_on_cpu if backend.gpu is None else _shuffle_on_gpu
     vote_scale = math.ldexp(1.0, 1 - math.frexp(scoring.voting.unit)[1] - scorer.exponent)
-    most_rows = max(min(_BLOCK_PAIRS // forest.n_trees, backend.block_cells // scoring.n_outputs), 1)
-    for start, block, in_bag in draws.marked_blocks(backend, rows.table, most_rows=most_rows):
+    max_rows = max(min(_BLOCK_PAIRS // forest.n_trees, backend.block_cells // scoring.n_outputs), 1)
+    for start, block, in_bag in draws.blocks_with_in_bag(backend, rows.table, max_rows=max_rows):
         here = slice(start, start + len(block))
         units = np.arange(here.start, here.stop) if groups is None else groups[here].astype(np.int64)
-        part = Rows(
-            values=backend.near(block).astype(np.float64, order="C"),
+        part = RowBlock(
+            values=backend.view_on_device(block).astype(np.float64, order="C"),
             n_rows=len(block),
             n_columns=block.shape[1],
             first_row=start,
             in_bag=in_bag | has_no_donor,
-            units=backend.bring(units),
+            units=backend.to_device(units),
             truths=scorer.truths(backend, here),
             factors=scorer.exposures(backend, here) * vote_scale,
         )
         for seed in seeds:
             shuffle(backend, forest, part, donors._replace(seed=seed), scoring, by_tree, by_batch)
-    return [backend.to_host(tally).sum(axis=2) for tally in (by_tree, by_batch)]
+    return [backend.to_host(totals).sum(axis=2) for totals in (by_tree, by_batch)]
 
 
 def _shuffle_on_cpu(
     backend: Any,
     forest: Forest,
-    rows: Rows,
+    rows: RowBlock,
     donors: Donors,
     scoring: Scoring,
     by_tree: Array,
@@ -193,14 +200,14 @@ def _shuffle_on_cpu(
         )
         return own_batches
 
-    for own_batches in backend.each(shuffle, list(range(n_parts))):
+    for own_batches in backend.map_parallel(shuffle, list(range(n_parts))):
         by_batch += own_batches
 
 
 def _shuffle_on_gpu(
     backend: Any,
     forest: Forest,
-    rows: Rows,
+    rows: RowBlock,
     donors: Donors,
     scoring: Scoring,
     by_tree: Array,

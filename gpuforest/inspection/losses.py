@@ -7,22 +7,22 @@ import numpy as np
 
 from gpuforest._core.types import Array, Targets
 from gpuforest.backends.interface import Backend
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 
 CLASS_LOSSES = "error_rate", "brier"
 VALUE_LOSSES = "squared_error", "absolute_error", "poisson_deviance"
 
 
-def choose_loss(fitted: Fitted, loss: str | None, for_classes: str) -> str:
-    is_rate = fitted.growth.criterion == "poisson" or fitted.forest.leaves.link == "exp"
-    if fitted.forest.n_classes or fitted.forest.leaves.link == "logistic":
+def choose_loss(state: ModelState, loss: str | None, for_classes: str) -> str:
+    is_rate = state.tree_params.criterion == "poisson" or state.forest.leaves.link == "exp"
+    if state.forest.n_classes or state.forest.leaves.link == "logistic":
         default, choices = for_classes, list(CLASS_LOSSES)
     elif is_rate:
         default, choices = "poisson_deviance", list(VALUE_LOSSES)
     else:
         # Other trees may predict 0 or less, where the deviance has no value.
         choices = [name for name in VALUE_LOSSES if name != "poisson_deviance"]
-        default = fitted.growth.criterion if fitted.growth.criterion in choices else "squared_error"
+        default = state.tree_params.criterion if state.tree_params.criterion in choices else "squared_error"
     if loss is not None and loss not in choices:
         raise ValueError(f"For this model, loss must be {' or '.join(map(repr, choices))}, not {loss!r}.")
     return loss or default
@@ -46,11 +46,13 @@ class Loss(NamedTuple):
     def truths(self, backend: Backend, rows: slice) -> Array:
         """float64 (rows, outputs)."""
         values = np.ldexp(self.targets.outcomes[rows].astype(np.float64), -self.exponent)
-        return backend.bring(values.reshape(len(values), -1))
+        return backend.to_device(values.reshape(len(values), -1))
 
     def exposures(self, backend: Backend, rows: slice) -> Array:
         exposure = self.targets.exposure
-        return backend.xp.ones(rows.stop - rows.start) if exposure is None else backend.bring(exposure[rows])
+        return (
+            backend.xp.ones(rows.stop - rows.start) if exposure is None else backend.to_device(exposure[rows])
+        )
 
     def of(self, backend: Backend, truths: Array, predictions: Array, exposures: Array) -> Array:
         """Each row's loss, added up over the outputs. `predictions` are on their own scale."""

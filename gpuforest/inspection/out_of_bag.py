@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.inspection.losses import Loss, choose_loss
-from gpuforest.inspection.training_data import bagged_fit_of, training_rows
+from gpuforest.inspection.training_data import bootstrapped_state_of, training_rows
 from gpuforest.tree.voting import average, voting_of
 from gpuforest_kernels.shared.permutation_importance import N_PARTS, exact_parts
 
@@ -26,7 +26,7 @@ def oob_predictions(
 
     The arguments after the model are those that its `fit` was given.
     """
-    forest = bagged_fit_of(model, "oob_predictions").forest
+    forest = bootstrapped_state_of(model, "oob_predictions").forest
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
     with rows.backend.stage("out_of_bag"):
         votes = rows.draws().votes(rows.backend, rows.table, forest, rows.hard)
@@ -41,17 +41,17 @@ def oob_curve(
 
     The arguments after the model, but for `loss`, are those that its `fit` was given.
     """
-    fitted = bagged_fit_of(model, "oob_curve")
-    name = choose_loss(fitted, loss, for_classes="error_rate")
+    state = bootstrapped_state_of(model, "oob_curve")
+    name = choose_loss(state, loss, for_classes="error_rate")
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
-    forest, backend, xp, scorer = fitted.forest, rows.backend, rows.backend.xp, Loss.on(name, rows.targets)
+    forest, backend, xp, scorer = state.forest, rows.backend, rows.backend.xp, Loss.on(name, rows.targets)
     voting = voting_of(forest, rows.hard)
     with backend.stage("out_of_bag"):
         # What each tree adds to the total loss, and to the rows that are scored.
         changes, n_new = xp.zeros((forest.n_trees, N_PARTS)), xp.zeros(forest.n_trees, np.int64)
-        most_rows = max(backend.block_cells // voting.n_totals, 1)
-        for start, block, in_bag in rows.draws().marked_blocks(backend, rows.table, most_rows=most_rows):
-            block, here = backend.bring(block), slice(start, start + len(block))
+        max_rows = max(backend.block_cells // voting.n_totals, 1)
+        for start, block, in_bag in rows.draws().blocks_with_in_bag(backend, rows.table, max_rows=max_rows):
+            block, here = backend.to_device(block), slice(start, start + len(block))
             truths, exposures = scorer.truths(backend, here), scorer.exposures(backend, here)
             totals, n_voters = (
                 xp.zeros((len(block), voting.n_totals), np.int64),

@@ -10,17 +10,17 @@ from scipy.special import expit, roots_legendre
 from gpuforest._core.types import Array
 from gpuforest.backends import select_backend
 from gpuforest.backends.cpu.node_stats import measure, node_values, parents_and_depths
-from gpuforest.backends.interface import Backend, moved
+from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.engine.prediction import by_block
-from gpuforest.estimators.access import fitted_of
+from gpuforest.estimators.access import state_of
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.fit.dispatch import by_partition
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.tree.forest import Forest, read_only
 from gpuforest.tree.voting import voting_of
 from gpuforest_kernels.cpu import shap as shap_cpu
 from gpuforest_kernels.cpu.shap_planning import Entries, Programs, class_entries, plan_tree
 from gpuforest_kernels.layout import LEAF, LINK
-from gpuforest_kernels.shared.shap import LANES, PASS_POINTS, Plan
+from gpuforest_kernels.shared.shap import LANES, PASS_POINTS, ShapPlan
 
 # Trees are planned in batches, again for each block, which bounds the memory. A node takes about this many
 # values' worth of a block.
@@ -29,21 +29,21 @@ _CELLS_PER_NODE = 8
 _CALL_STEPS = 1 << 21
 
 
-@by_partition
+@rowwise
 def shap_values(model: TreeEstimator, X: object) -> Array:
     """Exact, path-dependent TreeSHAP values, in the order of the model's columns, then the base value.
 
     They are shaped (rows, columns + 1), or (rows, classes or outputs, columns + 1), and add up along the last
     axis to what `predict`, or for a classifier `predict_proba`, gives.
     """
-    forest = fitted_of(model).forest
+    forest = state_of(model).forest
     if forest.leaves.regressors:
         raise ValueError(
             f"shap_values cannot explain this {type(model).__name__}: TreeSHAP is exact only for constant "
             "leaves, and these have regressors. oob_permutation_importance works for it."
         )
     _, table, backend = model._prepare(X)
-    explainer = _Explainer(forest, model._votes_hard(), select_backend("cpu", model.n_jobs).each)
+    explainer = _Explainer(forest, model._votes_hard(), select_backend("cpu", model.n_jobs).map_parallel)
     n_entries = len(table.n_levels) + 1
     values = by_block(table, backend, explainer.width * n_entries, np.float64, explainer.explain)
     return (
@@ -69,7 +69,7 @@ class _Explainer:
         xp, forest, (n_rows, n_columns) = backend.xp, self._forest, block.shape
         n_tiles = -(-n_rows // LANES)
         padded = xp.zeros((n_tiles * LANES, n_columns))
-        padded[:n_rows] = backend.near(block)
+        padded[:n_rows] = backend.view_on_device(block)
         tiles = xp.ascontiguousarray(padded.reshape(n_tiles, LANES, n_columns).transpose(0, 2, 1))
         totals, base = xp.zeros((n_tiles, self._n_outputs, n_columns, LANES)), np.zeros(self._n_outputs)
         for batch in _batches(forest, max(backend.block_cells // _CELLS_PER_NODE, 1)):
@@ -133,12 +133,12 @@ def _quadrature(n_points: int) -> np.ndarray:
     return np.stack([(points + 1) / 2, weights / 2], axis=1)
 
 
-def _joined(batch: Forest, planned: list[_PlannedTree]) -> Plan:
+def _joined(batch: Forest, planned: list[_PlannedTree]) -> ShapPlan:
     programs = Programs._make(map(np.concatenate, zip(*(tree.programs for tree in planned), strict=True)))
-    n_points = (programs.most_columns + 1) // 2
+    n_points = (programs.max_columns + 1) // 2
     sizes, places = np.unique(n_points, return_inverse=True)
     n_slots = 2 * max(tree.depth for tree in planned) + 2
-    return Plan(
+    return ShapPlan(
         words=programs.words,
         numbers=programs.numbers,
         step_starts=np.concatenate([[0], programs.n_steps.cumsum()]),
@@ -152,19 +152,22 @@ def _joined(batch: Forest, planned: list[_PlannedTree]) -> Plan:
     )
 
 
-def _add_on_cpu(backend: Any, plan: Plan, tiles: np.ndarray, totals: np.ndarray) -> None:
+def _add_on_cpu(backend: Any, plan: ShapPlan, tiles: np.ndarray, totals: np.ndarray) -> None:
     # Several calls for each thread, so that they end together.
     n_each = max(min(_CALL_STEPS // (len(plan.words) + 1), len(tiles) // (4 * backend.n_threads)), 1)
     parts = [slice(start, start + n_each) for start in range(0, len(tiles), n_each)]
-    backend.each(lambda part: shap_cpu.explain_tiles(plan, tiles[part], totals[part]), parts)
+    backend.map_parallel(lambda part: shap_cpu.explain_tiles(plan, tiles[part], totals[part]), parts)
 
 
-def _add_on_gpu(backend: Any, plan: Plan, tiles: Array, totals: Array) -> None:
+def _add_on_gpu(backend: Any, plan: ShapPlan, tiles: Array, totals: Array) -> None:
     """Trees run side by side, each with gains of its own. These are then added in order, as on the CPU."""
     from gpuforest_kernels.cuda import shap as shap_cuda
 
     xp, n_trees = backend.xp, len(plan.record_starts) - 1
-    plan, n_together = moved(plan, backend.bring), min(max(backend.block_cells // totals.size, 1), n_trees)
+    plan, n_together = (
+        map_arrays(plan, backend.to_device),
+        min(max(backend.block_cells // totals.size, 1), n_trees),
+    )
     n_items = n_together * plan.n_outputs * len(tiles)
     n_warps = min(
         n_items,

@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from gpuforest.data.columns import BYTES, DATES, DURATIONS, NOTHING, NUMBERS, TEXT, ZONED_DATES
 from gpuforest.data.levels import Levels
-from gpuforest.data.tables import Coder
+from gpuforest.data.tables import ColumnEncoder
 from gpuforest.io.options import Files, OptionNeeded
 
 Cells: TypeAlias = pa.ChunkedArray
@@ -139,14 +139,14 @@ def as_values(
     raise OptionNeeded(f"Column {name!r} holds {value}, but {reason}. {fix}.")
 
 
-def as_learnt(name: str, coder: Coder, options: Files, cells: Cells, place: Place) -> Cells:
+def as_learnt(name: str, encoder: ColumnEncoder, options: Files, cells: Cells, place: Place) -> Cells:
     """A column for prediction, typed as the model learnt it."""
-    if coder.kind == NOTHING:
+    if encoder.kind == NOTHING:
         return cells
-    if isinstance(coder, Levels) and coder.kind in (TEXT, BYTES):
-        return _match_levels(cells, coder.values.cast(pa.string()), options).cast(coder.values.type)
-    reason = f"the model was trained on {coder.kind} there"
-    return as_values(name, readers_of(coder.kind), reason, options, cells, place)
+    if isinstance(encoder, Levels) and encoder.kind in (TEXT, BYTES):
+        return _match_levels(cells, encoder.values.cast(pa.string()), options).cast(encoder.values.type)
+    reason = f"the model was trained on {encoder.kind} there"
+    return as_values(name, readers_of(encoder.kind), reason, options, cells, place)
 
 
 def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: Place) -> tuple[str, str]:

@@ -35,7 +35,7 @@ Rereading = Callable[[], Iterator[tuple[Cells, Place]]]
 
 _LOOKS = {DATES: DATE_LIKE, NUMBERS: NUMBER_LIKE}
 # Distinct values are counted up to here, which is far more than a few stray words.
-_MOST_DISTINCT = 256
+_MAX_DISTINCT = 256
 
 
 class _Tally:
@@ -47,13 +47,13 @@ class _Tally:
 
     @property
     def is_full(self) -> bool:
-        return len(self.distinct) == _MOST_DISTINCT
+        return len(self.distinct) == _MAX_DISTINCT
 
     def add(self, n_cells: int, distinct: pa.Array) -> None:
         self.n_cells += n_cells
         if n_cells and not self.is_full:
-            joined = pa.concat_arrays([self.distinct, distinct[:_MOST_DISTINCT]]).unique()
-            self.distinct = joined[:_MOST_DISTINCT]
+            joined = pa.concat_arrays([self.distinct, distinct[:_MAX_DISTINCT]]).unique()
+            self.distinct = joined[:_MAX_DISTINCT]
 
 
 class Survey:

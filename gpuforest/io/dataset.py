@@ -32,7 +32,7 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class FileSegment:
     """Rows that can be read on their own, in any process. Calling it yields them as Arrow tables."""
 
     file: TableFile
@@ -84,7 +84,7 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class FileDataset:
     source: FileSet
     names: tuple[str, ...]
     # None until the columns have been given their types, for training or for a model.
@@ -98,7 +98,7 @@ class Dataset:
 
     @cached_property
     def n_rows(self) -> int:
-        n_rows = sum(piece.n_rows for piece in self.pieces())
+        n_rows = sum(segment.n_rows for segment in self.segments())
         if not n_rows:
             raise self._no_rows()
         check_shape((n_rows, len(self.names)))
@@ -121,17 +121,17 @@ class Dataset:
             for output in self._outputs()
         ]
 
-    def select(self, names: Sequence[str]) -> "Dataset":
+    def select(self, names: Sequence[str]) -> "FileDataset":
         """Any columns of the files; but once the types are given, only columns that have them."""
         if self.outputs is None:
             return replace(self, names=tuple(names))
         by_title = {output.title: output for output in self.outputs}
         return self.with_outputs([by_title[name] for name in names])
 
-    def with_outputs(self, outputs: Sequence[Output]) -> "Dataset":
+    def with_outputs(self, outputs: Sequence[Output]) -> "FileDataset":
         return replace(self, names=tuple(output.title for output in outputs), outputs=tuple(outputs))
 
-    def for_training(self, categorical: Collection[str] = ()) -> "Dataset":
+    def for_training(self, categorical: Collection[str] = ()) -> "FileDataset":
         """With each column typed from all of its rows."""
         if self.outputs is not None:
             return self
@@ -142,7 +142,9 @@ class Dataset:
             [Output(name, name, source.converter(name, name in categorical)) for name in self.names]
         )
 
-    def for_model(self, schema: Schema, keep: Sequence[str] = (), numbers: Sequence[str] = ()) -> "Dataset":
+    def for_model(
+        self, schema: Schema, keep: Sequence[str] = (), numbers: Sequence[str] = ()
+    ) -> "FileDataset":
         """A model's columns, as it learnt them; those to `keep`, as they are; and further `numbers`."""
         source = self.source
         keep = list(dict.fromkeys(source.resolve(keep, "--keep lists")))
@@ -161,7 +163,7 @@ class Dataset:
 
         def converter(index: int, name: str) -> Converter:
             if source.is_written(name):
-                return partial(as_learnt, name, schema.coders.get(index, PLAIN), source.options)
+                return partial(as_learnt, name, schema.encoders.get(index, PLAIN), source.options)
             return source.converter(name)
 
         titles = schema.names or names
@@ -172,17 +174,17 @@ class Dataset:
             outputs.append(Output(name, name, parse if source.is_written(name) else source.copier(name)))
         return replace(self.with_outputs(outputs), is_for_model=not len(self.skipped))
 
-    def pieces(self) -> list[Piece]:
+    def segments(self) -> list[FileSegment]:
         """In the order of their rows."""
         for file in self.source.files:
             file.count_rows()
-        return list(self._pieces())
+        return list(self._segments())
 
-    def batches(self, first_piece: int = 0) -> Iterator[pa.Table]:
+    def batches(self, first_segment: int = 0) -> Iterator[pa.Table]:
         """One pass. No batch is empty."""
         is_empty = True
-        for piece in list(self._pieces())[first_piece:]:
-            for batch in piece():
+        for segment in list(self._segments())[first_segment:]:
+            for batch in segment():
                 is_empty = False
                 yield batch
         if is_empty:
@@ -196,14 +198,14 @@ class Dataset:
     def _outputs(self) -> tuple[Output, ...]:
         return self.for_training().outputs or ()
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _segments(self) -> Iterator[FileSegment]:
         source, outputs, first_row = self.source, self._outputs(), 0
         written = {output.name for output in outputs if source.is_written(output.name)}
         for file, spelling in zip(source.files, source.spellings, strict=True):
             for run in file.runs:
                 before, until = np.searchsorted(self.skipped, [first_row, first_row + (run.n_rows or 0)])
                 skipped = self.skipped[before:until] - first_row
-                yield Piece(
+                yield FileSegment(
                     *(file, run, outputs, spelling, written, source.label(file), skipped),
                     is_for_model=self.is_for_model,
                     first_row=first_row - int(before),
@@ -214,9 +216,9 @@ class Dataset:
         return ValueError(f"{self.source.shown} has no rows.")
 
 
-def open_dataset(X: Any) -> Dataset:
+def open_dataset(X: Any) -> FileDataset:
     """The columns that are features unless something else is said. Only headers are read."""
-    if isinstance(X, Dataset):
+    if isinstance(X, FileDataset):
         return X
     source = FileSet(X if isinstance(X, Files) else Files(X))
     options = source.options
@@ -224,7 +226,7 @@ def open_dataset(X: Any) -> Dataset:
     if options.columns is None:
         left_out |= {*source.index_names(), *source.outer_keys()} - {*options.text, *options.numeric}
     names = source.names if options.columns is None else source.resolve(options.columns, "`columns` lists")
-    return Dataset(source, tuple(name for name in names if name not in left_out))
+    return FileDataset(source, tuple(name for name in names if name not in left_out))
 
 
 def without_rows(table: Any, rows: np.ndarray) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpuforest.data.columns import BYTES, TEXT, common_type, decoded, kind_of, to_column
 from gpuforest.data.names import listing, match_names
-from gpuforest.data.sources import refuse_repeated
+from gpuforest.data.sources import check_unique_names
 from gpuforest.io.csv_cells import Cells, Place, as_written
 from gpuforest.io.csv_types import Converter, Survey
 from gpuforest.io.discovery import find_files
@@ -68,7 +68,7 @@ class FileSet:
                     "such columns out with --ignore, or count them as missing there with --absent-as-missing."
                 )
             wanted = set(map(spelling.get, names))
-            refuse_repeated([name for name in file.names if name in wanted])
+            check_unique_names([name for name in file.names if name in wanted])
 
     def is_written(self, name: str) -> bool:
         ways = {own not in file.types for file, own in self._holders(name)}

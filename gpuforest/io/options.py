@@ -89,4 +89,4 @@ def is_location(value: Any) -> bool:
 def is_on_file(X: Any) -> bool:
     if isinstance(X, list | tuple):
         return len(X) > 0 and all(map(is_location, X))
-    return isinstance(X, Files) or is_location(X) or is_from("gpuforest.io.dataset", "Dataset", X)
+    return isinstance(X, Files) or is_location(X) or is_from("gpuforest.io.dataset", "FileDataset", X)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from gpuforest.data.tables import ColumnTable
 
 if TYPE_CHECKING:
-    from gpuforest.io.dataset import Dataset
+    from gpuforest.io.dataset import FileDataset
 
 Item = TypeVar("Item")
 
@@ -38,11 +38,11 @@ class FileTable:
     is_streamed = True
 
     def __init__(
-        self, dataset: "Dataset", n_levels: np.ndarray, encode: Callable[[pa.Table], ColumnTable]
+        self, dataset: "FileDataset", n_levels: np.ndarray, encode: Callable[[pa.Table], ColumnTable]
     ) -> None:
         self.n_rows, self.n_levels = dataset.n_rows, n_levels
         self._dataset, self._encode = dataset, encode
-        self._run_starts = np.array([piece.first_row for piece in dataset.pieces()])
+        self._run_starts = np.array([segment.first_row for segment in dataset.segments()])
         self._lock = threading.Lock()
         self._cursor: _Cursor | None = None
 
@@ -56,7 +56,7 @@ class FileTable:
             cursor, self._cursor = self._cursor, None
             run = int(np.searchsorted(self._run_starts, start, "right")) - 1
             if cursor is None or start < cursor.start or self._run_starts[run] > cursor.stop:
-                batches = map(self._encode, self._dataset.batches(first_piece=run))
+                batches = map(self._encode, self._dataset.batches(first_segment=run))
                 cursor = _Cursor(read_ahead(batches), int(self._run_starts[run]))
             block = cursor.read(start, stop, len(self.n_levels))
             if stop < self.n_rows:

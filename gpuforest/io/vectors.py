@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpuforest.data.columns import compacted, decoded
 from gpuforest.io.csv_cells import Place, cleaned, missing_word
-from gpuforest.io.dataset import Dataset, Output, without_rows
+from gpuforest.io.dataset import FileDataset, Output, without_rows
 from gpuforest.io.options import Files, OptionNeeded
 from gpuforest.io.tables import read_ahead
 
@@ -43,8 +43,8 @@ class _Collector:
 
 
 def read_vectors(
-    dataset: Dataset, named: Mapping[str, Sequence[str]]
-) -> tuple[Dataset, dict[str, list[tuple[str, pa.ChunkedArray]]]]:
+    dataset: FileDataset, named: Mapping[str, Sequence[str]]
+) -> tuple[FileDataset, dict[str, list[tuple[str, pa.ChunkedArray]]]]:
     """The remaining features, and for each argument of `fit` the columns that it names.
 
     Blank rows, which spreadsheets leave, are dropped from both. Any other row must have a target.
@@ -100,7 +100,9 @@ def _are_empty(options: Files, cells: pa.ChunkedArray, place: Place) -> pa.Chunk
     return cleaned(cells, options).is_null()
 
 
-def _blank_rows(dataset: Dataset, names: Sequence[str], targets: Mapping[str, pa.ChunkedArray]) -> np.ndarray:
+def _blank_rows(
+    dataset: FileDataset, names: Sequence[str], targets: Mapping[str, pa.ChunkedArray]
+) -> np.ndarray:
     source = dataset.source
     tests = [
         Output(name, name, partial(_are_empty, source.options) if source.is_written(name) else _are_missing)
@@ -119,9 +121,9 @@ def _blank_rows(dataset: Dataset, names: Sequence[str], targets: Mapping[str, pa
     return pc.indices_nonzero(is_blank).to_numpy().astype(np.int64)
 
 
-def _place(dataset: Dataset, row: int) -> str:
-    piece = next(piece for piece in dataset.pieces() if row < piece.first_row + piece.n_rows)
-    return Place(piece.run.first_row, piece.label).of(row - piece.first_row)
+def _place(dataset: FileDataset, row: int) -> str:
+    segment = next(segment for segment in dataset.segments() if row < segment.first_row + segment.n_rows)
+    return Place(segment.run.first_row, segment.label).of(row - segment.first_row)
 
 
 def _refuse_missing_words(labels: pa.ChunkedArray, target: str, options: Files) -> None:

@@ -60,5 +60,7 @@ def _without_formulas(table: pa.Table) -> pa.Table:
 
 
 def _as_text(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    is_formula = pc.and_not(*(pc.match_substring_regex(text, rule) for rule in (_FORMULA, _HARMLESS)))
+    is_formula = pc.and_not(
+        *(pc.match_substring_regex(text, device_function) for device_function in (_FORMULA, _HARMLESS))
+    )
     return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)

@@ -1,18 +1,18 @@
 """The model file, which docs/model-file.md specifies."""
 
-from gpuforest.model_file.container import FORMAT_VERSION, ModelFileError, blaming_the_file
-from gpuforest.model_file.contents import Piece, SavedModel, read, read_piece, storable, write
-from gpuforest.model_file.validation import refuse_faults
+from gpuforest.model_file.container import FORMAT_VERSION, ModelFileError, as_model_file_error
+from gpuforest.model_file.contents import Fragment, SavedModel, read, read_fragment, storable, write
+from gpuforest.model_file.validation import validate
 
 __all__ = [
     "FORMAT_VERSION",
+    "Fragment",
     "ModelFileError",
-    "Piece",
     "SavedModel",
-    "blaming_the_file",
+    "as_model_file_error",
     "read",
-    "read_piece",
-    "refuse_faults",
+    "read_fragment",
     "storable",
+    "validate",
     "write",
 ]

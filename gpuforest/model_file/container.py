@@ -26,7 +26,7 @@ class ModelFileError(ValueError):
 
 
 @contextmanager
-def blaming_the_file(path: Location) -> Iterator[None]:
+def as_model_file_error(path: Location) -> Iterator[None]:
     """Report an error in making sense of a file's contents as a ModelFileError."""
     try:
         yield
@@ -68,7 +68,7 @@ def write_arrays(path: Location, arrays: Mapping[str, pa.Array]) -> None:
 def read_arrays(path: Location, memory_map: bool) -> dict[str, pa.Array]:
     """The arrays, checked and not copied. They keep the file's bytes alive."""
     contents = _contents_of(path, memory_map)
-    with blaming_the_file(path):
+    with as_model_file_error(path):
         batch = _only_row(path, contents)
         if _compute_checksum(contents, batch)[1] != batch[_CHECKSUM][0].as_py():
             raise ValueError("its checksum does not match")

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpuforest._core.types import FastStats, Growth, Leaves
+from gpuforest._core.types import FastStats, LeafSpec, TreeParams
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
 from gpuforest.io.urls import Location, redacted
-from gpuforest.model_file.container import ModelFileError, blaming_the_file, read_arrays, write_arrays
-from gpuforest.model_file.validation import refuse_faults
+from gpuforest.model_file.container import ModelFileError, as_model_file_error, read_arrays, write_arrays
+from gpuforest.model_file.validation import validate
 from gpuforest.tree.forest import Forest, PerTree
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 from gpuforest_kernels.layout import NODE_WORDS
 
 _FOREST_ARRAYS = {"nodes": np.uint32, "records": np.int64, "node_starts": np.int64, "record_starts": np.int64}
@@ -29,7 +29,7 @@ _NUMBER_TYPES = {pa.from_numpy_dtype(kind): kind for kind in map(np.dtype, "bhiq
 _FOREST_KEYS = {"n_classes": int, "top_exponent": int, "bottom_exponent": int}
 _LEAVES_KEYS = {"n_values": int, "link": str | None, "regressors": tuple, "fills": tuple}
 _FAST_STATS_KEYS = dict.fromkeys(("due", "skipped", "exact", "heuristic", "subsets_scored"), int)
-_PIECE_KEYS = dict.fromkeys(("first_tree", "shard", "n_shards"), int)
+_FRAGMENT_KEYS = dict.fromkeys(("first_tree", "shard", "n_shards"), int)
 _STATE_KEYS = {
     "target_name": str | None,
     "n_rows": int,
@@ -65,10 +65,10 @@ _TREE_PARAMS_KEYS = {
 class SavedModel(NamedTuple):
     estimator: str  # the name of its class
     parameters: dict[str, Any]
-    fitted: Fitted
+    state: ModelState
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     """Marks a file that holds only a run of a model's trees: a shard, or part of a checkpoint."""
 
     first_tree: int
@@ -77,87 +77,89 @@ class Piece(NamedTuple):
     rows: Mapping[str, np.ndarray] = MappingProxyType({})  # one-dimensional, about the training rows
 
 
-def write(path: Location, model: SavedModel, piece: Piece | None = None) -> None:
-    fitted, forest = model.fitted, model.fitted.forest
-    schema_json, schema_arrays = fitted.schema.to_parts()
+def write(path: Location, model: SavedModel, fragment: Fragment | None = None) -> None:
+    state, forest = model.state, model.state.forest
+    schema_json, schema_arrays = state.schema.to_parts()
     arrays = {_SCHEMA + name: array for name, array in schema_arrays.items()}
     classes_json = None
-    if fitted.classes is not None:
-        classes_json, arrays["classes"] = classes_to_parts(fitted.classes)
+    if state.classes is not None:
+        classes_json, arrays["classes"] = classes_to_parts(state.classes)
     numbers = {name: np.asarray(getattr(forest, name), kind).ravel() for name, kind in _FOREST_ARRAYS.items()}
     for name, (values, starts) in forest.attached.items():
         numbers |= {_ATTACHED + name: values, _ATTACHED_STARTS + name: np.asarray(starts, np.int64)}
-    numbers |= {_EXTRAS + name: values for name, values in fitted.extras.items()}
-    if piece:
-        numbers |= {_ROWS + name: values for name, values in piece.rows.items()}
+    numbers |= {_EXTRAS + name: values for name, values in state.extras.items()}
+    if fragment:
+        numbers |= {_ROWS + name: values for name, values in fragment.rows.items()}
     arrays |= {name: _to_arrow(name, values) for name, values in numbers.items()}
-    score = fitted.oob_score
+    score = state.oob_score
     metadata = {
         "estimator": model.estimator,
-        "parameters": storable(model.parameters, fitted),
+        "parameters": storable(model.parameters, state),
         "forest": _attributes(forest, _FOREST_KEYS),
         "leaves": _attributes(forest.leaves, _LEAVES_KEYS),
         "schema": schema_json,
         "classes": classes_json,
-        "growth": _attributes(fitted.growth, _TREE_PARAMS_KEYS),
-        "fast_stats": _attributes(fitted.fast_stats, _FAST_STATS_KEYS),
+        "growth": _attributes(state.tree_params, _TREE_PARAMS_KEYS),
+        "fast_stats": _attributes(state.fast_stats, _FAST_STATS_KEYS),
         # JSON has no NaN or infinity.
         "oob_score": score if score is None or math.isfinite(score) else str(score),
-        "piece": piece and _attributes(piece, _PIECE_KEYS),
-        **_attributes(fitted, _STATE_KEYS),
+        "piece": fragment and _attributes(fragment, _FRAGMENT_KEYS),
+        **_attributes(state, _STATE_KEYS),
     }
     write_arrays(path, {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays})
 
 
 def read(path: Location, memory_map: bool) -> SavedModel:
     """A whole model."""
-    model, piece = read_piece(path, memory_map)
-    if piece is None:
-        if isinstance(model.fitted.growth.ccp_alpha, str):
+    model, fragment = read_fragment(path, memory_map)
+    if fragment is None:
+        if isinstance(model.state.tree_params.ccp_alpha, str):
             raise ModelFileError(f"{redacted(path)} is damaged or incomplete: its pruning was never chosen.")
         return model
-    if piece.n_shards:
+    if fragment.n_shards:
         raise ModelFileError(
             f"{redacted(path)} is one shard of a model. Join them all with 'gpuforest merge'."
         )
     raise ModelFileError(f"{redacted(path)} is part of a checkpoint. Run its job again to get the model.")
 
 
-def read_piece(path: Location, memory_map: bool) -> tuple[SavedModel, Piece | None]:
+def read_fragment(path: Location, memory_map: bool) -> tuple[SavedModel, Fragment | None]:
     arrays = read_arrays(path, memory_map)
-    with blaming_the_file(path):
+    with as_model_file_error(path):
         metadata = json.loads(_numbers(arrays, "metadata", np.uint8).tobytes())
-        fitted = _fitted_from(metadata, arrays)
+        state = _state_from(metadata, arrays)
         parameters = dict(metadata["parameters"])
         if isinstance(weights := parameters.get("class_weight"), list):
-            labels: Any = [] if fitted.classes is None else fitted.classes
+            labels: Any = [] if state.classes is None else state.classes
             pairs = zip(labels, weights, strict=True)
             parameters["class_weight"] = {label: weight for label, weight in pairs if weight is not None}
-        piece = None
+        fragment = None
         if metadata.get("piece") is not None:
             rows = {name: _numbers(arrays, _ROWS + name) for name in _names_after(_ROWS, arrays)}
-            piece = Piece(**_typed(metadata["piece"], _PIECE_KEYS), rows=rows)
-        return SavedModel(**_typed(metadata, {"estimator": str}), parameters=parameters, fitted=fitted), piece
+            fragment = Fragment(**_typed(metadata["piece"], _FRAGMENT_KEYS), rows=rows)
+        return SavedModel(
+            **_typed(metadata, {"estimator": str}), parameters=parameters, state=state
+        ), fragment
 
 
-def storable(parameters: Mapping[str, Any], fitted: Fitted) -> dict[str, Any]:
+def storable(parameters: Mapping[str, Any], state: ModelState) -> dict[str, Any]:
     """Parameters as JSON has them."""
-    stored = {name: _stand_in(name, value, fitted) for name, value in parameters.items()}
+    stored = {name: _stand_in(name, value, state) for name, value in parameters.items()}
     return dict(json.loads(_to_json(stored)))
 
 
-def _stand_in(name: str, value: Any, fitted: Fitted) -> Any:
+def _stand_in(name: str, value: Any, state: ModelState) -> Any:
     if hasattr(value, "saved_form"):
         return value.saved_form()
     if isinstance(value, np.random.RandomState | np.random.Generator):
-        return fitted.growth.seed
+        return state.tree_params.seed
     if name == "oob_score":
         return bool(value)
     if name == "scratch_dir":
         return None  # it belongs to the machine
-    if name == "class_weight" and isinstance(value, Mapping) and fitted.classes is not None:
+    if name == "class_weight" and isinstance(value, Mapping) and state.classes is not None:
         # Labels may be of types that JSON lacks.
-        return [value.get(label) for label in fitted.classes]
+        return [value.get(label) for label in state.classes]
     return value
 
 
@@ -205,9 +207,9 @@ def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any
     return {name: values[name] for name in types}
 
 
-def _leaves_from(described: Mapping[str, Any]) -> Leaves:
+def _leaves_from(described: Mapping[str, Any]) -> LeafSpec:
     values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in described.items()}
-    leaves = Leaves(**values)
+    leaves = LeafSpec(**values)
     _typed(leaves._asdict(), _LEAVES_KEYS)
     if not all(isinstance(column, int) for column in leaves.regressors):
         raise ValueError("regressors has the wrong type")
@@ -225,20 +227,20 @@ def _forest_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fores
     return Forest(**words, **_typed(metadata["forest"], _FOREST_KEYS), leaves=leaves, attached=attached)
 
 
-def _fitted_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> Fitted:
+def _state_from(metadata: dict[str, Any], arrays: dict[str, pa.Array]) -> ModelState:
     schema_arrays = {name: arrays[_SCHEMA + name] for name in _names_after(_SCHEMA, arrays)}
     forest = _forest_from(metadata, arrays)
     # A field that is newer than the file takes its default.
     settings = {name: kind for name, kind in _TREE_PARAMS_KEYS.items() if name in metadata["growth"]}
-    fitted = Fitted(
+    state = ModelState(
         forest=forest,
         schema=Schema.from_parts(metadata["schema"], schema_arrays),
         classes=classes_from_parts(metadata["classes"], arrays["classes"]) if "classes" in arrays else None,
-        growth=Growth(**_typed(metadata["growth"], settings)),
+        tree_params=TreeParams(**_typed(metadata["growth"], settings)),
         fast_stats=FastStats(**_typed(metadata["fast_stats"], _FAST_STATS_KEYS)),
         oob_score=None if metadata["oob_score"] is None else float(metadata["oob_score"]),
         extras={name: _numbers(arrays, _EXTRAS + name) for name in _names_after(_EXTRAS, arrays)},
         **_typed(metadata, {name: kind for name, kind in _STATE_KEYS.items() if name in metadata}),
     )
-    refuse_faults(fitted)
-    return fitted
+    validate(state)
+    return state

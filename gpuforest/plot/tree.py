@@ -127,7 +127,7 @@ def _cards(words: WordedTree, steps: list[Step]) -> list[_Card]:
         lines = [_Line(text, "bold") for text in _wrapped(heading)]
         lines += map(_Line, _joined(words.outcome(step.node)))
         lines.append(_Line(words.size(step), colour="#555b66"))
-        height = len(lines) * _LINE + 1.5 * _PAD + (_BAR + 2 if words.fitted.forest.n_classes else 0)
+        height = len(lines) * _LINE + 1.5 * _PAD + (_BAR + 2 if words.state.forest.n_classes else 0)
         del path[step.depth :]
         cards.append(_Card(step, lines, height, path[-1] if path else None))
         path.append(cards[-1])
@@ -159,7 +159,7 @@ def _arrange(cards: list[_Card]) -> tuple[float, float]:
 
 def _class_colours(words: WordedTree, node: int) -> dict[int, str]:
     """For the commonest classes. Where there are enough colours, a class has the same in every tree."""
-    n_classes = words.fitted.forest.n_classes
+    n_classes = words.state.forest.n_classes
     if n_classes <= len(CLASS_COLOURS):
         return dict(enumerate(CLASS_COLOURS[:n_classes]))
     shares = words.shares(node)
@@ -169,7 +169,7 @@ def _class_colours(words: WordedTree, node: int) -> dict[int, str]:
 
 def _tints(words: WordedTree, cards: list[_Card], colours: dict[int, str]) -> list[np.ndarray]:
     """An end has its class's colour, or is darker for a higher value. Other cards are white."""
-    nodes, forest = [card.step.node for card in cards], words.fitted.forest
+    nodes, forest = [card.step.node for card in cards], words.state.forest
     inks, strengths = [BLUE] * len(cards), np.full(len(cards), 0.14)
     if colours:
         inks = [colours.get(int(words.shares(node).argmax()), GREY) for node in nodes]

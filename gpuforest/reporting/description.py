@@ -7,7 +7,7 @@ from textwrap import indent, wrap
 from typing import Any
 
 from gpuforest._core.checks import check_count
-from gpuforest.estimators.access import fitted_of
+from gpuforest.estimators.access import state_of
 from gpuforest.io.atomic import atomic_write
 from gpuforest.io.urls import Location
 from gpuforest.reporting import html
@@ -48,7 +48,7 @@ def describe(
     """What `model.describe` returns."""
     check_count("max_columns", max_columns, 1, optional=True)
     return Description(
-        type(model).__name__, sections_of(model, fitted_of(model), importance, curve, max_columns)
+        type(model).__name__, sections_of(model, state_of(model), importance, curve, max_columns)
     )
 
 

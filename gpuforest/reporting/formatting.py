@@ -84,18 +84,18 @@ class Columns:
             raise ValueError(
                 f"feature_names must have one name for each of the {schema.n_columns:,} columns."
             )
-        self._coders, self._width = schema.coders, width
+        self._encoders, self._width = schema.encoders, width
         self._names = schema.names if names is None else list(names)
 
     def name(self, column: int) -> str:
         return shorten(as_name(str(self._names[column])), self._width) if self._names else f"x{column}"
 
     def scale(self, column: int) -> Scale:
-        coder = self._coders.get(column)
-        return coder if isinstance(coder, Scale) else PLAIN
+        encoder = self._encoders.get(column)
+        return encoder if isinstance(encoder, Scale) else PLAIN
 
     def level(self, column: int, code: int) -> str:
-        levels = self._coders[column]
+        levels = self._encoders[column]
         assert isinstance(levels, Levels)
         if code == levels.other_code:
             return "<rare levels>"

@@ -88,11 +88,11 @@ def _table(section: Section) -> Iterator[str]:
     yield "</tbody></table>"
 
 
-def _ticks(lowest: float, highest: float, least_step: float = 0) -> np.ndarray:
+def _ticks(lowest: float, highest: float, min_step: float = 0) -> np.ndarray:
     """About five round numbers that span a range."""
     span = max(highest - lowest, abs(highest) / 100) or 1
     steps = 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10, 20])
-    step = max(steps[5 * steps >= span][0], least_step)
+    step = max(steps[5 * steps >= span][0], min_step)
     return step * np.arange(np.floor(lowest / step), np.ceil((lowest + span) / step) + 1)
 
 

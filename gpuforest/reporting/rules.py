@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest._core.checks import check_count
 from gpuforest.backends.cpu.node_stats import add_up, node_values
-from gpuforest.estimators.access import fitted_of
+from gpuforest.estimators.access import state_of
 from gpuforest.reporting.formatting import Columns, as_label, count, listing, number, percent, shorten
 from gpuforest.tree.decoding import ClassWeights, class_weights, encoded_view, left_codes
 
@@ -33,14 +33,14 @@ class WordedTree:
         max_levels: int | None,
         width: int | None = None,
     ) -> None:
-        self.fitted = fitted = fitted_of(model)
-        check_count("tree", tree, 0, fitted.forest.n_trees - 1)
+        self.state = state = state_of(model)
+        check_count("tree", tree, 0, state.forest.n_trees - 1)
         check_count("digits", digits, 1, 17)
         check_count("max_levels", max_levels, 1, optional=True)
-        self._tree = fitted.forest.tree(tree)
+        self._tree = state.forest.tree(tree)
         self._digits, self._max_levels, self._width = digits, max_levels, width
-        self._columns = Columns(fitted.schema, feature_names, width)
-        self.view, self._codes = encoded_view(self._tree, fitted), left_codes(self._tree)
+        self._columns = Columns(state.schema, feature_names, width)
+        self.view, self._codes = encoded_view(self._tree, state), left_codes(self._tree)
 
     def walk(self, first: int, max_depth: int | None) -> Iterator[Step]:
         """A node and those below it, depth first and left first."""
@@ -66,8 +66,8 @@ class WordedTree:
                 stack.append((left + side, depth + 1, f"{self._columns.name(column)} {test}", known))
 
     def label(self, class_number: int) -> str:
-        assert self.fitted.classes is not None
-        return self._short(self.fitted.classes[class_number])
+        assert self.state.classes is not None
+        return self._short(self.state.classes[class_number])
 
     def shares(self, node: int) -> np.ndarray:
         """Of each class. A table for all nodes could be many times the size of the tree."""
@@ -97,14 +97,14 @@ class WordedTree:
         else:
             values = self.values[node]
             shown, total = [number(value, self._digits) for value in values[:_OUTPUTS_SHOWN]], len(values)
-            if names := self.fitted.output_names or (total == 1 and [self._subject]):
+            if names := self.state.output_names or (total == 1 and [self._subject]):
                 shown = [f"{self._short(name)} = {text}" for name, text in zip(names, shown, strict=False)]
         *pieces, last = [*shown, listing([], total - len(shown))] if total > len(shown) else shown
         return [*(f"{piece}," for piece in pieces), last]
 
     def size(self, step: Step) -> str:
         """How much of the training data reached a node, its number, and what is hidden below it."""
-        unit = "row" if self.fitted.growth.n_draws is None else "draw"
+        unit = "row" if self.state.tree_params.n_draws is None else "draw"
         rows, n_leaves = count(self.view.n_node_samples[step.node], unit), (self._sizes[step.node] + 1) // 2
         if n_leaves == 1:
             return f"{rows}, leaf {step.node}"
@@ -151,9 +151,9 @@ class WordedTree:
             return f"log odds of {self.label(-1)}"
         if self._tree.leaves.link == "exp":
             return "log risk"
-        if self.fitted.growth.criterion == "poisson":
+        if self.state.tree_params.criterion == "poisson":
             return "rate"
-        return self._short(self.fitted.target_name or "y")
+        return self._short(self.state.target_name or "y")
 
     def _formula(self, coefficients: np.ndarray) -> list[str]:
         names = map(self._columns.regressor, self._tree.leaves.regressors)

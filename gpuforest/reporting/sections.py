@@ -13,12 +13,12 @@ from gpuforest.io.urls import redacted
 from gpuforest.reporting.formatting import Columns, as_label, as_name, count, listing, percent, shorten
 from gpuforest.reporting.rules import WordedTree, rules_of
 from gpuforest.tree.forest import Forest
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 from gpuforest_kernels.layout import FEATURE_MASK, LEAF, LINK, TEST
 
 # A forest's trees are drawn alike, so past these sizes the first of them stand for all.
-MOST_NODES_READ = 20_000_000
-MOST_TREES_READ = 2_000
+MAX_NODES_READ = 20_000_000
+MAX_TREES_READ = 2_000
 _WIDTH = 40
 _LEVELS_SHOWN = 4
 _CLASSES_SHOWN = 12
@@ -39,20 +39,20 @@ class Section(NamedTuple):
 
 
 def sections_of(
-    model: Any, fitted: Fitted, importance: Any, curve: Any, max_columns: int | None
+    model: Any, state: ModelState, importance: Any, curve: Any, max_columns: int | None
 ) -> list[Section]:
-    forest = fitted.forest
-    n_read = int(np.clip(forest.node_starts.searchsorted(MOST_NODES_READ, "right") - 1, 1, MOST_TREES_READ))
+    forest = state.forest
+    n_read = int(np.clip(forest.node_starts.searchsorted(MAX_NODES_READ, "right") - 1, 1, MAX_TREES_READ))
     read = forest.trees(0, n_read)
     source = f"the first {n_read:,} of the {forest.n_trees:,} trees" if n_read < forest.n_trees else ""
     sections = [
-        _overview(model, fitted, with_fingerprint=not source),
-        _out_of_bag(model, fitted),
+        _overview(model, state, with_fingerprint=not source),
+        _out_of_bag(model, state),
         curve and _curve(curve),
-        _columns(fitted, read, source, max_columns),
-        importance and _permutation(fitted, importance, max_columns),
+        _columns(state, read, source, max_columns),
+        importance and _permutation(state, importance, max_columns),
         _trees(forest, read, source),
-        _fast(fitted),
+        _fast(state),
         _top_of_tree(model, forest),
     ]
     return [section for section in sections if section]
@@ -62,8 +62,8 @@ def _labels(labels: Any) -> str:
     return listing([shorten(as_label(label), _WIDTH) for label in labels[:_CLASSES_SHOWN]], len(labels))
 
 
-def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
-    forest, schema, growth = fitted.forest, fitted.schema, fitted.growth
+def _overview(model: Any, state: ModelState, with_fingerprint: bool) -> Section:
+    forest, schema, tree_params = state.forest, state.schema, state.tree_params
     defaults = inspect.signature(type(model)).parameters
     settings = [
         f"{name}={shorten(as_name(redacted(' '.join(text.splitlines()))), 2 * _WIDTH)}"
@@ -72,28 +72,28 @@ def _overview(model: Any, fitted: Fitted, with_fingerprint: bool) -> Section:
     ]
     columns = f"{count(schema.n_columns, 'column')} ({schema.is_categorical.sum():,} categorical)"
     n_outputs = 1 if forest.n_classes else forest.width
-    stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in fitted.stage_seconds.items())
+    stages = ", ".join(f"{as_name(name)} {seconds:.2f} s" for name, seconds in state.stage_seconds.items())
     facts = {
-        "Target": fitted.target_name and shorten(as_name(fitted.target_name), _WIDTH),
-        "Classes": fitted.classes is not None and _labels(fitted.classes),
-        "Outputs": n_outputs > 1 and (_labels(fitted.output_names or []) or f"{n_outputs:,}"),
+        "Target": state.target_name and shorten(as_name(state.target_name), _WIDTH),
+        "Classes": state.classes is not None and _labels(state.classes),
+        "Outputs": n_outputs > 1 and (_labels(state.output_names or []) or f"{n_outputs:,}"),
         "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
-        "Table": f"{count(fitted.n_rows, 'row')}, {columns}",
-        "Criterion": as_name(growth.criterion),
+        "Table": f"{count(state.n_rows, 'row')}, {columns}",
+        "Criterion": as_name(tree_params.criterion),
         "Parameters": ", ".join(settings) or "the defaults",
         "Pruned at": (alpha := getattr(model, "ccp_alpha_", 0)) and f"ccp_alpha={alpha:.4g}",
-        "Fitted on": f"{as_name(fitted.device)}, with seed {growth.seed}",
+        "Fitted on": f"{as_name(state.device)}, with seed {tree_params.seed}",
         "Stages": stages,
         "Fingerprint": with_fingerprint and forest.fingerprint(),
     }
     return Section("Model", [(label, fact) for label, fact in facts.items() if fact])
 
 
-def _out_of_bag(model: Any, fitted: Fitted) -> Section | None:
-    if fitted.oob_score is None:
-        is_possible = fitted.growth.n_draws is not None and hasattr(model, "oob_score")
+def _out_of_bag(model: Any, state: ModelState) -> Section | None:
+    if state.oob_score is None:
+        is_possible = state.tree_params.n_draws is not None and hasattr(model, "oob_score")
         return Section("Out of bag", note="Not measured. Fit with oob_score=True.") if is_possible else None
-    rows = [("Score", f"{fitted.oob_score:.4f} ({as_name(model.oob_metric_)})")]
+    rows = [("Score", f"{state.oob_score:.4f} ({as_name(model.oob_metric_)})")]
     # Model files do not keep each row's prediction.
     predictions = getattr(model, "oob_decision_function_", getattr(model, "oob_prediction_", None))
     if predictions is not None:
@@ -132,14 +132,14 @@ def _rest(n_shown: int, n_columns: int) -> str:
     return f" These are the first {n_shown:,} of {n_columns:,} columns." if n_shown < n_columns else ""
 
 
-def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Section:
-    schema, words = fitted.schema, Columns(fitted.schema, width=_WIDTH)
-    importances = feature_importances(read, schema.n_columns, fitted.growth.criterion)
+def _columns(state: ModelState, read: Forest, source: str, most: int | None) -> Section:
+    schema, words = state.schema, Columns(state.schema, width=_WIDTH)
+    importances = feature_importances(read, schema.n_columns, state.tree_params.criterion)
     tests = read.nodes[:, TEST][read.nodes[:, LINK] < LEAF]
     n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
     shown = ranked(importances, most)
     rows = [
-        (words.name(at), percent(importances[at]), f"{n_splits[at]:,}", _holds(fitted, at, words))
+        (words.name(at), percent(importances[at]), f"{n_splits[at]:,}", _holds(state, at, words))
         for at in shown.tolist()
     ]
     note = "Importance is the share of the fall in impurity." + (source and f" The figures are for {source}.")
@@ -148,21 +148,21 @@ def _columns(fitted: Fitted, read: Forest, source: str, most: int | None) -> Sec
     return Section("Columns", rows, header, "<>><", _bars(importances[shown]), note)
 
 
-def _holds(fitted: Fitted, column: int, words: Columns) -> str:
-    coder = fitted.schema.coders.get(column)
-    if not isinstance(coder, Levels):
+def _holds(state: ModelState, column: int, words: Columns) -> str:
+    encoder = state.schema.encoders.get(column)
+    if not isinstance(encoder, Levels):
         kind = words.scale(column).kind
         return "only missing values" if kind == NOTHING else kind
-    n_levels = len(coder.values)
+    n_levels = len(encoder.values)
     shown = [words.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
     shown = shown[: 1 + np.cumsum([len(level) for level in shown[1:]]).searchsorted(_WIDTH - len(shown[0]))]
-    pooled = f" and {coder.n_pooled:,} rare ones pooled" if coder.n_pooled else ""
+    pooled = f" and {encoder.n_pooled:,} rare ones pooled" if encoder.n_pooled else ""
     return f"{count(n_levels, 'level')}{pooled}: {', '.join(shown)}{', ...' * (n_levels > len(shown))}"
 
 
-def _permutation(fitted: Fitted, importance: Any, most: int | None) -> Section:
-    words, mean = Columns(fitted.schema, width=_WIDTH), importance.mean
-    if len(mean) != fitted.schema.n_columns or fitted.schema.names not in (None, tuple(importance.names)):
+def _permutation(state: ModelState, importance: Any, most: int | None) -> Section:
+    words, mean = Columns(state.schema, width=_WIDTH), importance.mean
+    if len(mean) != state.schema.n_columns or state.schema.names not in (None, tuple(importance.names)):
         raise ValueError("importance was measured on a model with other columns.")
     shown, errors, largest = ranked(mean, most), importance.standard_error, abs(mean).max()
     # The same decimals throughout, so that the numbers line up.
@@ -187,20 +187,20 @@ def _trees(forest: Forest, read: Forest, source: str) -> Section:
     size = f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
     rows = [
         ("Size", f"{count(forest.n_trees, 'tree')}, {count(len(forest.nodes), 'node')}, {size}"),
-        ("Leaves", spread(leaves)),
+        ("LeafSpec", spread(leaves)),
         ("Depth", spread(depths) + (source and f", in {source}")),
     ]
     return Section("Trees", rows)
 
 
-def _fast(fitted: Fitted) -> Section:
-    stats = fitted.fast_stats
+def _fast(state: ModelState) -> Section:
+    stats = state.fast_stats
     if not stats.due:
         return Section("FAST", note="No search among subsets of levels was recorded.")
     counts = {"Skipped by FAST": stats.skipped, "Exact": stats.exact, "Heuristic": stats.heuristic}
     rows = [(name, percent(n / stats.due), f"{n:,}") for name, n in counts.items()]
     note = f"The searches among subsets of levels scored {count(stats.subsets_scored, 'subset')}."
-    note += "" if fitted.growth.fast else " FAST was off."
+    note += "" if state.tree_params.fast else " FAST was off."
     bars = [n / stats.due for n in counts.values()]
     return Section("FAST", rows, ("Searches", "Share", "Count"), "<>>", bars, note)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.data.schema import Schema
 from gpuforest.tree.forest import Forest
-from gpuforest.tree.model_state import Fitted
+from gpuforest.tree.model_state import ModelState
 from gpuforest.tree.view import TreeView
 from gpuforest_kernels import layout
 
@@ -26,10 +26,10 @@ class ClassWeights(NamedTuple):
     weights: np.ndarray  # int64
 
 
-def encoded_view(tree: Forest, fitted: Fitted) -> TreeView:
+def encoded_view(tree: Forest, state: ModelState) -> TreeView:
     """A view whose thresholds are in the units of encoded rows: adding a column's offset would round them."""
     return TreeView(
-        tree, Schema(fitted.schema.n_columns, None, {}), fitted.growth.criterion, fitted.root_weight
+        tree, Schema(state.schema.n_columns, None, {}), state.tree_params.criterion, state.root_weight
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest._core.copying import copy_into
-from gpuforest._core.types import Array, Leaves
+from gpuforest._core.types import Array, LeafSpec
 from gpuforest_kernels.layout import NODE_WORDS
 
 
@@ -48,7 +48,7 @@ class Forest:
     # fixed-point scale on which a regressor's leaves are added up.
     top_exponent: int = 0
     bottom_exponent: int = 0
-    leaves: Leaves = field(default_factory=Leaves)
+    leaves: LeafSpec = field(default_factory=LeafSpec)
     # What prediction does not read, by name. Where a split's statistics do not follow from its leaves, SPLITS
     # has them: float64 laid out as a leaf's record, for the parent of nodes 1 and 2, then of 3 and 4, ...
     attached: Mapping[str, PerTree] = field(default_factory=dict)

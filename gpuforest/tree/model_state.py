@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._core.types import FastStats, Growth
+from gpuforest._core.types import FastStats, TreeParams
 from gpuforest.data.schema import Schema
 from gpuforest.tree.forest import Forest
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class ModelState:
     forest: Forest
     schema: Schema
     classes: np.ndarray | None  # None for regression
     target_name: str | None
-    growth: Growth
+    tree_params: TreeParams
     n_rows: int
     root_weight: float  # what each tree's rows weigh together; the leaves hold only relative weights
     digest: str  # of the training data
@@ -31,4 +31,4 @@ class Fitted:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Fields that are newer than a pickle take their defaults.
-        Fitted.__init__(self, **state)
+        ModelState.__init__(self, **state)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from gpuforest._core.types import MAX_REGRESSORS, MAX_VALUES, Leaves
+from gpuforest._core.types import MAX_REGRESSORS, MAX_VALUES, LeafSpec
 from gpuforest.backends.cpu.node_stats import summaries_of
 from gpuforest.tree.forest import SPLITS, Forest
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -38,7 +38,7 @@ _UNSOUND = -1
 _LARGEST_EXPONENT = 1200
 
 
-@entry_point
+@cpu_kernel
 def _links_are_sound(nodes: np.ndarray) -> bool:
     """Whether a depth-first walk meets every node once, and the pairs in the order of their numbers."""
     waiting = np.zeros(len(nodes), np.int64)
@@ -54,12 +54,12 @@ def _links_are_sound(nodes: np.ndarray) -> bool:
     return next_pair == len(nodes)
 
 
-@entry_point
+@cpu_kernel
 def _has_bit_above(word: int, place: int) -> bool:
     return place < 63 and word >> max(place + 1, 0) != 0
 
 
-@entry_point
+@cpu_kernel
 def _after_split(test: int, payload: int, records: np.ndarray, at: int, n_levels: np.ndarray) -> int:
     """The end of a split's record, which must start at `at`, or _UNSOUND."""
     kind, column = test >> KIND_SHIFT, test & FEATURE_MASK
@@ -92,7 +92,7 @@ def _after_split(test: int, payload: int, records: np.ndarray, at: int, n_levels
     return end
 
 
-@entry_point
+@cpu_kernel
 def _after_leaf(
     test: int, payload: int, records: np.ndarray, at: int, n_classes: int, n_values: int, top: float
 ) -> int:
@@ -123,7 +123,7 @@ def _after_leaf(
     return end if is_sound and abs(record[RECORD_VALUE]) <= top else _UNSOUND
 
 
-@entry_point
+@cpu_kernel
 def _words_are_sound(
     nodes: np.ndarray,
     records: np.ndarray,
@@ -144,9 +144,9 @@ def _words_are_sound(
     return at == len(records)
 
 
-def _divides(starts: np.ndarray, total: int, least_step: int) -> bool:
+def _divides(starts: np.ndarray, total: int, min_step: int) -> bool:
     in_range = starts[0] == 0 and starts[-1] == total and starts.min() >= 0
-    return bool(in_range and np.diff(starts).min() >= least_step)
+    return bool(in_range and np.diff(starts).min() >= min_step)
 
 
 def _largest_value(forest: Forest) -> float:
@@ -157,7 +157,7 @@ def _largest_value(forest: Forest) -> float:
 def _leaves_are_sound(forest: Forest, n_levels: np.ndarray) -> bool:
     leaves = forest.leaves
     if SPLITS not in forest.attached:
-        return leaves == Leaves()
+        return leaves == LeafSpec()
     if forest.n_classes or not 0 < leaves.n_values <= MAX_VALUES:
         return False
     values, starts = forest.attached[SPLITS]
@@ -165,7 +165,7 @@ def _leaves_are_sound(forest: Forest, n_levels: np.ndarray) -> bool:
     if values.dtype != np.float64 or len(values) != expected[-1] or not np.array_equal(starts, expected):
         return False
     if leaves.link is None:
-        return leaves == Leaves(leaves.n_values)
+        return leaves == LeafSpec(leaves.n_values)
     return (
         leaves.link in LINKS
         and len(leaves.regressors) == len(leaves.fills) == leaves.n_values - 1 <= MAX_REGRESSORS
@@ -174,7 +174,7 @@ def _leaves_are_sound(forest: Forest, n_levels: np.ndarray) -> bool:
     )
 
 
-def find_value_fault(forest: Forest) -> str | None:
+def find_value_error(forest: Forest) -> str | None:
     """What is wrong with the numbers of a forest whose nodes all have summaries, if anything."""
     largest = np.finfo(np.float64).max if forest.leaves.link else _largest_value(forest)
     for tree in map(forest.tree, range(forest.n_trees)):
@@ -190,7 +190,7 @@ def find_value_fault(forest: Forest) -> str | None:
     return None
 
 
-def find_fault(forest: Forest, n_levels: np.ndarray) -> str | None:
+def find_error(forest: Forest, n_levels: np.ndarray) -> str | None:
     """What is wrong with a forest for a table with these columns, or None if it is safe to use."""
     if not 0 <= forest.n_classes <= MAX_CLASSES:
         return "the number of classes is out of range"
@@ -199,8 +199,8 @@ def find_fault(forest: Forest, n_levels: np.ndarray) -> str | None:
     if not (
         0 < forest.n_trees <= MAX_TREES
         and len(forest.node_starts) == len(forest.record_starts)
-        and _divides(forest.node_starts, len(forest.nodes), least_step=1)
-        and _divides(forest.record_starts, len(forest.records), least_step=0)
+        and _divides(forest.node_starts, len(forest.nodes), min_step=1)
+        and _divides(forest.record_starts, len(forest.records), min_step=0)
     ):
         return "the trees' offsets do not match their arrays"
     if not _leaves_are_sound(forest, n_levels):
@@ -213,5 +213,5 @@ def find_fault(forest: Forest, n_levels: np.ndarray) -> str | None:
             return f"the nodes of tree {index} do not form a tree"
         if not _words_are_sound(nodes, records, n_levels, forest.n_classes, n_values, top):
             return f"tree {index} has a column, class, value or record that is out of range"
-    fault = find_value_fault(forest) if n_values else None
+    fault = find_value_error(forest) if n_values else None
     return fault and f"it gives {fault}"

@@ -55,9 +55,9 @@ class TreeView:
         threshold = np.where(self._is_split, np.nan, UNDEFINED)
         threshold[narrow] = payload[narrow].view(np.float32)
         threshold[wide] = self._records[payload[wide]].view(np.float64)
-        for column, coder in self._schema.coders.items():
-            if isinstance(coder, Scale) and coder.offset:
-                threshold[self.feature == column] += float(coder.offset)
+        for column, encoder in self._schema.encoders.items():
+            if isinstance(encoder, Scale) and encoder.offset:
+                threshold[self.feature == column] += float(encoder.offset)
         return threshold
 
     @cached_property

@@ -47,4 +47,4 @@ MAX_CLASSES = 1 << 16
 # Kernels find their way in a histogram with 32-bit offsets.
 MAX_LEVELS_TIMES_CLASSES = 1 << 27
 # Ranks and level codes are uint16, and 0 stands for a missing value.
-MAX_RANK = (1 << 16) - 1
+MAX_BIN = (1 << 16) - 1

@@ -37,9 +37,9 @@ def outputs(X, y):
 
 
 def test_sorting_rows_changes_no_prediction(table, monkeypatch):
-    assert len(table[0]) // 2 >= backend._FEWEST_SORTED_ROWS
+    assert len(table[0]) // 2 >= backend._MIN_SORTED_ROWS
     with_sorting = outputs(*table)
-    monkeypatch.setattr(backend, "_FEWEST_SORTED_ROWS", 10**9)
+    monkeypatch.setattr(backend, "_MIN_SORTED_ROWS", 10**9)
     np.testing.assert_equal(with_sorting, outputs(*table))
 
 

@@ -78,7 +78,7 @@ def assert_same(model, whole):
     for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "fast_stats_"):
         np.testing.assert_equal(getattr(model, name, None), getattr(whole, name, None), name)
     np.testing.assert_equal(dict(model.forest_.attached), dict(whole.forest_.attached))
-    np.testing.assert_equal(model._fitted.extras, whole._fitted.extras)
+    np.testing.assert_equal(model._state.extras, whole._state.extras)
 
 
 def write_shards(model, X=X, y=Y, count=3, numbers=None, out="s{shard}", **more):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from gpuforest.data.scales import Scale, times_may_merge
-from gpuforest.data.schema import learn_schema, learn_schema_in_pieces
+from gpuforest.data.schema import learn_schema, learn_schema_in_batches
 from gpuforest.data.summaries import merge
 
 
@@ -16,7 +16,7 @@ def in_pieces(pieces, categorical_features="auto"):
         visit = pickle.loads(pickle.dumps(visit))
         return merge(pickle.loads(pickle.dumps(visit(piece))) for piece in pieces)
 
-    return learn_schema_in_pieces(over_pieces, categorical_features)
+    return learn_schema_in_batches(over_pieces, categorical_features)
 
 
 @pytest.mark.parametrize("cuts", [[0, 0, 1, 40], [30], range(1, 60)])
@@ -36,7 +36,7 @@ def test_any_cuts_give_the_schema_of_the_whole(cuts):
     )
     pieces = [table.take(rows) for rows in np.split(np.arange(60), cuts)]
     expected = learn_schema(table, ["text", "code"])[0]
-    assert expected.coders[2].offset > 0 < expected.coders[3].offset
+    assert expected.encoders[2].offset > 0 < expected.encoders[3].offset
     assert in_pieces(pieces, ["text", "code"]) == in_pieces(pieces[::-1], ["text", "code"]) == expected
 
 

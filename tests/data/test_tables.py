@@ -89,7 +89,7 @@ def test_text_has_the_same_codes_in_every_form(form):
 
     later = ["fig", "new", None, "FIG", "apple", "fig"]
     reference = learn_schema(objects(WORDS))[0]
-    assert schema.coders == reference.coders
+    assert schema.encoders == reference.encoders
     assert whole(reference.encode(TEXT_FORMS[form](later)))[:, 0].tolist() == expected_codes(later, WORDS)
 
 

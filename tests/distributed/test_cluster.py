@@ -97,7 +97,7 @@ def holdings(client):
 
 def assert_same_fit(model, expected):
     assert model.fingerprint() == expected.fingerprint()
-    assert (model.schema_, model._fitted.digest) == (expected.schema_, expected._fitted.digest)
+    assert (model.schema_, model._state.digest) == (expected.schema_, expected._state.digest)
     assert (model.oob_score_, model.fast_stats_) == (expected.oob_score_, expected.fast_stats_)
     name = "oob_decision_function_" if hasattr(expected, "classes_") else "oob_prediction_"
     np.testing.assert_array_equal(getattr(model, name), getattr(expected, name))
@@ -158,7 +158,7 @@ def test_workers_without_room_for_the_table_stream_it_from_scratch(client, tmp_p
     with caplog.at_level(logging.INFO, "gpuforest"):
         model = kind.fit(gpuforest, lazy, memory_limit=1_300_000, scratch_dir=tmp_path)
     assert "is streamed from a scratch file" in caplog.text
-    assert (model.fingerprint(), model._fitted.digest) == (expected.fingerprint(), expected._fitted.digest)
+    assert (model.fingerprint(), model._state.digest) == (expected.fingerprint(), expected._state.digest)
     with pytest.raises(DoesNotFit, match="memory_limit is 100 kB"):
         kind.fit(gpuforest, lazy, memory_limit=100_000)
     eventually(lambda: holdings(client) == (0, 0))
@@ -228,7 +228,7 @@ def test_workers_read_files_for_python_and_for_the_command_line(
 ):
     from gpuforest.distributed import files
 
-    monkeypatch.setattr(files, "_MOST_CELLS", 12 * 500)
+    monkeypatch.setattr(files, "_MAX_CELLS", 12 * 500)
     (folder := tmp_path / "table").mkdir()
     for number, rows in enumerate((slice(3), slice(0), slice(3, None))):
         part = customers[rows].assign(id=customers.index[rows])
@@ -241,7 +241,7 @@ def test_workers_read_files_for_python_and_for_the_command_line(
     predict = ["predict", model, str(folder), "--keep", "id", "--probabilities", "--device", "cpu", "--out"]
     assert main([*predict, here]) == 0
 
-    monkeypatch.setattr(Schema, "encode_piece", None)  # in this process only
+    monkeypatch.setattr(Schema, "encode_batch", None)  # in this process only
     with on_cluster(cluster.scheduler_address):
         assert_same_fit(forest().fit(table, "target"), expected)
         np.testing.assert_array_equal(expected.predict_proba(table), shares)
@@ -325,7 +325,7 @@ def test_a_fit_that_kills_every_new_worker_gives_up(monkeypatch):
 
     monkeypatch.setattr(worker_pool, "RemoteWorker", Doomed)
     monkeypatch.setattr(worker_pool, "_ROLL_CALL_SECONDS", 0)
-    started, workers = [], worker_pool.Crew(SimpleNamespace(nthreads=lambda: {"a": 1, "b": 1}), None)
+    started, workers = [], worker_pool.WorkerPool(SimpleNamespace(nthreads=lambda: {"a": 1, "b": 1}), None)
     with pytest.raises(RuntimeError, match="6 workers died in a row"):
         any(workers.ready() for _ in range(10))
     assert len(started) == 6
@@ -337,16 +337,16 @@ def test_a_worker_takes_its_own_number_of_threads(client):
 
 def test_workers_killed_in_mid_fit_and_those_that_join_give_the_same_forest(client, customers, caplog):
     def die_at_batch(number):
-        from gpuforest.engine.trainer import Training
+        from gpuforest.engine.trainer import DeviceTrainer
 
-        parts, batches = Training.parts, itertools.count(1)
+        parts, batches = DeviceTrainer.parts, itertools.count(1)
 
         def dying(self, trees):
             if next(batches) == number:
                 os.kill(os.getpid(), signal.SIGKILL)
             return parts(self, trees)
 
-        Training.parts = dying
+        DeviceTrainer.parts = dying
 
     pids = client.run(os.getpid)
     for number, address in enumerate(pids, 2):

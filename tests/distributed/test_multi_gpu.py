@@ -10,11 +10,11 @@ import pytest
 
 from gpuforest import RandomForestClassifier
 from gpuforest._core import copying
-from gpuforest.backends import count_gpus, named_gpus, select_backend, team_of
+from gpuforest.backends import count_gpus, named_gpus, select_backend, selected_devices
 from gpuforest.data.generated import higgs_shaped
 from gpuforest.distributed.multi_gpu import plan_batches
 from gpuforest.engine import prediction
-from gpuforest_kernels.shared.rng import BAG_BLOCK
+from gpuforest_kernels.shared.rng import SAMPLE_BLOCK
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 
@@ -66,8 +66,13 @@ def test_equal_gpus_get_equal_shares_in_batches_that_fit(n_trees, trees_at_once)
 
 @pytest.mark.gpu
 def test_the_team_starts_with_the_gpu_that_holds_the_data(cupy):
-    assert [member.gpu for member in team_of(select_backend("cuda:all", None))] == list(range(count_gpus()))
-    assert [member.gpu for member in team_of(select_backend(["cuda:0", "cuda:1"], None, 1))] == [1, 0]
+    assert [member.gpu for member in selected_devices(select_backend("cuda:all", None))] == list(
+        range(count_gpus())
+    )
+    assert [member.gpu for member in selected_devices(select_backend(["cuda:0", "cuda:1"], None, 1))] == [
+        1,
+        0,
+    ]
     with pytest.raises(RuntimeError, match=f"cuda:{count_gpus()} was asked for"):
         select_backend(["cuda:0", f"cuda:{count_gpus()}"], None)
 
@@ -75,15 +80,15 @@ def test_the_team_starts_with_the_gpu_that_holds_the_data(cupy):
 @pytest.mark.gpu
 @pytest.mark.parametrize("from_gpu", [False, True])
 def test_two_gpus_fit_score_and_predict_as_one_cpu(cupy, allocations, monkeypatch, from_gpu):
-    monkeypatch.setattr(prediction, "_FEWEST_SHARED_ROWS", 1000)
-    X, y = higgs_shaped(BAG_BLOCK + 500)
+    monkeypatch.setattr(prediction, "_MIN_SHARED_ROWS", 1000)
+    X, y = higgs_shaped(SAMPLE_BLOCK + 500)
     X = X[:, :3]
     expected = forest("cpu").fit(X, y)
     with cupy.cuda.Device(1):
         given = cupy.asarray(X) if from_gpu else X
     model = forest(["cuda:0", "cuda:1"]).fit(given, y)
     assert model.device_ == ("cuda:1,cuda:0" if from_gpu else "cuda:0,cuda:1")
-    assert (model.fingerprint(), model._fitted.digest) == (expected.fingerprint(), expected._fitted.digest)
+    assert (model.fingerprint(), model._state.digest) == (expected.fingerprint(), expected._state.digest)
     np.testing.assert_array_equal(model.oob_decision_function_, expected.oob_decision_function_)
 
     for method in ("predict_proba", "apply"):
@@ -97,7 +102,7 @@ def test_two_gpus_fit_score_and_predict_as_one_cpu(cupy, allocations, monkeypatc
 
 @pytest.mark.gpu
 def test_two_small_gpus_stream_one_copy_of_the_table(cupy, monkeypatch, caplog):
-    monkeypatch.setattr(prediction, "_FEWEST_SHARED_ROWS", 1000)
+    monkeypatch.setattr(prediction, "_MIN_SHARED_ROWS", 1000)
     X, y = higgs_shaped(30_000)
     X, weights = X.round(1), 1.0 + np.arange(len(y)) % 3
     expected = forest("cpu", 2).fit(X, y, weights)
@@ -115,7 +120,7 @@ def test_each_gpu_grows_trees_and_the_table_is_binned_once(cupy, monkeypatch):
     def noting(method):
         return lambda self, *arguments: calls.append((method.__name__, self.gpu)) or method(self, *arguments)
 
-    monkeypatch.setattr(backend, "rank", noting(backend.rank))
+    monkeypatch.setattr(backend, "bin_block", noting(backend.bin_block))
     monkeypatch.setattr(backend, "grow", noting(backend.grow))
     forest("cuda:0,cuda:1", n_trees=4).set_params(oob_score=False).fit(*higgs_shaped(200))
     assert set(calls) == {("rank", 0), ("grow", 0), ("grow", 1)}

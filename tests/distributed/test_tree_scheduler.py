@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from gpuforest._core.cancellation import stop_if_unwanted
-from gpuforest.distributed.tree_scheduler import Dealer, GrowerLost, divide
+from gpuforest._core.cancellation import check_cancelled
+from gpuforest.distributed.tree_scheduler import TreeScheduler, WorkerLost, divide
 
 PATIENCE = 60
 
@@ -39,7 +39,9 @@ class Grower:
 
 
 def deal(trees, first, second, second_may_start):
-    for part, _ in Dealer(trees).parts(lambda: [first, second] if second_may_start.is_set() else [first]):
+    for part, _ in TreeScheduler(trees).parts(
+        lambda: [first, second] if second_may_start.is_set() else [first]
+    ):
         yield from part.numbers
 
 
@@ -57,7 +59,7 @@ def test_what_a_lost_grower_left_is_grown_once_by_another():
     def vanish(tree):
         if tree == 4:
             is_lost.set()
-            raise GrowerLost
+            raise WorkerLost
 
     lost, other = Grower(vanish), Grower()
     assert list(deal(range(10), lost, other, is_lost)) == list(range(10))
@@ -92,14 +94,14 @@ def test_closing_stops_a_grower_within_a_tree():
         if tree:
             started.set()
             grower.interrupted.wait(PATIENCE)
-            stop_if_unwanted()
+            check_cancelled()
             outcome.append("went on")
 
     grower = Grower(work_on)
     trees = deal(range(10), grower, None, threading.Event())
     assert next(trees) == 0
     assert started.wait(PATIENCE)
-    stop_if_unwanted()  # other threads go on
+    check_cancelled()  # other threads go on
     trees.close()
     assert not outcome
 

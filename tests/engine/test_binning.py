@@ -7,9 +7,9 @@ import pytest
 
 from gpuforest import DecisionTreeClassifier, RandomForestClassifier
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.engine.bin_edges import SAMPLE_ROWS, TableSummary, find_bins, find_bins_sparingly
-from gpuforest.engine.binned_rows import rank_rows
-from gpuforest_kernels.shared.params import Bins
+from gpuforest.engine.bin_edges import SAMPLE_ROWS, TableSummary, find_bin_edges, find_bin_edges_in_passes
+from gpuforest.engine.binned_rows import bin_rows
+from gpuforest_kernels.shared.params import BinMapper
 
 MOST_VALUES = 65_535
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -21,8 +21,8 @@ def edges_of(X, block_rows=1 << 30, group_cells=1 << 30):
     n_levels = np.zeros(X.shape[1], np.int32)
     backend = CpuBackend(1)
     backend.sort_cells = group_cells
-    bins = find_bins(backend, blocks, len(X), n_levels)
-    return np.split(bins.uppers, bins.upper_starts[1:-1]), bins.is_exact.astype(bool).tolist()
+    bins = find_bin_edges(backend, blocks, len(X), n_levels)
+    return np.split(bins.bin_edges, bins.edge_starts[1:-1]), bins.is_exact.astype(bool).tolist()
 
 
 def awkward_table(n_rows, dtype):
@@ -59,7 +59,9 @@ def test_summaries_of_pieces_merge_in_any_order():
         piece = TableSummary(backend, len(X), n_levels)
         piece.add(start, X[start:stop])
         merged.merge(pickle.loads(pickle.dumps(piece)))
-    np.testing.assert_equal(tuple(merged.bins()), tuple(find_bins(backend, [(0, X)], len(X), n_levels)))
+    np.testing.assert_equal(
+        tuple(merged.mapper()), tuple(find_bin_edges(backend, [(0, X)], len(X), n_levels))
+    )
 
 
 @pytest.mark.parametrize(("columns", "n_blocks"), [([4, 0, 5, 3], 6), ([4, 5], 3), ([0, 1], 4)])
@@ -72,8 +74,8 @@ def test_sampling_only_the_columns_that_need_it_gives_the_same_edges(columns, n_
             read.append(start)
             yield start, X[start : start + 100_000]
 
-    found = find_bins_sparingly(backend, blocks, len(X), n_levels, lambda _: None)
-    np.testing.assert_equal(tuple(found), tuple(find_bins(backend, [(0, X)], len(X), n_levels)))
+    found = find_bin_edges_in_passes(backend, blocks, len(X), n_levels, lambda _: None)
+    np.testing.assert_equal(tuple(found), tuple(find_bin_edges(backend, [(0, X)], len(X), n_levels)))
     assert len(read) == n_blocks
 
 
@@ -86,8 +88,8 @@ def test_ranks_are_those_of_a_plain_search(dtype):
     with np.errstate(over="ignore"):
         X = np.column_stack([rng.choice(np.r_[column, np.nan], 9000) for column in edges]).astype(dtype)
     starts = np.cumsum([0, *map(len, edges)])
-    bins = Bins(len(edges), (), np.concatenate(edges), starts, np.ones(len(edges), np.uint8))
-    for values, column, found in zip(X.T, edges, rank_rows(backend, bins, X).T, strict=False):
+    bins = BinMapper(len(edges), (), np.concatenate(edges), starts, np.ones(len(edges), np.uint8))
+    for values, column, found in zip(X.T, edges, bin_rows(backend, bins, X).T, strict=False):
         expected = np.searchsorted(column[:-1], values.astype(np.float64)) + 1
         np.testing.assert_array_equal(found, np.where(np.isnan(values), 0, expected))
 
@@ -96,7 +98,7 @@ def test_a_forest_does_not_depend_on_the_size_of_blocks(monkeypatch):
     X = awkward_table(100_000, np.float64)
     model = RandomForestClassifier(2, max_samples=2000, random_state=0, device="cpu")
     expected = model.fit(X, X[:, 0] > X[:, 3]).fingerprint(), model.predict_proba(X), model.apply(X)
-    monkeypatch.setattr(CpuBackend, "most_block_cells", 50_001)
+    monkeypatch.setattr(CpuBackend, "max_block_cells", 50_001)
     monkeypatch.setattr(CpuBackend, "sort_cells", 1)
     found = model.fit(X, X[:, 0] > X[:, 3]).fingerprint(), model.predict_proba(X), model.apply(X)
     np.testing.assert_equal(found, expected)

@@ -8,12 +8,12 @@ from scipy import stats
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest_kernels.shared.rng import BAG_BLOCK, count_places, feature_at
+from gpuforest_kernels.shared.rng import SAMPLE_BLOCK, count_places, feature_at
 from tests.oracles import tables
 from tests.oracles.trees import count_draws
 
 # The last block is short.
-N_ROWS = 3 * BAG_BLOCK + 1000
+N_ROWS = 3 * SAMPLE_BLOCK + 1000
 WIDTHS = [2, 3, 4, 5, 8, 9, 13, 16, 17, 32, 54]
 
 
@@ -27,7 +27,7 @@ def assert_fits(counts, odds):
     assert 1e-4 < stats.chisquare(counts, odds * counts.sum() / odds.sum()).pvalue < 1 - 1e-4
 
 
-@pytest.mark.parametrize("n_rows", [1, 50, BAG_BLOCK, BAG_BLOCK + 1, N_ROWS])
+@pytest.mark.parametrize("n_rows", [1, 50, SAMPLE_BLOCK, SAMPLE_BLOCK + 1, N_ROWS])
 @pytest.mark.parametrize("max_samples", [None, 1, 777, 40_000])
 def test_each_tree_makes_exactly_its_number_of_draws(n_rows, max_samples):
     assert list(draws_of(2, n_rows, max_samples=max_samples).sum(axis=1)) == [max_samples or n_rows] * 2
@@ -35,7 +35,7 @@ def test_each_tree_makes_exactly_its_number_of_draws(n_rows, max_samples):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_rows_are_drawn_in_step_with_their_weights(weighted):
-    blocks, odds = np.arange(N_ROWS) // BAG_BLOCK, np.ones(N_ROWS)
+    blocks, odds = np.arange(N_ROWS) // SAMPLE_BLOCK, np.ones(N_ROWS)
     if weighted:
         odds = np.random.default_rng(0).choice([0, 0.5, 1, 1.7], N_ROWS) * np.array([1, 0, 2.5, 4])[blocks]
     draws = draws_of(20, N_ROWS, odds if weighted else None)
@@ -51,9 +51,9 @@ def test_rows_are_drawn_in_step_with_their_weights(weighted):
 def test_draws_are_independent_across_rows_blocks_and_trees():
     draws = draws_of(6, N_ROWS)
     assert_fits(np.bincount(np.minimum(draws, 5).ravel()), np.diff(stats.poisson.cdf([*range(-1, 5), 99], 1)))
-    runs = draws[:, : 3 * BAG_BLOCK].reshape(-1, BAG_BLOCK)
+    runs = draws[:, : 3 * SAMPLE_BLOCK].reshape(-1, SAMPLE_BLOCK)
     correlations = np.corrcoef([*runs[:, 1:], *runs[:, :-1]])
-    assert np.abs(correlations[np.triu_indices(len(correlations), 1)]).max() < 5 / np.sqrt(BAG_BLOCK)
+    assert np.abs(correlations[np.triu_indices(len(correlations), 1)]).max() < 5 / np.sqrt(SAMPLE_BLOCK)
 
 
 def test_a_tiny_weight_beside_huge_ones_still_counts_without_a_bootstrap():

@@ -28,20 +28,20 @@ COLUMNS = {"values": (1, 3, 20, 5000), "levels": (2, 3, 11, 300)}
 @pytest.fixture
 def trainings(monkeypatch):
     """Every `Training` that has begun."""
-    begun, begin = [], trainer.Training.__init__
+    begun, begin = [], trainer.DeviceTrainer.__init__
 
     def watched(self, *arguments):
         begun.append(self)
         begin(self, *arguments)
 
-    monkeypatch.setattr(trainer.Training, "__init__", watched)
+    monkeypatch.setattr(trainer.DeviceTrainer, "__init__", watched)
     return begun
 
 
 def outcome(model):
     learned = {name: value for name, value in vars(model).items() if name.startswith(("oob_", "fast_stats"))}
     attached = {name: tuple(item) for name, item in model.forest_.attached.items()}
-    return learned | attached | {"fingerprint": model.fingerprint(), "digest": model._fitted.digest}
+    return learned | attached | {"fingerprint": model.fingerprint(), "digest": model._state.digest}
 
 
 @pytest.fixture
@@ -156,7 +156,9 @@ def test_growing_stays_within_the_limit(trainings):
     sample, limit = CLASSES.sample(8, 200_000, values=(200,) * 28, levels=(3,) * 4), 12_000_000
     model = CLASSES.fit(gpuforest, sample, max_depth=8, n_estimators=1, memory_limit=limit)
     first = trainings[-1]
-    with closing(trainer.Training(first.table, first._targets, first._growth, CpuBackend(2), limit)) as fresh:
+    with closing(
+        trainer.DeviceTrainer(first.table, first._targets, first._growth, CpuBackend(2), limit)
+    ) as fresh:
         tracemalloc.start()
         [(forest, _)] = fresh.parts(range(1))
         peak = tracemalloc.get_traced_memory()[1]
@@ -178,7 +180,7 @@ def test_the_plan_is_logged_once_with_its_sizes(caplog):
 def test_a_job_that_cannot_fit_stops_before_binning_and_says_what_would_do(monkeypatch):
     sample = CLASSES.sample(0, 27_000, **COLUMNS)
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "Holding", None)
+        patch.setattr(trainer, "BinnedDataset", None)
         with pytest.raises(DoesNotFit, match=r"memory_limit is 100 kB.* table takes 432 kB") as caught:
             CLASSES.fit(gpuforest, sample, max_depth=1, memory_limit=100_000)
     need = float(re.search(r"needs at least ([\d.]+) kB", str(caught.value))[1]) * 1e3
@@ -293,5 +295,5 @@ def test_a_forest_larger_than_the_gpu_gives_the_same_answers(n_held, small_gpu):
 
     marks, voting = np.random.default_rng(0).integers(0, 2, (12, len(X)), np.uint8), voting_of(forest, False)
     with backend.stage("test"):
-        found = backend.vote(forest, voting, np.nan_to_num(X).clip(0), backend.bring(marks)).get()
+        found = backend.vote(forest, voting, np.nan_to_num(X).clip(0), backend.to_device(marks)).get()
     np.testing.assert_equal(found, CpuBackend(1).vote(forest, voting, np.nan_to_num(X).clip(0), marks))

@@ -132,7 +132,7 @@ def test_a_pickle_of_version_0_1_still_works(data, model):
     fresh = clone(model).fit(*data)
     model.fit(*data)
     newer = {"leaves", "attached", "extras", "output_names", "target_names_", "memory_limit", "ccp_alpha"}
-    for part in (model, model._fitted, model._fitted.forest, model._fitted.growth):
+    for part in (model, model._state, model._state.forest, model._state.tree_params):
         for name in newer & vars(part).keys():
             del vars(part)[name]
     restored = pickle.loads(pickle.dumps(model))

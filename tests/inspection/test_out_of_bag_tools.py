@@ -24,7 +24,9 @@ def left_out(model, X, y, **more):
     rows = training_rows(model, X, y, more)
     with rows.backend.stage("test"):
         return (
-            np.hstack([to_host(marks) for *_, marks in rows.draws().marked_blocks(rows.backend, rows.table)])
+            np.hstack(
+                [to_host(marks) for *_, marks in rows.draws().blocks_with_in_bag(rows.backend, rows.table)]
+            )
             == 0
         )
 

@@ -90,7 +90,7 @@ def test_files_give_the_forest_and_predictions_of_the_table_in_memory(table, lay
     X = LAYOUTS[layout](table)
     model = forest().fit(X, "label")
     assert model.schema_ == expected.schema_
-    assert (model.fingerprint(), model._fitted.digest) == (expected.fingerprint(), expected._fitted.digest)
+    assert (model.fingerprint(), model._state.digest) == (expected.fingerprint(), expected._state.digest)
     assert (model.target_name_, model.classes_.tolist()) == ("label", ["no", "yes"])
     assert_array_equal(model.predict_proba(X), expected.predict_proba(table))
 
@@ -109,7 +109,7 @@ def test_a_block_widens_when_a_later_batch_needs_it():
 
 
 def test_pieces_can_be_read_alone(table):
-    pieces = pickle.loads(pickle.dumps(open_dataset(LAYOUTS["file"](table)).pieces()))
+    pieces = pickle.loads(pickle.dumps(open_dataset(LAYOUTS["file"](table)).segments()))
     assert len(pieces) > 2
     for piece in pieces[::-1]:
         ids = [cell for batch in piece() for cell in batch["id"].to_pylist()]

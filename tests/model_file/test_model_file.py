@@ -30,7 +30,7 @@ from gpuforest import (
 from gpuforest.io.atomic import atomic_write
 from gpuforest.model_file import container
 from gpuforest.tree.forest import PerTree
-from gpuforest.tree.validation import find_fault
+from gpuforest.tree.validation import find_error
 from gpuforest_kernels import layout
 from tests.support.object_store import SECRET, bucket  # noqa: F401
 
@@ -124,7 +124,7 @@ def test_parameters_that_are_objects_are_saved_as_plain_values(path):
 def with_additions(model, starts=(0, 2, 5), extra=None):
     attached = {"a/b": PerTree(np.arange(5, dtype=np.float32), np.array(starts))}
     extras = {"ü": np.array([2**64 - 1], np.uint64) if extra is None else extra, "none": np.empty(0)}
-    model._adopt(replace(model._fitted, forest=replace(model.forest_, attached=attached), extras=extras))
+    model._adopt(replace(model._state, forest=replace(model.forest_, attached=attached), extras=extras))
     return model
 
 
@@ -132,9 +132,9 @@ def test_attachments_and_extras_come_back(path):
     model = with_additions(small_forest())
     model.save(path)
     loaded = gpuforest.load(path)
-    assert (list(loaded.forest_.attached), list(loaded._fitted.extras)) == (["a/b"], ["ü", "none"])
+    assert (list(loaded.forest_.attached), list(loaded._state.extras)) == (["a/b"], ["ü", "none"])
     for mine, theirs in zip(
-        *([*each.forest_.attached["a/b"], *each._fitted.extras.values()] for each in (model, loaded)),
+        *([*each.forest_.attached["a/b"], *each._state.extras.values()] for each in (model, loaded)),
         strict=True,
     ):
         np.testing.assert_array_equal(mine, theirs, strict=True)
@@ -343,14 +343,14 @@ def test_inconsistent_contents_are_refused(saved, path, edit, cause):
 def test_every_index_in_the_trees_is_checked(estimator):
     model = small_forest(estimator)
     forest, n_levels = model.forest_, model.schema_.n_levels
-    assert find_fault(forest, n_levels) is None
+    assert find_error(forest, n_levels) is None
     for column in 2, 3:  # levels as a mask, and as records
-        assert find_fault(forest, np.where(np.arange(4) == column, n_levels // 2, n_levels))
+        assert find_error(forest, np.where(np.arange(4) == column, n_levels // 2, n_levels))
 
     def is_refused(node, word, value):
         nodes = forest.nodes.copy()
         nodes[node, word] = value
-        return find_fault(replace(forest, nodes=nodes), n_levels) is not None
+        return find_error(replace(forest, nodes=nodes), n_levels) is not None
 
     for node, (link, test, payload) in enumerate(forest.nodes.tolist()):
         if link < layout.LEAF:

@@ -111,7 +111,7 @@ def test_any_accident_is_noticed(source, tmp_path):
             with pytest.raises(
                 ModelFileError, match=r"file is (damaged|not a gpuforest model|in model format)"
             ):
-                gpuforest.model_file.read_piece(path, memory_map=False)
+                gpuforest.model_file.read_fragment(path, memory_map=False)
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -46,7 +46,7 @@ def test_the_documented_format_is_the_real_one(name):
 def test_the_same_fit_gives_the_model_of_format_1(name):
     model = gpuforest.load(SAVED / f"{name}.arrow", device="cpu")
     again = clone(model).fit(X, LABEL if is_classifier(model) else VALUE)
-    assert (answers(again), again._fitted.digest) == (EXPECTED[name], model._fitted.digest)
+    assert (answers(again), again._state.digest) == (EXPECTED[name], model._state.digest)
 
 
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("*/job")), ids=lambda folder: folder.parent.name)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import gpuforest
-from gpuforest._core.types import Growth, Targets
+from gpuforest._core.types import Targets, TreeParams
 from gpuforest.postprocess.pruning import alpha_search
 from gpuforest.postprocess.pruning.curves import Curve
 from tests.oracles.tables import CLASSES_WITH_LEVELS, TWO_CLASSES, VALUES, WEIGHTED_CLASSES
@@ -111,7 +111,7 @@ def test_a_noisy_forest_shrinks_and_improves(tmp_path):
 
 
 def test_a_rare_class_is_not_pruned_away_for_want_of_rows_in_the_sample(monkeypatch):
-    monkeypatch.setattr(alpha_search, "_MOST_ROWS", 100)
+    monkeypatch.setattr(alpha_search, "_MAX_ROWS", 100)
     X = np.random.default_rng(0).normal(size=(8000, 2))
     y = X[:, 0] > np.sort(X[:, 0])[-9]
     model = gpuforest.RandomForestClassifier(12, ccp_alpha="oob", random_state=0, device="cpu").fit(X, y)
@@ -122,7 +122,7 @@ def test_a_rare_class_is_not_pruned_away_for_want_of_rows_in_the_sample(monkeypa
 def test_balanced_samples_are_judged_with_balanced_classes(monkeypatch):
     monkeypatch.setattr(alpha_search, "_RUN_ROWS", 700)
     y = (np.arange(9000) % 50 == 0).astype(np.int32)
-    growth = Growth("gini", 2**64 - 1, 1, 9000, balance_each_sample=True)
+    growth = TreeParams("gini", 2**64 - 1, 1, 9000, balance_each_sample=True)
     rows, weights = alpha_search._sample(Targets(y, 2), growth, 2000)
     assert y[rows].sum() == y.sum()
     assert_allclose([len(rows) / 2140, *np.bincount(y[rows], weights)], 1, atol=0.06)
@@ -148,7 +148,7 @@ def test_tables_with_next_to_nothing_to_choose_from(y, n_trees):
 
 def test_a_file_with_half_a_curve_is_refused(tmp_path):
     model = TWO_CLASSES.fit(gpuforest, TWO_CLASSES.sample(0, 50), ccp_alpha="oob")
-    model._adopt(replace(model._fitted, extras=model._fitted.extras | {"pruning_losses": np.zeros(1)}))
+    model._adopt(replace(model._state, extras=model._state.extras | {"pruning_losses": np.zeros(1)}))
     model.save(tmp_path / "model")
     with pytest.raises(gpuforest.ModelFileError, match="pruning curve"):
         gpuforest.load(tmp_path / "model")

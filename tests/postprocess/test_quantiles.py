@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import gpuforest
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.postprocess.quantiles import find_fault
+from gpuforest.postprocess.quantiles import find_error
 from gpuforest.postprocess.quantiles.leaf_samples import NODES, PROBES, RANKS, SHARES, TARGETS
 from gpuforest.tree.forest import PerTree
 from tests.oracles.tables import VALUES, WEIGHTED_VALUES
@@ -193,10 +193,10 @@ def test_altered_cells_are_refused(name, place, wrong, tmp_path):
     kind = WEIGHTED_VALUES if name == SHARES else VALUES
     model = kind.fit(gpuforest, kind.sample(0, 200), quantiles=True)
     forest, (values, starts) = model.forest_, model.forest_.attached[name]
-    assert find_fault(forest) is find_fault(forest.tree(1)) is None
+    assert find_error(forest) is find_error(forest.tree(1)) is None
     short = PerTree(values[:-1], starts.clip(max=len(values) - 1))
     for item in (short, PerTree(values.astype(np.int64), starts)):
-        assert find_fault(replace(forest, attached=forest.attached | {name: item}))
+        assert find_error(replace(forest, attached=forest.attached | {name: item}))
     values[place] = wrong
     model.save(tmp_path / "model")
     with pytest.raises(gpuforest.ModelFileError, match="quantiles"):

@@ -194,7 +194,7 @@ def test_the_description_has_the_model_s_numbers(forest):
 
 
 def test_a_huge_forest_is_described_from_its_first_trees(forest, monkeypatch):
-    monkeypatch.setattr(sections, "MOST_NODES_READ", forest.forest_.node_starts[3])
+    monkeypatch.setattr(sections, "MAX_NODES_READ", forest.forest_.node_starts[3])
     text = str(forest.describe())
     assert text.count("the first 3 of the 30 trees") == 2
     assert f"30 trees, {len(forest.forest_.nodes):,} nodes" in text

@@ -32,7 +32,7 @@ def answers(model):
     """All that a model predicts for the first rows."""
     rows = X.slice(0, N_PREDICTED)
     found = {"predictions": getattr(model, "predict_proba", model.predict)(rows)}
-    if model._fitted.growth.quantiles:
+    if model._state.tree_params.quantiles:
         found["quantiles"] = model.predict_quantiles(rows, [0.1, 0.9])
     if hasattr(model, "predict_survival"):
         found["survival"] = model.predict_survival(rows, [1.0, 3.0])

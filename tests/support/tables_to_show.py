@@ -43,7 +43,7 @@ def hostile_table():
 def with_nodes(model, nodes):
     """A fitted tree, with its nodes replaced."""
     tree = replace(model.forest_, nodes=np.array(nodes, np.uint32), node_starts=np.array([0, len(nodes)]))
-    model._adopt(replace(model._fitted, forest=tree))
+    model._adopt(replace(model._state, forest=tree))
     return model
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from gpuforest.tree.forest import SPLITS, Forest, read_only
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -37,7 +37,7 @@ class Measures(NamedTuple):
     mean: np.ndarray  # of the target; 0 in a classifier
 
 
-@entry_point
+@cpu_kernel
 def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
     """Give each split the sum of its children's `totals`, in place."""
     for node in range(len(nodes) - 1, -1, -1):
@@ -47,7 +47,7 @@ def add_up(nodes: np.ndarray, totals: np.ndarray) -> None:
                 totals[node, column] = totals[left, column] + totals[left + 1, column]
 
 
-@entry_point
+@cpu_kernel
 def parents_and_depths(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     parents, depths = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.int64)
     for node in range(len(nodes)):
@@ -58,7 +58,7 @@ def parents_and_depths(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return parents, depths
 
 
-@entry_point
+@cpu_kernel
 def _read_leaf(
     leaf: np.ndarray, records: np.ndarray, classes: np.ndarray, weights: np.ndarray, at: int
 ) -> int:
@@ -73,7 +73,7 @@ def _read_leaf(
     return at + length
 
 
-@entry_point
+@cpu_kernel
 def _weigh_leaves(nodes: np.ndarray, records: np.ndarray, table: np.ndarray) -> None:
     classes, weights = np.empty(table.shape[1], np.int64), np.empty(table.shape[1])
     for node in range(len(nodes)):
@@ -82,7 +82,7 @@ def _weigh_leaves(nodes: np.ndarray, records: np.ndarray, table: np.ndarray) -> 
                 table[node, classes[entry]] = weights[entry]
 
 
-@entry_point
+@cpu_kernel
 def _weight_and_impurity(weights: np.ndarray, start: int, stop: int, entropy: bool) -> tuple[float, float]:
     total = impurity = 0.0
     for entry in range(start, stop):
@@ -95,7 +95,7 @@ def _weight_and_impurity(weights: np.ndarray, start: int, stop: int, entropy: bo
     return total, impurity
 
 
-@entry_point
+@cpu_kernel
 def _measure_classes(
     nodes: np.ndarray, records: np.ndarray, parents: np.ndarray, n_classes: int, entropy: bool, out: Measures
 ) -> None:
@@ -139,7 +139,7 @@ def _measure_classes(
         out.gain[parent] = max(weight * impurity - remaining, 0.0)
 
 
-@entry_point
+@cpu_kernel
 def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, out: Measures) -> None:
     floats = records.view(np.float64)
     shrink, shrink_more = math.ldexp(1.0, -top_exponent // 2), math.ldexp(1.0, -(top_exponent // 2))
@@ -165,7 +165,7 @@ def _measure_values(nodes: np.ndarray, records: np.ndarray, top_exponent: int, o
             out.gain[node] = weight * left_share * right_share * (half_gap * shrink * shrink_more) ** 2
 
 
-@entry_point
+@cpu_kernel
 def _gather_summaries(nodes: np.ndarray, records: np.ndarray, splits: np.ndarray, out: np.ndarray) -> None:
     for node in range(len(nodes)):
         link, length = int64(nodes[node, LINK]), out.shape[1]
@@ -239,7 +239,7 @@ def feature_importances(forest: Forest, n_columns: int, criterion: str) -> np.nd
     return importances / importances.sum() if importances.any() else importances
 
 
-@entry_point
+@cpu_kernel
 def _write_paths(
     leaves: np.ndarray, parents: np.ndarray, first: int, ends: np.ndarray, out: np.ndarray
 ) -> None:

@@ -4,52 +4,52 @@ import cupy
 import numpy as np
 
 from gpuforest._core.types import Array, FastStats
-from gpuforest.backends.cuda.device import Gpu, marked
-from gpuforest.backends.cuda.memory import Plan
+from gpuforest.backends.cuda.device import Gpu, nvtx_range
+from gpuforest.backends.cuda.memory import BatchPlan
 from gpuforest.backends.cuda.scheduler import Scheduler
 from gpuforest.backends.cuda.transfer import upload
-from gpuforest.backends.interface import Grafts, Work, moved, too_many_draws
+from gpuforest.backends.interface import GrowContext, SubtreeBatch, map_arrays, too_many_draws
 from gpuforest.tree.forest import Forest
 from gpuforest_kernels.cuda import bootstrap, subtrees
-from gpuforest_kernels.cuda import upper_tree as top_kernels
+from gpuforest_kernels.cuda import upper_tree as upper_tree
 from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, BLOCK_WARPS
 from gpuforest_kernels.cuda.upper_tree import (
     COUNTERS,
     N_COUNTS,
     N_SMALL,
-    N_TOPS,
-    RECORD_ROOM,
+    N_UPPER,
+    RECORD_CAPACITY,
     RECORDS_USED,
     SIZE,
     TOO_MANY_DRAWS,
-    TOP_FIELDS,
-    Tops,
+    UPPER_FIELDS,
+    UpperNodes,
 )
 from gpuforest_kernels.layout import NODE_WORDS
-from gpuforest_kernels.shared.growing import Bags
-from gpuforest_kernels.shared.params import Job
-from gpuforest_kernels.shared.rng import Bagging, count_blocks
+from gpuforest_kernels.shared.growing import EntryBuffers
+from gpuforest_kernels.shared.params import KernelParams
+from gpuforest_kernels.shared.rng import BootstrapSampler, count_blocks
 
 
 class OutOfRecords(Exception):
     """The batch has to be grown again, with more room."""
 
 
-def count_block_draws(gpu: Gpu, bagging: Bagging, trees: range) -> Array:
-    block_draws = cupy.zeros((len(trees), count_blocks(bagging.n_rows)), np.int64)
-    n_runs = -(-bagging.n_draws // bootstrap.DRAWS_PER_BLOCK)
+def count_block_draws(gpu: Gpu, sampler: BootstrapSampler, trees: range) -> Array:
+    block_draws = cupy.zeros((len(trees), count_blocks(sampler.n_rows)), np.int64)
+    n_runs = -(-sampler.n_draws // bootstrap.DRAWS_PER_BLOCK)
     n_blocks = gpu.blocks_for(len(trees) * n_runs * BLOCK_THREADS)
     bootstrap.count_block_draws(
-        n_blocks, bagging, trees.start, len(trees), block_draws, shared_bytes=bootstrap.COUNTS_BYTES
+        n_blocks, sampler, trees.start, len(trees), block_draws, shared_bytes=bootstrap.COUNTS_BYTES
     )
     return block_draws
 
 
-def _new_tops(plan: Plan, n_roots: int, n_records: int) -> Tops:
+def _new_upper_nodes(plan: BatchPlan, n_roots: int, n_records: int) -> UpperNodes:
     counts = np.zeros(N_COUNTS, np.int64)
-    counts[RECORD_ROOM], counts[N_TOPS] = n_records, n_roots
-    return Tops(
-        fields=cupy.empty((n_roots, TOP_FIELDS), np.int64),
+    counts[RECORD_CAPACITY], counts[N_UPPER] = n_records, n_roots
+    return UpperNodes(
+        fields=cupy.empty((n_roots, UPPER_FIELDS), np.int64),
         large=cupy.empty(n_roots, np.int64),
         small=cupy.empty(n_roots, np.int64),
         small_rows=plan.small_rows,
@@ -58,70 +58,95 @@ def _new_tops(plan: Plan, n_roots: int, n_records: int) -> Tops:
     )
 
 
-def _graft(gpu: Gpu, work: Work, plan: Plan, grafts: Grafts) -> tuple[Job, Bags, Tops]:
-    n_entries, n_roots = len(grafts.entries), len(grafts.tasks)
-    bags = Bags(cupy.empty(2 * n_entries, np.int64), n_entries, upload(grafts.tree_weights))
-    bags.entries[:n_entries] = upload(grafts.entries)
-    bags.entries[n_entries:] = bags.entries[:n_entries]
-    tops = _new_tops(plan, n_roots, plan.tree_records)
-    top_kernels.plant_tasks(gpu.blocks_for(n_roots), tops, upload(grafts.tasks), n_roots)
-    return work.with_rows(moved(grafts.rows, upload)).job, bags, tops
+def _graft(
+    gpu: Gpu, context: GrowContext, plan: BatchPlan, subtree_batch: SubtreeBatch
+) -> tuple[KernelParams, EntryBuffers, UpperNodes]:
+    n_entries, n_roots = len(subtree_batch.entries), len(subtree_batch.tasks)
+    buffers = EntryBuffers(cupy.empty(2 * n_entries, np.int64), n_entries, upload(subtree_batch.tree_weights))
+    buffers.entries[:n_entries] = upload(subtree_batch.entries)
+    buffers.entries[n_entries:] = buffers.entries[:n_entries]
+    upper_nodes = _new_upper_nodes(plan, n_roots, plan.tree_records)
+    upper_tree.plant_tasks(gpu.blocks_for(n_roots), upper_nodes, upload(subtree_batch.tasks), n_roots)
+    return context.with_rows(map_arrays(subtree_batch.rows, upload)).params, buffers, upper_nodes
 
 
-def _plant(gpu: Gpu, work: Work, plan: Plan, trees: range) -> tuple[Job, Bags, Tops]:
-    job, bagging, n_trees, bag_room = work.job, work.bagging, len(trees), work.most_entries
-    bags = Bags(
-        cupy.empty(2 * n_trees * bag_room, np.int64), n_trees * bag_room, cupy.zeros(n_trees, np.int64)
+def _plant(
+    gpu: Gpu, context: GrowContext, plan: BatchPlan, trees: range
+) -> tuple[KernelParams, EntryBuffers, UpperNodes]:
+    params, sampler, n_trees, sample_capacity = (
+        context.params,
+        context.sampler,
+        len(trees),
+        context.max_entries,
     )
-    tops = _new_tops(plan, n_trees, n_trees * plan.tree_records)
-    if job.weighs_classes:
-        job = job._replace(weights=(cupy.zeros((n_trees, job.n_classes), np.int64),))
-    block_draws, bag_sizes = count_block_draws(gpu, bagging, trees), cupy.zeros(n_trees, np.int64)
-    bootstrap.fill_bags(
+    buffers = EntryBuffers(
+        cupy.empty(2 * n_trees * sample_capacity, np.int64),
+        n_trees * sample_capacity,
+        cupy.zeros(n_trees, np.int64),
+    )
+    upper_nodes = _new_upper_nodes(plan, n_trees, n_trees * plan.tree_records)
+    if params.weighs_classes:
+        params = params._replace(weights=(cupy.zeros((n_trees, params.n_classes), np.int64),))
+    block_draws, sample_sizes = count_block_draws(gpu, sampler, trees), cupy.zeros(n_trees, np.int64)
+    bootstrap.draw_samples(
         gpu.blocks_for(block_draws.size * BLOCK_THREADS),
-        *(job, bagging, trees.start, n_trees, block_draws),
-        *(bags.entries, bag_room, bag_sizes, tops.counts[TOO_MANY_DRAWS:]),
+        *(params, sampler, trees.start, n_trees, block_draws),
+        *(buffers.entries, sample_capacity, sample_sizes, upper_nodes.counts[TOO_MANY_DRAWS:]),
         shared_bytes=bootstrap.COUNTS_BYTES,
     )
-    if tops.counts[TOO_MANY_DRAWS]:
-        raise too_many_draws(job)
-    if job.weighs_classes:
-        bootstrap.balance_classes(gpu.blocks_for(job.weights[0].size), job, job.weights[0].size)
-    top_kernels.plant_roots(
-        gpu.blocks_for(n_trees), tops, bagging.seed, trees.start, n_trees, bag_room, bag_sizes
+    if upper_nodes.counts[TOO_MANY_DRAWS]:
+        raise too_many_draws(params)
+    if params.weighs_classes:
+        bootstrap.balance_classes(gpu.blocks_for(params.weights[0].size), params, params.weights[0].size)
+    upper_tree.plant_roots(
+        gpu.blocks_for(n_trees),
+        upper_nodes,
+        sampler.seed,
+        trees.start,
+        n_trees,
+        sample_capacity,
+        sample_sizes,
     )
-    return job, bags, tops
+    return params, buffers, upper_nodes
 
 
-def _grow_subtrees(plan: Plan, job: Job, bags: Bags, tops: Tops) -> Array:
-    grown = cupy.empty((2 * bags.half, NODE_WORDS), np.uint32)
-    n_warps = max(min(plan.n_warps, int(tops.counts[N_SMALL])), 1)
+def _grow_subtrees(
+    plan: BatchPlan, params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes
+) -> Array:
+    grown = cupy.empty((2 * buffers.half, NODE_WORDS), np.uint32)
+    n_warps = max(min(plan.n_warps, int(upper_nodes.counts[N_SMALL])), 1)
     scratch = subtrees.Scratch(
-        close=plan.close.offsets,
-        close_bytes=plan.close.n_bytes,
-        close_memory=() if plan.close_is_shared else (cupy.empty(n_warps * plan.close.n_bytes, np.uint8),),
-        distant=plan.distant.offsets,
-        distant_bytes=plan.distant.n_bytes,
-        distant_memory=cupy.empty(n_warps * plan.distant.n_bytes, np.uint8),
+        warp_smem=plan.warp_smem.offsets,
+        smem_bytes=plan.warp_smem.n_bytes,
+        smem_fallback=()
+        if plan.fits_shared_memory
+        else (cupy.empty(n_warps * plan.warp_smem.n_bytes, np.uint8),),
+        warp_gmem=plan.warp_gmem.offsets,
+        gmem_bytes=plan.warp_gmem.n_bytes,
+        gmem_buffer=cupy.empty(n_warps * plan.warp_gmem.n_bytes, np.uint8),
         n_warps=n_warps,
     )
-    shared_bytes = BLOCK_WARPS * plan.close.n_bytes if plan.close_is_shared else 0
+    shared_bytes = BLOCK_WARPS * plan.warp_smem.n_bytes if plan.fits_shared_memory else 0
     subtrees.grow_subtrees(
-        -(-n_warps // BLOCK_WARPS), job, bags, tops, scratch, grown, shared_bytes=shared_bytes
+        -(-n_warps // BLOCK_WARPS), params, buffers, upper_nodes, scratch, grown, shared_bytes=shared_bytes
     )
     return grown
 
 
 def _number_nodes(
-    gpu: Gpu, tops: Tops, steps: list[range], grown: Array, n_trees: int
+    gpu: Gpu, upper_nodes: UpperNodes, steps: list[range], grown: Array, n_trees: int
 ) -> tuple[Array, Array]:
     for step in reversed(steps):
-        top_kernels.measure_tops(gpu.blocks_for(len(step)), tops, step.start, step.stop)
-    node_starts = cupy.concatenate([cupy.zeros(1, np.int64), tops.fields[:n_trees, SIZE]]).cumsum()
+        upper_tree.measure_upper_nodes(gpu.blocks_for(len(step)), upper_nodes, step.start, step.stop)
+    node_starts = cupy.concatenate([cupy.zeros(1, np.int64), upper_nodes.fields[:n_trees, SIZE]]).cumsum()
     nodes = cupy.empty((int(node_starts[-1]), NODE_WORDS), np.uint32)
     for step in steps:
-        top_kernels.place_tops(gpu.blocks_for(len(step)), tops, step.start, step.stop, node_starts, nodes)
-    top_kernels.place_subtrees(gpu.blocks_for_warps(len(tops.small)), tops, grown, node_starts, nodes)
+        upper_tree.place_upper_nodes(
+            gpu.blocks_for(len(step)), upper_nodes, step.start, step.stop, node_starts, nodes
+        )
+    upper_tree.place_subtrees(
+        gpu.blocks_for_warps(len(upper_nodes.small)), upper_nodes, grown, node_starts, nodes
+    )
     return nodes, node_starts
 
 
@@ -130,31 +155,37 @@ def _order_records(gpu: Gpu, nodes: Array, node_starts: Array, records: Array) -
     if not len(records):
         return ordered, cupy.zeros_like(node_starts)
     n_blocks, offsets = gpu.blocks_for(len(nodes)), cupy.zeros(len(nodes) + 1, np.int64)
-    top_kernels.measure_records(n_blocks, nodes, len(nodes), records, offsets[1:])
+    upper_tree.measure_records(n_blocks, nodes, len(nodes), records, offsets[1:])
     offsets = offsets.cumsum()
-    top_kernels.order_records(n_blocks, nodes, node_starts, len(node_starts) - 1, records, offsets, ordered)
+    upper_tree.order_records(n_blocks, nodes, node_starts, len(node_starts) - 1, records, offsets, ordered)
     return ordered, offsets[node_starts]
 
 
-def grow_batch(gpu: Gpu, work: Work, plan: Plan, trees: range | Grafts) -> tuple[Forest, FastStats]:
+def grow_batch(
+    gpu: Gpu, context: GrowContext, plan: BatchPlan, trees: range | SubtreeBatch
+) -> tuple[Forest, FastStats]:
     """The forest's nodes and records are still on the GPU."""
-    with marked("bootstrap"):
-        job, bags, tops = (
-            _plant(gpu, work, plan, trees) if isinstance(trees, range) else _graft(gpu, work, plan, trees)
+    with nvtx_range("bootstrap"):
+        params, buffers, upper_nodes = (
+            _plant(gpu, context, plan, trees)
+            if isinstance(trees, range)
+            else _graft(gpu, context, plan, trees)
         )
-        n_trees = len(bags.tree_weights)
-    with marked("large nodes"):
-        scheduler = Scheduler(gpu, plan, job, bags, tops)
+        n_trees = len(buffers.tree_weights)
+    with nvtx_range("large nodes"):
+        scheduler = Scheduler(gpu, plan, params, buffers, upper_nodes)
         scheduler.run()
-        tops = scheduler.tops
-    with marked("subtrees"):
-        grown = _grow_subtrees(plan, job, bags, tops)
-        counts = tops.counts.get()
-    if counts[RECORDS_USED] > counts[RECORD_ROOM]:
+        upper_nodes = scheduler.upper_nodes
+    with nvtx_range("subtrees"):
+        grown = _grow_subtrees(plan, params, buffers, upper_nodes)
+        counts = upper_nodes.counts.get()
+    if counts[RECORDS_USED] > counts[RECORD_CAPACITY]:
         raise OutOfRecords
-    with marked("assemble"):
-        nodes, node_starts = _number_nodes(gpu, tops, scheduler.steps, grown, n_trees)
-        del grown, bags
-        records, record_starts = _order_records(gpu, nodes, node_starts, tops.records[: counts[RECORDS_USED]])
-        forest = Forest(nodes, records, node_starts.get(), record_starts.get(), work.n_classes)
+    with nvtx_range("assemble"):
+        nodes, node_starts = _number_nodes(gpu, upper_nodes, scheduler.steps, grown, n_trees)
+        del grown, buffers
+        records, record_starts = _order_records(
+            gpu, nodes, node_starts, upper_nodes.records[: counts[RECORDS_USED]]
+        )
+        forest = Forest(nodes, records, node_starts.get(), record_starts.get(), context.n_classes)
     return forest, FastStats(*counts[COUNTERS:].tolist())

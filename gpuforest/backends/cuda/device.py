@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import cupy
 
-from gpuforest._core.cancellation import stop_if_unwanted
+from gpuforest._core.cancellation import check_cancelled
 from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, LANES
 
 _OLDEST_CAPABILITY = (7, 5)
@@ -14,9 +14,9 @@ _ROUNDS = 4
 
 
 @contextmanager
-def marked(name: str) -> Iterator[None]:
+def nvtx_range(name: str) -> Iterator[None]:
     """An NVTX range, for profilers; and a place to stop."""
-    stop_if_unwanted()
+    check_cancelled()
     cupy.cuda.nvtx.RangePush(f"gpuforest {name}")
     try:
         yield

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.backends.cuda.device import Gpu
-from gpuforest.backends.interface import Work
+from gpuforest.backends.interface import GrowContext
 from gpuforest_kernels.cuda.gathering import UNROLL
 from gpuforest_kernels.cuda.intrinsics import BLOCK_WARPS, SHARED_BYTES, address
 from gpuforest_kernels.cuda.large_state import STATE_FIELDS, NodeMemory
-from gpuforest_kernels.cuda.subtrees import Close, Distant
+from gpuforest_kernels.cuda.subtrees import WarpGlobalMemory, WarpSharedMemory
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.cuts import MAX_BUCKETS, VALUE_BUCKETS
 from gpuforest_kernels.shared.growing import TASK_FIELDS
-from gpuforest_kernels.shared.workspace import WAVE
+from gpuforest_kernels.shared.workspace import FEATURE_BATCH
 
 SMALL_ROWS = 1024
 CHUNK_ROWS = 2048
@@ -47,34 +47,34 @@ def pack(sizes: Any) -> Packed:
     return Packed(offsets, end)
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     batch_trees: int
     tree_records: int  # words of room for each tree
     # Large nodes:
     step_nodes: int
     node: Packed
     histogram_cells: int
-    wave: int
+    feature_batch: int
     chunk_rows: int
     shared_cells: int
     cell_bytes: int
     # Small ones:
     small_rows: int
     n_warps: int
-    close: Packed
-    distant: Packed
+    warp_smem: Packed
+    warp_gmem: Packed
 
     @property
-    def close_is_shared(self) -> bool:
-        return BLOCK_WARPS * self.close.n_bytes <= SHARED_BYTES
+    def fits_shared_memory(self) -> bool:
+        return BLOCK_WARPS * self.warp_smem.n_bytes <= SHARED_BYTES
 
-    def halved(self, n_trees: int) -> "Plan":
+    def halved(self, n_trees: int) -> "BatchPlan":
         """After a batch of `n_trees` ran out of memory."""
         return self._replace(
             batch_trees=n_trees // 2, step_nodes=-(-self.step_nodes // 2), n_warps=-(-self.n_warps // 2)
         )
 
-    def with_more_records(self) -> "Plan":
+    def with_more_records(self) -> "BatchPlan":
         if self.tree_records == _MAX_RECORDS:
             raise MemoryError("A tree needs more than 32 GB of records. Limit its depth or its leaves.")
         tree_records = min(4 * self.tree_records, _MAX_RECORDS)
@@ -83,70 +83,74 @@ class Plan(NamedTuple):
         )
 
 
-def _layouts(work: Work, n_entries: int, small_rows: int) -> Plan:
+def _layouts(context: GrowContext, n_entries: int, small_rows: int) -> BatchPlan:
     """The least that will do: one tree, one large node and one warp at a time."""
-    job, extent = work.job, work.extent
-    n_moments = job.criterion.n_moments()
-    cell = np.dtype(np.int64 if n_moments or job.weights else np.int32)
-    wave = min(max(job.max_features, WAVE // 2), WAVE, job.bins.n_features)
-    histogram_cells = -(-extent.width * extent.most_buckets() // 4) * 4  # whole multiples of 16 bytes
+    params, dims = context.params, context.dims
+    n_moments = params.criterion.n_moments()
+    cell = np.dtype(np.int64 if n_moments or params.weights else np.int32)
+    feature_batch = min(max(params.max_features, FEATURE_BATCH // 2), FEATURE_BATCH, params.mapper.n_features)
+    histogram_cells = -(-dims.width * dims.max_buckets() // 4) * 4  # whole multiples of 16 bytes
     occupied = (np.uint16, MAX_BUCKETS)
     state = (np.int64, STATE_FIELDS + n_moments)
-    by_class, histograms = (cell, extent.n_classes), (cell, wave * histogram_cells)
-    node = pack(NodeMemory(state, extent.near(), extent.far(n_entries), by_class, occupied, histograms))
-    close = pack(
-        Close(
-            extent.near(),
-            (cell, extent.width * MAX_BUCKETS),
+    by_class, histograms = (cell, dims.n_classes), (cell, feature_batch * histogram_cells)
+    node = pack(NodeMemory(state, dims.smem(), dims.gmem(n_entries), by_class, occupied, histograms))
+    warp_smem = pack(
+        WarpSharedMemory(
+            dims.smem(),
+            (cell, dims.width * MAX_BUCKETS),
             occupied,
             (np.uint8, 1),
             (np.uint8, VALUE_BUCKETS),
         )
     )
-    ranks, amounts = (np.uint16, WAVE * small_rows + UNROLL), (np.int64, n_moments * small_rows)
-    distant = pack(Distant(extent.far(small_rows), ranks, amounts, (np.int64, TASK_FIELDS * small_rows)))
+    bins, amounts = (np.uint16, FEATURE_BATCH * small_rows + UNROLL), (np.int64, n_moments * small_rows)
+    warp_gmem = pack(
+        WarpGlobalMemory(dims.gmem(small_rows), bins, amounts, (np.int64, TASK_FIELDS * small_rows))
+    )
 
     # A leaf that is weighted, or cut short, has a record. Where that guess falls short, it grows.
-    tree_records = n_entries * max(3 if job.weights else 1, extent.record_words) + 1024
-    return Plan(
+    tree_records = n_entries * max(3 if params.weights else 1, dims.record_words) + 1024
+    return BatchPlan(
         batch_trees=1,
         tree_records=min(tree_records, _MAX_RECORDS),
         step_nodes=1,
         node=node,
         histogram_cells=histogram_cells,
-        wave=wave,
+        feature_batch=feature_batch,
         chunk_rows=CHUNK_ROWS,
         shared_cells=min(histogram_cells, SHARED_BYTES // BLOCK_WARPS // cell.itemsize),
         cell_bytes=cell.itemsize,
         small_rows=small_rows,
         n_warps=1,
-        close=close,
-        distant=distant,
+        warp_smem=warp_smem,
+        warp_gmem=warp_gmem,
     )
 
 
-def _tree_bytes(work: Work, plan: Plan, n_entries: int) -> int:
+def _tree_bytes(context: GrowContext, plan: BatchPlan, n_entries: int) -> int:
     # Entries twice over; then either ranks and amounts, or nodes as grown and as placed, with their offsets.
-    entry_bytes = 16 + max(2 * plan.wave + 8 * work.job.criterion.n_moments(), 2 * (2 * 4 * NODE_WORDS + 8))
+    entry_bytes = 16 + max(
+        2 * plan.feature_batch + 8 * context.params.criterion.n_moments(), 2 * (2 * 4 * NODE_WORDS + 8)
+    )
     return n_entries * entry_bytes + 16 * plan.tree_records
 
 
-def least_bytes(work: Work, n_entries: int) -> int:
+def min_bytes(context: GrowContext, n_entries: int) -> int:
     """With this much free, `plan_memory` has room for a tree."""
-    plan = _layouts(work, n_entries, SMALL_ROWS)
-    scratch = plan.node.n_bytes + plan.close.n_bytes + plan.distant.n_bytes
-    return _tree_bytes(work, plan, n_entries) * 4 // 3 + scratch
+    plan = _layouts(context, n_entries, SMALL_ROWS)
+    scratch = plan.node.n_bytes + plan.warp_smem.n_bytes + plan.warp_gmem.n_bytes
+    return _tree_bytes(context, plan, n_entries) * 4 // 3 + scratch
 
 
-def plan_memory(gpu: Gpu, work: Work, n_trees: int, small_rows: int = SMALL_ROWS) -> Plan:
-    n_entries, free = work.most_entries, gpu.free_bytes()
-    plan, free = _layouts(work, n_entries, small_rows), min(free, work.room or free)
-    most_trees = max(
-        min(free * 5 // 8 // _tree_bytes(work, plan, n_entries), _MAX_RECORDS // plan.tree_records), 1
+def plan_memory(gpu: Gpu, context: GrowContext, n_trees: int, small_rows: int = SMALL_ROWS) -> BatchPlan:
+    n_entries, free = context.max_entries, gpu.free_bytes()
+    plan, free = _layouts(context, n_entries, small_rows), min(free, context.memory_budget or free)
+    max_trees = max(
+        min(free * 5 // 8 // _tree_bytes(context, plan, n_entries), _MAX_RECORDS // plan.tree_records), 1
     )
-    n_batches = -(-n_trees // most_trees)
+    n_batches = -(-n_trees // max_trees)
     batch_trees = -(-n_trees // n_batches)
-    warp_bytes = plan.close.n_bytes + plan.distant.n_bytes
+    warp_bytes = plan.warp_smem.n_bytes + plan.warp_gmem.n_bytes
     return plan._replace(
         batch_trees=batch_trees,
         step_nodes=max(min(free // 8 // plan.node.n_bytes, batch_trees * n_entries // small_rows), 1),

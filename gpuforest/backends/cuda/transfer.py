@@ -23,8 +23,8 @@ def upload(array: np.ndarray, piece_bytes: int = _PIECE_BYTES) -> cupy.ndarray:
     ]
     try:
         with ThreadPoolExecutor(_THREADS, "gpuforest") as pool:
-            for turn, start in enumerate(range(0, len(array), n_lines)):
-                (buffer, sent), piece = buffers[turn % 2], array[start : start + n_lines]
+            for candidate, start in enumerate(range(0, len(array), n_lines)):
+                (buffer, sent), piece = buffers[candidate % 2], array[start : start + n_lines]
                 staged = buffer[: len(piece)]
                 sent.synchronize()
                 list(pool.map(np.copyto, np.array_split(staged, _THREADS), np.array_split(piece, _THREADS)))

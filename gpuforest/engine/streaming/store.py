@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from gpuforest._core.types import Array
-from gpuforest._core.units import size
+from gpuforest._core.units import format_bytes
 from gpuforest.engine.binned_rows import aligned_rows
 
 
@@ -52,7 +52,9 @@ def check_scratch(folder: str | None, n_bytes: int) -> None:
     with _explained(folder), tempfile.TemporaryFile(dir=folder):
         free = shutil.disk_usage(folder or tempfile.gettempdir()).free
         if free < n_bytes:
-            raise OSError(errno.ENOSPC, f"the job needs {size(n_bytes)} there, and {size(free)} is free")
+            raise OSError(
+                errno.ENOSPC, f"the job needs {format_bytes(n_bytes)} there, and {format_bytes(free)} is free"
+            )
 
 
 class ScratchStore:

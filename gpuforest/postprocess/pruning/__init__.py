@@ -1,14 +1,14 @@
 """Makes fitted trees smaller: best-first trimming, and CART's cost-complexity pruning."""
 
 from gpuforest.postprocess.pruning.alpha_search import cross_validated_curve, out_of_bag_curve
-from gpuforest.postprocess.pruning.curves import curve_in, find_fault
+from gpuforest.postprocess.pruning.curves import curve_in, find_error
 from gpuforest.postprocess.pruning.forests import prune, pruning_path
 from gpuforest.postprocess.pruning.losses import loss_name
 
 __all__ = [
     "cross_validated_curve",
     "curve_in",
-    "find_fault",
+    "find_error",
     "loss_name",
     "out_of_bag_curve",
     "prune",

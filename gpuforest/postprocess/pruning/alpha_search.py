@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gpuforest._core.types import Array, Growth, Table, Targets, blocks_of
+from gpuforest._core.types import Array, Table, Targets, TreeParams, blocks_of
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cpu.node_stats import measure
 from gpuforest.data.arrays import on_device_of, to_host
-from gpuforest.engine.bootstrap import bagging_of, marked_blocks
+from gpuforest.engine.bootstrap import blocks_with_in_bag, sampler_of
 from gpuforest.postprocess.pruning.curves import Curve, summarise
 from gpuforest.postprocess.pruning.losses import (
-    MOST_CLASSES,
+    MAX_CLASSES,
     SEEN,
     SQUARED,
     HeldOut,
@@ -21,16 +21,16 @@ from gpuforest.postprocess.pruning.losses import (
 )
 from gpuforest.postprocess.pruning.splits import TIE, weakest_links
 from gpuforest.tree.forest import Forest, join
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.shared.casts import int64
 from gpuforest_kernels.shared.rng import below, derive
 
 N_FOLDS = 10
 _TREE_ALPHAS, _FOREST_ALPHAS = 64, 20
-_MOST_FOLD_ROWS = 1 << 17
+_MAX_FOLD_ROWS = 1 << 17
 # Out of bag, a quarter of the rows and of the trees are used, within these limits.
-_FEWEST_ROWS, _MOST_ROWS = 1 << 12, 1 << 16
-_FEWEST_TREES, _MOST_TREES = 12, 48
+_MIN_ROWS, _MAX_ROWS = 1 << 12, 1 << 16
+_MIN_TREES, _MAX_TREES = 12, 48
 # A sample has room for this share of its rows to be spread evenly over the classes.
 _EVEN_SHARE = 0.25
 _RUN_ROWS = 1 << 20
@@ -38,7 +38,7 @@ _RUN_ROWS = 1 << 20
 _SAMPLE, _FOLDS = 1, 2
 
 
-@entry_point
+@cpu_kernel
 def _chances(seed: np.uint64, purpose: int, first_row: int, n_rows: int) -> np.ndarray:
     """A number from 0 up to 1 for each row."""
     key, chances = derive(int64(seed), purpose), np.empty(n_rows, np.float32)
@@ -57,17 +57,17 @@ def _runs_of(targets: Targets) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         yield start, values if targets.n_classes else np.zeros(len(values), np.int32), weights
 
 
-def _sample(targets: Targets, growth: Growth, n_wanted: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample(targets: Targets, tree_params: TreeParams, n_wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """About `n_wanted` rows, and what each weighs. Rare classes get more than their share, at less weight."""
     counts, totals = np.zeros((2, max(targets.n_classes, 1)))
     for _, classes, weights in _runs_of(targets):
         counts += np.bincount(classes, weights > 0, len(counts))
         totals += np.bincount(classes, weights, len(counts))
     odds = (n_wanted * np.maximum(1 / counts.sum(), _EVEN_SHARE / len(counts) / counts.clip(1))).clip(max=1)
-    divisors = odds * totals if growth.balance_each_sample else odds
+    divisors = odds * totals if tree_params.balance_each_sample else odds
     rows, row_weights = [], []
     for start, classes, weights in _runs_of(targets):
-        chances = _chances(np.uint64(growth.seed), _SAMPLE, start, len(weights))
+        chances = _chances(np.uint64(tree_params.seed), _SAMPLE, start, len(weights))
         places = np.flatnonzero((weights > 0) & (chances < odds[classes]))
         rows.append(start + places)
         row_weights.append(weights[places] / divisors[classes[places]])
@@ -93,7 +93,7 @@ def _hold_out(
             leaves[:, part] = np.where(seen[:, places], SEEN, cpu.leaves(trees, values).T)
             regressors[part] = read_regressors(values, trees.leaves)
     if targets.n_classes:
-        truth = np.eye(min(targets.n_classes, MOST_CLASSES))[targets.values[rows] % MOST_CLASSES]
+        truth = np.eye(min(targets.n_classes, MAX_CLASSES))[targets.values[rows] % MAX_CLASSES]
     else:
         truth = np.ascontiguousarray(targets.outcomes[rows].reshape(len(rows), trees.width))
     exposure = np.ones(len(rows)) if targets.exposure is None else targets.exposure[rows]
@@ -120,20 +120,20 @@ def _candidates(tree: Forest, criterion: str, most: int) -> tuple[np.ndarray, np
 
 
 def out_of_bag_curve(
-    forest: Forest, table: Table, targets: Targets, growth: Growth, cpu: CpuBackend
+    forest: Forest, table: Table, targets: Targets, tree_params: TreeParams, cpu: CpuBackend
 ) -> Curve:
     """Standard errors are of the change from the unpruned loss. The targets are on the host."""
     n_trees = forest.n_trees
     # Only a squared error can be carried over from some trees to all.
-    if loss_for(forest, growth.criterion) <= SQUARED:
-        n_trees = min(max(n_trees // 4, _FEWEST_TREES), _MOST_TREES, n_trees)
+    if loss_for(forest, tree_params.criterion) <= SQUARED:
+        n_trees = min(max(n_trees // 4, _MIN_TREES), _MAX_TREES, n_trees)
     trees = forest.trees(0, n_trees)
-    sample = _sample(targets, growth, min(max(table.n_rows // 4, _FEWEST_ROWS), _MOST_ROWS))
-    blocks = marked_blocks(table, bagging_of(targets, growth, cpu), range(n_trees), cpu)
+    sample = _sample(targets, tree_params, min(max(table.n_rows // 4, _MIN_ROWS), _MAX_ROWS))
+    blocks = blocks_with_in_bag(table, sampler_of(targets, tree_params, cpu), range(n_trees), cpu)
     rows = _hold_out(trees, blocks, targets, sample, cpu)
     largest = forest.tree(int(np.diff(forest.node_starts).argmax()))
-    alphas = _candidates(largest, growth.criterion, _FOREST_ALPHAS)[0]
-    losses, n_leaves = score_alphas(trees, growth.criterion, alphas, rows, forest.n_trees, cpu)
+    alphas = _candidates(largest, tree_params.criterion, _FOREST_ALPHAS)[0]
+    losses, n_leaves = score_alphas(trees, tree_params.criterion, alphas, rows, forest.n_trees, cpu)
     return Curve(alphas, n_leaves, *summarise(losses, rows.weights, against_first=True))
 
 
@@ -152,23 +152,23 @@ def cross_validated_curve(
     tree: Forest,
     table: Table,
     targets: Targets,
-    growth: Growth,
+    tree_params: TreeParams,
     grow: Callable[[Targets], Forest],
     cpu: CpuBackend,
 ) -> Curve:
     """`grow` gives the unpruned tree for other weights. The targets are on the host."""
-    alphas, following, n_leaves = _candidates(tree, growth.criterion, _TREE_ALPHAS)
+    alphas, following, n_leaves = _candidates(tree, tree_params.criterion, _TREE_ALPHAS)
     if len(alphas) == 1:
         return Curve(alphas, n_leaves, np.full(1, np.nan), np.full(1, np.nan))
-    folds = deal_folds(targets, growth.seed)
+    folds = deal_folds(targets, tree_params.seed)
     numbers, weights = np.arange(folds.max() + 1), 1.0 if targets.weights is None else targets.weights
     trees = join([grow(targets._replace(weights=(folds != number) * weights)) for number in numbers])
     blocks = (
         (start, block, folds[start : start + len(block)] != numbers[:, None])
         for start, block in blocks_of(table, cpu.block_cells)
     )
-    rows = _hold_out(trees, blocks, targets, _sample(targets, growth, _MOST_FOLD_ROWS), cpu)
+    rows = _hold_out(trees, blocks, targets, _sample(targets, tree_params, _MAX_FOLD_ROWS), cpu)
     # As in CART, a subtree is tried at the geometric middle of the alphas for which it is the best.
     middles = np.append(0.0, np.sqrt(alphas[1:]) * np.sqrt(following[1:]))
-    losses = score_alphas(trees, growth.criterion, middles, rows, 1, cpu)[0]
+    losses = score_alphas(trees, tree_params.criterion, middles, rows, 1, cpu)[0]
     return Curve(alphas, n_leaves, *summarise(losses, rows.weights, against_first=False))

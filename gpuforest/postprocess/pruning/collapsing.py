@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuforest.backends.cpu.node_stats import Measures
 from gpuforest.tree.forest import SPLITS, Forest, PerTree
-from gpuforest_kernels._numba.compiling import rule
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels._numba.compiling import device_function
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import (
     CLASS_SHIFT,
     LEAF,
@@ -31,12 +31,12 @@ from gpuforest_kernels.shared.routing import record_length
 _NO_RECORDS = np.zeros((0, 0), np.int64)
 
 
-@rule
+@device_function
 def _count_classes(leaf: Pointer) -> int:
     return max(int64(leaf[TEST]) - LEAF_RECORD, 1)
 
 
-@rule
+@device_function
 def _class_word(leaf: Pointer, records: np.ndarray, index: int) -> int:
     """A word of a classifier's leaf record, also for a leaf that needs none."""
     if leaf[TEST] < LEAF_RECORD:
@@ -44,7 +44,7 @@ def _class_word(leaf: Pointer, records: np.ndarray, index: int) -> int:
     return records[int64(leaf[PAYLOAD]) + index]
 
 
-@entry_point
+@cpu_kernel
 def add_classes(nodes: np.ndarray, records: np.ndarray, lines: np.ndarray, totals: np.ndarray) -> None:
     """Adds each leaf's class weights to `totals[lines[leaf]]`. Classes past its width wrap round."""
     width = totals.shape[1]
@@ -56,7 +56,7 @@ def add_classes(nodes: np.ndarray, records: np.ndarray, lines: np.ndarray, total
             totals[lines[node], label if label < width else label % width] += word & WEIGHT_MASK
 
 
-@rule
+@device_function
 def _pool_leaves(
     nodes: Pointer, records: np.ndarray, left: int, weights: np.ndarray, classes: np.ndarray
 ) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def _pool_leaves(
     return draws, n_present
 
 
-@rule
+@device_function
 def _write_classes(weights: np.ndarray, classes: np.ndarray, n_present: int, record: Pointer) -> None:
     """Writes them in ascending order, and clears their weights."""
     for index in range(n_present):
@@ -89,7 +89,7 @@ def _write_classes(weights: np.ndarray, classes: np.ndarray, n_present: int, rec
         record[place] = word
 
 
-@entry_point
+@cpu_kernel
 def _rewrite(
     nodes: np.ndarray, records: np.ndarray, kept: np.ndarray, n_classes: int, split_records: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +129,7 @@ def _rewrite(
     return new_nodes, new_records[:at].copy()
 
 
-@entry_point
+@cpu_kernel
 def _records_from_measures(nodes: np.ndarray, measures: Measures, top: float) -> np.ndarray:
     records = np.empty((len(nodes) // 2, RECORD_VALUE + 1))
     for node in range(len(nodes)):

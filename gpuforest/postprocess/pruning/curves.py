@@ -43,7 +43,7 @@ def curve_in(extras: Mapping[str, np.ndarray]) -> Curve | None:
     return Curve(*arrays) if arrays else None
 
 
-def find_fault(extras: Mapping[str, np.ndarray]) -> str | None:
+def find_error(extras: Mapping[str, np.ndarray]) -> str | None:
     lengths = [len(extras[_PREFIX + name]) for name in Curve._fields if _PREFIX + name in extras]
     if lengths and (not lengths[0] or lengths != lengths[:1] * len(Curve._fields)):
         return "its pruning curve is incomplete"

@@ -14,16 +14,16 @@ from gpuforest_kernels.layout import LEAF, LINK
 
 _TREES_FOR_EACH_THREAD = 8
 # Smaller trees take less time than handing the interpreter from thread to thread.
-_FEWEST_THREADED_NODES = 4096
+_MIN_THREADED_NODES = 4096
 
 
 def threads_for(forest: Forest, cpu: CpuBackend) -> CpuBackend:
-    return cpu if len(forest.nodes) >= _FEWEST_THREADED_NODES * forest.n_trees else CpuBackend(1)
+    return cpu if len(forest.nodes) >= _MIN_THREADED_NODES * forest.n_trees else CpuBackend(1)
 
 
-def prune(forest: Forest, criterion: str, most_leaves: int | None, alpha: float, cpu: CpuBackend) -> Forest:
+def prune(forest: Forest, criterion: str, max_leaves: int | None, alpha: float, cpu: CpuBackend) -> Forest:
     """Trims each tree to its best-first leaves, and then prunes it by cost-complexity."""
-    if most_leaves is None and not alpha:
+    if max_leaves is None and not alpha:
         return forest
 
     def prune_tree(index: int) -> Forest:
@@ -32,10 +32,10 @@ def prune(forest: Forest, criterion: str, most_leaves: int | None, alpha: float,
         if not n_splits:
             return tree
         measures = measure(tree, criterion)
-        if most_leaves is None or most_leaves > n_splits:
+        if max_leaves is None or max_leaves > n_splits:
             kept = nodes[:, LINK] < LEAF
         else:
-            kept = best_splits(nodes, measures.gain, most_leaves - 1)
+            kept = best_splits(nodes, measures.gain, max_leaves - 1)
         if alpha:
             drop_weak_splits(nodes, measures.weight, measures.impurity, alpha, kept)
         return collapse(tree, measures, kept)
@@ -43,7 +43,7 @@ def prune(forest: Forest, criterion: str, most_leaves: int | None, alpha: float,
     def pruned_trees() -> Iterator[Forest]:
         trees, step = list(range(forest.n_trees)), cpu.n_threads * _TREES_FOR_EACH_THREAD
         for first in trees[::step]:
-            yield from threads_for(forest, cpu).each(prune_tree, trees[first : first + step])
+            yield from threads_for(forest, cpu).map_parallel(prune_tree, trees[first : first + step])
 
     return join(pruned_trees(), forest.n_trees)
 

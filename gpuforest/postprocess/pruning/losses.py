@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._core.types import Leaves
+from gpuforest._core.types import LeafSpec
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cpu.node_stats import measure, node_values
 from gpuforest.postprocess.pruning.collapsing import add_classes
 from gpuforest.postprocess.pruning.forests import threads_for
 from gpuforest.postprocess.pruning.splits import TIE, weakest_links
 from gpuforest.tree.forest import SPLITS, Forest
-from gpuforest_kernels._numba.compiling import rule
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels._numba.compiling import device_function
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import LEAF, LINK
 from gpuforest_kernels.shared.arithmetic import log2
 from gpuforest_kernels.shared.casts import int64
@@ -27,7 +27,7 @@ from gpuforest_kernels.shared.voting import EXP, IDENTITY, LINKS
 LOSSES = "Brier score", "squared error", "absolute error", "Poisson deviance"
 BRIER, SQUARED, ABSOLUTE, DEVIANCE = range(len(LOSSES))
 # More classes are folded into this many, which bounds the memory and the time for each row.
-MOST_CLASSES = 32
+MAX_CLASSES = 32
 SEEN = -1
 _END = -1
 # An event where none was expected counts as one that was this much more than expected.
@@ -71,12 +71,12 @@ def loss_name(forest: Forest, criterion: str) -> str:
     return LOSSES[loss_for(forest, criterion)]
 
 
-def read_regressors(block: np.ndarray, leaves: Leaves) -> np.ndarray:
+def read_regressors(block: np.ndarray, leaves: LeafSpec) -> np.ndarray:
     values = block[:, list(leaves.regressors)].astype(np.float64)
     return np.nan_to_num(np.where(np.isnan(values), np.array(leaves.fills), values))
 
 
-@rule
+@device_function
 def _count_survived(alphas: np.ndarray, critical: float, most: int) -> int:
     """How many of the first `most` alphas leave a split in place. The first is 0, which prunes nothing."""
     while most > 1 and alphas[most - 1] * TIE >= critical:
@@ -84,7 +84,7 @@ def _count_survived(alphas: np.ndarray, critical: float, most: int) -> int:
     return most
 
 
-@entry_point
+@cpu_kernel
 def _link_chains(
     nodes: np.ndarray, criticals: np.ndarray, alphas: np.ndarray, leaves: np.ndarray, n_splits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -117,7 +117,7 @@ def _link_chains(
     return entries[leaves], steps, reached, entries
 
 
-@entry_point
+@cpu_kernel
 def _share_out(steps: np.ndarray, totals: np.ndarray, n_alphas: int) -> None:
     """Adds each entry's class weights to those above it, and turns them into shares."""
     for entry in range(len(steps) - 1, -1, -1):
@@ -140,13 +140,13 @@ def _chains_of(
         values = node_values(tree) if SPLITS in tree.attached else measures.mean[:, None]
         return _Chains(firsts[None], steps, values[reached])
     # The spare line is for leaves that have no entry above them.
-    totals = np.zeros((len(steps) + 1, min(tree.n_classes, MOST_CLASSES)))
+    totals = np.zeros((len(steps) + 1, min(tree.n_classes, MAX_CLASSES)))
     add_classes(nodes, records, entries, totals)
     _share_out(steps, totals, len(alphas))
     return _Chains(firsts[None], steps, totals[:-1])
 
 
-@rule
+@device_function
 def _model_value(
     scoring: _Scoring, values: np.ndarray, entry: int, regressors: np.ndarray, row: int
 ) -> float:
@@ -158,7 +158,7 @@ def _model_value(
     return min(max(value, -scoring.limit), scoring.limit)
 
 
-@rule
+@device_function
 def _loss_of_mean(loss: int, error: float, truth: float) -> float:
     if loss == ABSOLUTE:
         return abs(error)
@@ -168,7 +168,7 @@ def _loss_of_mean(loss: int, error: float, truth: float) -> float:
     return 2 * (truth * log2(ratio) * math.log(2) + error)
 
 
-@entry_point
+@cpu_kernel
 def _score_rows(
     scoring: _Scoring, chains: _Chains, rows: HeldOut, first: int, stop: int, losses: np.ndarray
 ) -> None:
@@ -221,7 +221,7 @@ def score_alphas(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The losses (rows, alphas) of a forest of `n_trees` such trees, and their mean number of leaves."""
     n_splits = np.zeros((trees.n_trees, len(alphas) + 1), np.int64)
-    parts = threads_for(trees, cpu).each(
+    parts = threads_for(trees, cpu).map_parallel(
         lambda index: _chains_of(trees.tree(index), criterion, alphas, rows.leaves[index], n_splits[index]),
         list(range(trees.n_trees)),
     )
@@ -234,7 +234,7 @@ def score_alphas(
     scoring = _Scoring(loss_for(trees, criterion), link, 2.0 ** min(trees.top_exponent, 1023), int(n_trees))
     losses = np.empty((len(rows.truth), len(alphas)))
     ends = [len(losses) * part // cpu.n_threads for part in range(cpu.n_threads + 1)]
-    cpu.each(
+    cpu.map_parallel(
         lambda part: _score_rows(scoring, chains, rows, ends[part], ends[part + 1], losses),
         list(range(cpu.n_threads)),
     )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.node_stats import Measures
-from gpuforest_kernels._numba.compiling import rule
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels._numba.compiling import device_function
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import LEAF, LINK
 from gpuforest_kernels.shared.casts import int64
 
@@ -26,7 +26,7 @@ class Links(NamedTuple):
     n_splits: np.ndarray  # at the top node of a link; 0 elsewhere
 
 
-@entry_point
+@cpu_kernel
 def best_splits(nodes: np.ndarray, gains: np.ndarray, n_splits: int) -> np.ndarray:
     """Flags the splits of a tree that is grown best first. Of equal gains, the lower node's comes first."""
     kept = np.zeros(len(nodes), np.bool_)
@@ -41,7 +41,7 @@ def best_splits(nodes: np.ndarray, gains: np.ndarray, n_splits: int) -> np.ndarr
     return kept
 
 
-@rule
+@device_function
 def _fall_in_impurity(weight: np.ndarray, impurity: np.ndarray, node: int, left: int) -> float:
     """Weighted by the node's share of the tree, and so in the units of alpha."""
     unit = 1 / weight[0]
@@ -50,7 +50,7 @@ def _fall_in_impurity(weight: np.ndarray, impurity: np.ndarray, node: int, left:
     return max(fall, 0.0) if fall == fall else np.inf  # the variance of huge targets overflows
 
 
-@entry_point
+@cpu_kernel
 def drop_weak_splits(
     nodes: np.ndarray, weight: np.ndarray, impurity: np.ndarray, alpha: float, kept: np.ndarray
 ) -> None:
@@ -68,7 +68,7 @@ def drop_weak_splits(
             profits[node], kept[node] = max(profit, 0.0), profit > 0
 
 
-@rule
+@device_function
 def _merged(first: int, second: int, alphas: np.ndarray, below: np.ndarray) -> int:
     """The top of two skew heaps joined, the highest alpha first."""
     if first == _NONE or second == _NONE:
@@ -85,7 +85,7 @@ def _merged(first: int, second: int, alphas: np.ndarray, below: np.ndarray) -> i
     return top
 
 
-@entry_point
+@cpu_kernel
 def _find_links(
     nodes: np.ndarray, weight: np.ndarray, impurity: np.ndarray, alphas: np.ndarray, n_splits: np.ndarray
 ) -> None:

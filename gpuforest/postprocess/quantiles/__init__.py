@@ -1,7 +1,7 @@
 """Quantile regression forests."""
 
-from gpuforest.postprocess.quantiles.leaf_samples import RowFiler
+from gpuforest.postprocess.quantiles.leaf_samples import LeafSampleIndexer
 from gpuforest.postprocess.quantiles.prediction import calibrated, has_quantiles, predict_quantiles
-from gpuforest.postprocess.quantiles.validation import find_fault
+from gpuforest.postprocess.quantiles.validation import find_error
 
-__all__ = ["RowFiler", "calibrated", "find_fault", "has_quantiles", "predict_quantiles"]
+__all__ = ["LeafSampleIndexer", "calibrated", "find_error", "has_quantiles", "predict_quantiles"]

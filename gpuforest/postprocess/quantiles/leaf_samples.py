@@ -13,17 +13,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._core.types import Growth, Table, Targets
+from gpuforest._core.types import Table, Targets, TreeParams
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.engine.bootstrap import bagging_of, marked_blocks
+from gpuforest.engine.bootstrap import blocks_with_in_bag, sampler_of
 from gpuforest.tree.forest import Forest, PerTree
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from gpuforest_kernels.shared.casts import int64
 
 # Model files depend on these.
-FEWEST_DRAWS = 5
-_MOST_PROBES = 4096
+MIN_DRAWS = 5
+_MAX_PROBES = 4096
 IN_BAG = (1 << 32) - 1
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
@@ -36,7 +36,7 @@ PROBES = (
 TARGETS = "quantile_targets"  # float64, by rank. All trees read them, and the forest's first holds them.
 
 
-@entry_point
+@cpu_kernel
 def without_thin_splits(nodes: np.ndarray) -> np.ndarray:
     """The copy's nodes in canonical order, with empty cells."""
     draws = np.empty(len(nodes), np.uint32)
@@ -48,9 +48,9 @@ def without_thin_splits(nodes: np.ndarray) -> np.ndarray:
     while len(waiting):
         node, place = waiting.pop()
         left = int64(nodes[node, LINK])
-        if left >= LEAF or draws[node] < 2 * FEWEST_DRAWS:
+        if left >= LEAF or draws[node] < 2 * MIN_DRAWS:
             copy[place, LINK] = LEAF
-        elif min(draws[left], draws[left + 1]) < FEWEST_DRAWS:
+        elif min(draws[left], draws[left + 1]) < MIN_DRAWS:
             waiting.append((left + (draws[left + 1] > draws[left]), place))
         else:
             copy[place, LINK] = n_nodes
@@ -61,7 +61,7 @@ def without_thin_splits(nodes: np.ndarray) -> np.ndarray:
     return copy[:n_nodes].copy()
 
 
-@entry_point
+@cpu_kernel
 def _fill_cells(nodes: np.ndarray, order: np.ndarray, cells: np.ndarray) -> None:
     """`cells` comes in with each row's cell, and goes out starting with the tree's RANKS."""
     by_rank, ends = np.empty(len(order), np.uint32), np.zeros(len(nodes), np.uint32)
@@ -79,7 +79,7 @@ def _fill_cells(nodes: np.ndarray, order: np.ndarray, cells: np.ndarray) -> None
         ends[by_rank[rank]] += 1
 
 
-@entry_point
+@cpu_kernel
 def _share_cells(nodes: np.ndarray, ranks: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> None:
     for node in range(len(nodes)):
         if nodes[node, LINK] >= LEAF:
@@ -94,7 +94,7 @@ def _share_cells(nodes: np.ndarray, ranks: np.ndarray, weights: np.ndarray, shar
 
 def probe_ranks(n_ranks: int) -> np.ndarray:
     """The evenly spaced rows on which levels are calibrated."""
-    n_probes = min(n_ranks, _MOST_PROBES)
+    n_probes = min(n_ranks, _MAX_PROBES)
     return (2 * np.arange(n_probes) + 1) * n_ranks // (2 * n_probes)
 
 
@@ -108,12 +108,12 @@ def _stretches(lines: np.ndarray) -> PerTree:
     return PerTree(lines.reshape(-1), np.arange(len(lines) + 1) * lines.shape[1])
 
 
-class RowFiler:
+class LeafSampleIndexer:
     """Files every training row in its cell of each tree. The targets are on the host."""
 
-    def __init__(self, table: Table, targets: Targets, growth: Growth, cpu: CpuBackend) -> None:
+    def __init__(self, table: Table, targets: Targets, tree_params: TreeParams, cpu: CpuBackend) -> None:
         self._table, self._cpu, weights = table, cpu, targets.weights
-        self._bagging = bagging_of(targets, growth, cpu)
+        self._sampler = sampler_of(targets, tree_params, cpu)
         # Equal targets are shuffled: in a sorted table, a row would rank in the middle of its neighbours.
         shuffle = np.arange(table.n_rows, dtype=np.uint32) * _GOLDEN_RATIO
         order = np.lexsort((shuffle, targets.values)).astype(np.uint32)
@@ -123,7 +123,7 @@ class RowFiler:
         if weights is not None and (kept := weights[self._order]).min() < kept.max():
             self._weights = np.maximum(kept / kept.max(), np.finfo(float).tiny)
         # Rows out of bag are unlike new ones if few are heavy, or if their own groups fill the cells.
-        calibrates = growth.n_draws is not None and self._weights is None and targets.groups is None
+        calibrates = tree_params.n_draws is not None and self._weights is None and targets.groups is None
         self._probes = self._order[probe_ranks(len(self._order))][: None if calibrates else 0].astype(
             np.int64
         )
@@ -132,8 +132,10 @@ class RowFiler:
         """Each tree's cell for each row, and its PROBES."""
         cells = np.empty((len(trees), self._table.n_rows), np.uint32)
         probes = np.empty((len(trees), len(self._probes)), np.uint32)
-        most_rows = max(self._cpu.block_cells // len(trees), 1)
-        for start, block, in_bag in marked_blocks(self._table, self._bagging, trees, self._cpu, most_rows):
+        max_rows = max(self._cpu.block_cells // len(trees), 1)
+        for start, block, in_bag in blocks_with_in_bag(
+            self._table, self._sampler, trees, self._cpu, max_rows
+        ):
             cells[:, start : start + len(block)] = self._cpu.leaves(routes, block).T
             is_here = (start <= self._probes) & (self._probes < start + len(block))
             rows = self._probes[is_here]
@@ -143,7 +145,7 @@ class RowFiler:
     def __call__(self, part: Forest, first_tree: int) -> Forest:
         """Reads the table once."""
         trees, n_ranks = list(range(part.n_trees)), len(self._order)
-        copies = self._cpu.each(lambda tree: without_thin_splits(part.tree(tree).arrays[0]), trees)
+        copies = self._cpu.map_parallel(lambda tree: without_thin_splits(part.tree(tree).arrays[0]), trees)
         nodes = PerTree(np.concatenate(copies).reshape(-1), np.cumsum([0, *(copy.size for copy in copies)]))
         routes = routes_of(part, nodes)
         cells, probes = self._route(routes, range(first_tree, first_tree + part.n_trees))
@@ -154,7 +156,7 @@ class RowFiler:
             if self._weights is not None:
                 _share_cells(routes.tree(tree).nodes, cells[tree], self._weights, shares[tree])
 
-        self._cpu.each(fill, trees)
+        self._cpu.map_parallel(fill, trees)
         targets = self._targets[: 0 if first_tree else None]
         attached = {
             NODES: nodes,

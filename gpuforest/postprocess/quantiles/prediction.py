@@ -59,7 +59,7 @@ def _calibration(forest: Forest, cpu: CpuBackend) -> tuple[np.ndarray, np.ndarra
         pool = new_pool(rows.n_ranks, forest.n_trees)
         return weigh_rows(rows, pool, leaves.take(part, 0), _NO_LEVELS, own_ranks[part])
 
-    levels = np.concatenate(cpu.each(place, _shared_out(leaves[:, 0], forest, cpu)))
+    levels = np.concatenate(cpu.map_parallel(place, _shared_out(leaves[:, 0], forest, cpu)))
     levels = np.sort(levels[np.isfinite(levels)])
     shares = (np.arange(len(levels)) + 0.5 + _PRIOR_PROBES * levels) / (len(levels) + _PRIOR_PROBES)
     return np.concatenate([[0.0], shares, [1.0]]), np.concatenate([[0.0], levels, [1.0]])
@@ -92,7 +92,7 @@ def predict_quantiles(forest: Forest, table: Table, levels: np.ndarray, cpu: Cpu
 
     for start, block in blocks_of(table, min(cpu.block_cells, _BLOCK_ROWS * len(table.n_levels))):
         block = cpu.to_host(block)
-        cpu.each(
+        cpu.map_parallel(
             partial(predict_rows, start, block),
             _shared_out(cpu.leaves(routes.tree(0), block)[:, 0], forest, cpu),
         )

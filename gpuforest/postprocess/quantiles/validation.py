@@ -13,14 +13,14 @@ from gpuforest.postprocess.quantiles.leaf_samples import (
     without_thin_splits,
 )
 from gpuforest.tree.forest import Forest, read_only
-from gpuforest_kernels.cpu.intrinsics import entry_point
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel
 from gpuforest_kernels.layout import LEAF, LINK, NODE_WORDS, PAYLOAD
 from gpuforest_kernels.shared.casts import int64
 
 _TYPES = {NODES: np.uint32, RANKS: np.uint32, SHARES: np.float32, PROBES: np.uint32, TARGETS: np.float64}
 
 
-@entry_point
+@cpu_kernel
 def _cells_are_sound(nodes: np.ndarray, ranks: np.ndarray, shares: np.ndarray) -> bool:
     """Whether the cells hold each rank once, in order, with shares that rise to 1."""
     is_met, at = np.zeros(len(ranks), np.bool_), 0
@@ -59,7 +59,7 @@ def _tree_is_sound(tree: Forest) -> bool:
     )
 
 
-def find_fault(forest: Forest) -> str | None:
+def find_error(forest: Forest) -> str | None:
     """What is wrong with the cells of sound trees, or None. The trees may be only some of a forest's."""
     types = {name: item.values.dtype for name, item in forest.attached.items() if name in _TYPES}
     if not types:

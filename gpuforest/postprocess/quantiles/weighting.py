@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels._numba.compiling import rule
-from gpuforest_kernels.cpu.intrinsics import entry_point, prefetch
+from gpuforest_kernels._numba.compiling import device_function
+from gpuforest_kernels.cpu.intrinsics import cpu_kernel, prefetch
 from gpuforest_kernels.layout import LEAF, LINK, NODE_WORDS, PAYLOAD
 from gpuforest_kernels.shared.casts import int64
 from gpuforest_kernels.shared.primitives import Pointer, pointers, shifted
@@ -64,19 +64,19 @@ def new_pool(n_ranks: int, n_trees: int) -> Pool:
     return Pool(weights, floor, totals, cells, run_bits, n_runs, _WHOLE // n_trees)
 
 
-@rule
+@device_function
 def _weight_before(rows: Rows, unit: int, cell: Pointer, place: int) -> int:
     if not rows.is_weighted:
         return place * (unit // cell[_SIZE])
     return int64(float(rows.shares[cell[_START] + place - 1]) * unit) if place else 0
 
 
-@rule
+@device_function
 def _pooled(pool: Pool, floor: int, rank: int) -> int:
     return max(pool.weights[rank], floor) - floor
 
 
-@rule
+@device_function
 def _add(pool: Pool, floor: int, rank: int, weight: int) -> int:
     """Returns what the rank had before."""
     earlier = max(pool.weights[rank], floor)
@@ -85,7 +85,7 @@ def _add(pool: Pool, floor: int, rank: int, weight: int) -> int:
     return earlier - floor
 
 
-@rule
+@device_function
 def _pour(rows: Rows, cell: Pointer, pool: Pool, floor: int) -> float:
     """Returns the rise in the sum of the pool's squared weights."""
     ranks, size = shifted(rows.ranks, cell[_START]), cell[_SIZE]
@@ -102,7 +102,7 @@ def _pour(rows: Rows, cell: Pointer, pool: Pool, floor: int) -> float:
     return rise
 
 
-@rule
+@device_function
 def _count_up_to(items: Pointer, low: int, high: int, limit: int) -> int:
     """How many of the ascending items are at most `limit`, given that it is from `low` to `high`."""
     while low < high:
@@ -112,7 +112,7 @@ def _count_up_to(items: Pointer, low: int, high: int, limit: int) -> int:
     return low
 
 
-@rule
+@device_function
 def _weight_below(rows: Rows, pool: Pool, n_large: int, rank: int) -> int:
     """Of the ranks under this one, which must be within each large cell's bounds."""
     run, floor = rank >> pool.run_bits, pool.floor[0]
@@ -126,7 +126,7 @@ def _weight_below(rows: Rows, pool: Pool, n_large: int, rank: int) -> int:
     return weight
 
 
-@rule
+@device_function
 def _search(rows: Rows, pool: Pool, n_large: int, wanted: int) -> int:
     """The lowest rank with the weight `wanted` at or below it."""
     if not n_large:
@@ -148,7 +148,7 @@ def _search(rows: Rows, pool: Pool, n_large: int, wanted: int) -> int:
     return low
 
 
-@rule
+@device_function
 def _empty(pool: Pool, n_ranks: int) -> int:
     """Returns the new floor."""
     pool.floor[0] = (pool.floor[0] + _WHOLE) % _HIGHEST_FLOOR
@@ -159,7 +159,7 @@ def _empty(pool: Pool, n_ranks: int) -> int:
     return pool.floor[0]
 
 
-@rule
+@device_function
 def _gather(rows: Rows, leaves: Pointer, n_trees: int, own_rank: int, pool: Pool) -> _Found:
     """Pools a row's small cells, less any rank of its own, and lists its large ones."""
     n_cells = n_large = total = pooled = 0
@@ -186,7 +186,7 @@ def _gather(rows: Rows, leaves: Pointer, n_trees: int, own_rank: int, pool: Pool
     return _Found(n_large, total + pooled, squares / (total + pooled))
 
 
-@entry_point
+@cpu_kernel
 def weigh_rows(
     arrays: Rows, scratch: Pool, leaves: np.ndarray, levels: np.ndarray, own_ranks: np.ndarray
 ) -> np.ndarray:

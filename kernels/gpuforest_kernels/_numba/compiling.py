@@ -46,12 +46,12 @@ _methods: dict[str, Any] = {}
 _compilers = [(extending, templates)]
 
 
-def rule(function: Function) -> Function:
+def device_function(function: Function) -> Function:
     """Lets compiled code on either device call `function`. The call is inlined."""
     return extending.register_jitable(**_OPTIONS)(function)
 
 
-def routine(function: Function) -> Function:
+def device_subroutine(function: Function) -> Function:
     """The same, for a long function with many callers, whose copies would take long to compile."""
     return extending.register_jitable(**_OPTIONS | {"forceinline": False})(function)
 
@@ -87,7 +87,7 @@ def with_methods(named_tuple: Class) -> Class:
     return named_tuple
 
 
-def borrowing(*functions: Callable[..., Any]) -> Callable[[Class], Class]:
+def with_functions(*functions: Callable[..., Any]) -> Callable[[Class], Class]:
     """Gives a class methods that are written elsewhere. A named tuple cannot inherit them."""
 
     def attach(named_tuple: Class) -> Class:

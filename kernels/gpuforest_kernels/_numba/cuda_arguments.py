@@ -15,7 +15,7 @@ import numpy as np
 # Numba makes a parameter of each field of a tuple. The driver reads a slot's low bytes, or all.
 _SLOT_BYTES = 8
 _FORMATS = {int: "q", bool: "q", float: "d"}
-_MOST_KEPT = 256
+_MAX_KEPT = 256
 
 
 class Argument(NamedTuple):
@@ -65,7 +65,7 @@ def marshal(value: Any) -> Argument:
     addresses = array("Q", range(start, start + _SLOT_BYTES * len(fields), _SLOT_BYTES))
     argument = Argument(tuple(kind), slots, addresses.tobytes(), value)
     if isinstance(value, tuple) and cupy.ndarray not in kind:
-        if len(_kept) >= _MOST_KEPT:
+        if len(_kept) >= _MAX_KEPT:
             _kept.clear()
         _kept[id(value)] = argument
     return argument

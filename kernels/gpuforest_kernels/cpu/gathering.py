@@ -2,30 +2,30 @@
 
 from typing import Any
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..layout import KIND_SHIFT, LEVEL_MASK
 from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
 from ..shared.casts import float64, int64
-from ..shared.cuts import Span, ranks_beside, varies
+from ..shared.cuts import BinRange, bins_beside, varies
 from ..shared.fixed_point import Frame
-from ..shared.growing import Draw, Route, follows_left, is_numeric, wants_more
-from ..shared.node_stats import Tally
+from ..shared.growing import FeatureDraw, Split, bin_follows_left, is_numeric, wants_more
+from ..shared.node_stats import NodeStats
 from ..shared.params import (
-    Job,
-    Rows,
+    KernelParams,
+    NodeRows,
+    bins_in_row,
     draws_of,
     entry_weight,
     if_splittable,
     inputs_of,
     is_framed,
     label_of,
-    ranks_in_row,
     row_of,
 )
 from ..shared.primitives import Pointer, shifted, viewed
 from ..shared.rng import count_places, feature_at
-from ..shared.storing import Sides
-from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, WAVE, in_wave, span_of
+from ..shared.storing import Partition
+from ..shared.workspace import CANDIDATE, FEATURE, FEATURE_BATCH, HAS_MISSING, HIGH, LOW, in_batch, span_of
 from . import simd
 from .intrinsics import copy_items, prefetch, wrapped_range
 
@@ -43,54 +43,54 @@ _FEW_ROWS = 64
 RUN = 4
 
 
-@rule
-def amounts_of(thread: Thread, rows: Rows, term: int) -> Pointer:
+@device_function
+def amounts_of(thread: Thread, rows: NodeRows, term: int) -> Pointer:
     """What each row adds: term 0 to its label's slot, and the others to the slots after the labels."""
     return shifted(thread.amounts, term * rows.n)
 
 
-@rule
-def ranks_of(thread: Thread, rows: Rows, index: int) -> Pointer:
-    return shifted(thread.ranks, index * rows.n)
+@device_function
+def bins_of(thread: Thread, rows: NodeRows, index: int) -> Pointer:
+    return shifted(thread.bins, index * rows.n)
 
 
-@rule
-def tally(thread: Thread, job: Job, rows: Rows) -> Tally:
-    near, weights, n_moments = thread.near, amounts_of(thread, rows, 0), job.criterion.n_moments()
+@device_function
+def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeStats:
+    smem, weights, n_moments = thread.smem, amounts_of(thread, rows, 0), params.criterion.n_moments()
     weight = draws = second_weight = last_label = 0
-    first_label, low, high = job.n_classes, INFINITY, -INFINITY
+    first_label, low, high = params.n_classes, INFINITY, -INFINITY
     for index in range(rows.n):
         entry = rows.entries[index]
-        label, row_weight = label_of(job, entry), entry_weight(job, rows.tree, entry)
+        label, row_weight = label_of(params, entry), entry_weight(params, rows.tree, entry)
         weights[index] = row_weight
-        if len(job.criterion.fixed_labels) != 1:
+        if len(params.criterion.fixed_labels) != 1:
             thread.slots[index] = label
-        weight, draws = weight + row_weight, draws + draws_of(job, entry)
+        weight, draws = weight + row_weight, draws + draws_of(params, entry)
         second_weight += label * row_weight
         first_label, last_label = min(first_label, label), max(last_label, label)
-        if is_framed(job):
-            value = inputs_of(job, entry)[0]
+        if is_framed(params):
+            value = inputs_of(params, entry)[0]
             low, high = lesser(value, low), greater(value, high)
 
     n_labels = 1
-    near.classes[0], near.totals[0] = first_label, weight
-    if len(job.criterion.fixed_labels) == 2:
+    smem.classes[0], smem.totals[0] = first_label, weight
+    if len(params.criterion.fixed_labels) == 2:
         n_labels += first_label < last_label
-        near.classes[1], near.totals[1] = 1, second_weight
-        near.totals[0] = weight - second_weight * (n_labels - 1)
+        smem.classes[1], smem.totals[1] = 1, second_weight
+        smem.totals[0] = weight - second_weight * (n_labels - 1)
     elif first_label < last_label:
         n_labels = _number_labels(thread, rows, first_label, last_label)
-    if len(job.counts_draws):
-        near.totals[n_labels + n_moments] = draws
+    if len(params.counts_draws):
+        smem.totals[n_labels + n_moments] = draws
         for index in range(rows.n):
-            amounts_of(thread, rows, 1 + n_moments)[index] = draws_of(job, rows.entries[index])
-    return Tally(n_labels, weight, draws, low, high)
+            amounts_of(thread, rows, 1 + n_moments)[index] = draws_of(params, rows.entries[index])
+    return NodeStats(n_labels, weight, draws, low, high)
 
 
-@rule
-def _number_labels(thread: Thread, rows: Rows, first_label: int, last_label: int) -> int:
+@device_function
+def _number_labels(thread: Thread, rows: NodeRows, first_label: int, last_label: int) -> int:
     """Gives slots only to the classes that are present, so deep nodes pay for few."""
-    near, weights, n_labels = thread.near, amounts_of(thread, rows, 0), 0
+    smem, weights, n_labels = thread.smem, amounts_of(thread, rows, 0), 0
     # Copy c of a class's sum is at `c * stride + class`. Few rows do not repay adding up the copies.
     stride = last_label + 1 if rows.n > _FEW_ROWS else 0
     for index in range(rows.n):
@@ -101,42 +101,42 @@ def _number_labels(thread: Thread, rows: Rows, first_label: int, last_label: int
             thread.cells[copy * stride + label] = 0
     for label in range(first_label, last_label + 1):
         weight, thread.cells[label] = thread.cells[label], 0
-        near.slots[label], near.classes[n_labels], near.totals[n_labels] = n_labels, label, weight
+        smem.slots[label], smem.classes[n_labels], smem.totals[n_labels] = n_labels, label, weight
         n_labels += weight > 0
     if n_labels <= last_label:
         for index in range(rows.n):
-            thread.slots[index] = near.slots[thread.slots[index]]
+            thread.slots[index] = smem.slots[thread.slots[index]]
     return n_labels
 
 
-@rule
+@device_function
 def widen(thread: Thread, index: int, low: float, high: float) -> None:
-    ends = shifted(thread.near.ranges, 2 * index)
+    ends = shifted(thread.smem.ranges, 2 * index)
     ends[0], ends[1] = min(ends[0], sortable_bits(low)), max(ends[1], sortable_bits(high))
 
 
-@rule
-def add_moments(thread: Thread, job: Job, rows: Rows, frame: Frame) -> int:
-    weights, squares, n_moments = amounts_of(thread, rows, 0), 0, job.criterion.n_moments()
+@device_function
+def add_moments(thread: Thread, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
+    weights, squares, n_moments = amounts_of(thread, rows, 0), 0, params.criterion.n_moments()
     # Where moments outnumber inputs, a line of each input lets the loops below run in vectors.
-    by_lines = job.criterion.n_inputs() < n_moments
-    lines = viewed(amounts_of(thread, rows, 1 + n_moments + len(job.counts_draws)), float64)
+    by_lines = params.criterion.n_inputs() < n_moments
+    lines = viewed(amounts_of(thread, rows, 1 + n_moments + len(params.counts_draws)), float64)
     for index in range(rows.n if by_lines else 0):
-        for number in range(job.criterion.n_inputs()):
-            lines[number * rows.n + index] = inputs_of(job, rows.entries[index])[number]
+        for number in range(params.criterion.n_inputs()):
+            lines[number * rows.n + index] = inputs_of(params, rows.entries[index])[number]
     for moment in range(n_moments):
         amounts, total = amounts_of(thread, rows, 1 + moment), 0
-        term = job.criterion.term(frame, thread.near.ranges, moment).spaced(rows.n if by_lines else 1)
+        term = params.criterion.term(frame, thread.smem.ranges, moment).spaced(rows.n if by_lines else 1)
         for index in range(rows.n):
-            inputs = shifted(lines, index) if by_lines else inputs_of(job, rows.entries[index])
+            inputs = shifted(lines, index) if by_lines else inputs_of(params, rows.entries[index])
             amount, square = term.fixed(inputs, weights[index])
             amounts[index] = amount
             total, squares = total + amount, squares + square
-        thread.near.totals[1 + moment] = total
+        thread.smem.totals[1 + moment] = total
     return squares
 
 
-@rule
+@device_function
 def forget_constants(thread: Thread, depth: int) -> None:
     """Keeps only what this node's ancestors found."""
     n_known = thread.n_constants[0]
@@ -146,116 +146,127 @@ def forget_constants(thread: Thread, depth: int) -> None:
     thread.n_constants[0], thread.depth[0] = n_known, depth
 
 
-@rule
-def _gather(thread: Thread, job: Job, rows: Rows, first: int, stop: int) -> None:
+@device_function
+def _gather(thread: Thread, params: KernelParams, rows: NodeRows, first: int, stop: int) -> None:
     """Copies the ranks of the wave's features from `first` up to `stop`."""
     features, by_column = thread.features, rows.n >= thread.column_rows
     if by_column or rows.n <= _CACHED_ROWS:
-        table = thread.columns if by_column else job.ranks
-        row_step, feature_step = (1, thread.n_table_rows) if by_column else (job.row_stride, 1)
+        table = thread.columns if by_column else params.bins
+        row_step, feature_step = (1, thread.n_table_rows) if by_column else (params.row_stride, 1)
         for index in range(first, stop):
-            source, out = shifted(table, features[index] * feature_step), ranks_of(thread, rows, index)
+            source, out = shifted(table, features[index] * feature_step), bins_of(thread, rows, index)
             # Whole runs need fewer branches. The excess reads other entries, and lands on a later line.
             for run in range((rows.n + RUN - 1) // RUN):
                 for offset in range(RUN):
                     out[run * RUN + offset] = source[row_of(rows.entries[run * RUN + offset]) * row_step]
         return
     for row in range(rows.n):
-        source, out = ranks_in_row(job, rows.entries[row]), shifted(thread.ranks, row)
-        later = ranks_in_row(job, rows.entries[min(row + _PREFETCH_ROWS, rows.n - 1)])
+        source, out = bins_in_row(params, rows.entries[row]), shifted(thread.bins, row)
+        later = bins_in_row(params, rows.entries[min(row + _PREFETCH_ROWS, rows.n - 1)])
         for index in range(first, stop):
             feature = features[index]
             prefetch(shifted(later, feature))
             out[index * rows.n] = source[feature]
 
 
-@rule
-def measure(ranks: Pointer, n: int) -> Span:
+@device_function
+def measure(bins: Pointer, n: int) -> BinRange:
     # Less 1, a missing value wraps to the top.
-    below_low, below_high = wrapped_range(ranks, n, 1)
+    below_low, below_high = wrapped_range(bins, n, 1)
     if below_high < 0xFFFF:
-        return Span(below_low + 1, below_high + 1, 0)
-    return Span(below_low + 1, wrapped_range(ranks, n, 0)[1], 1)
+        return BinRange(below_low + 1, below_high + 1, 0)
+    return BinRange(below_low + 1, wrapped_range(bins, n, 0)[1], 1)
 
 
-@rule
-def next_wave(thread: Thread, job: Job, rows: Rows, key: int, draw: Draw) -> tuple[Draw, int]:
-    n_features, features = job.bins.n_features, thread.features
-    room = WAVE if WAVE * rows.n <= thread.rank_capacity else thread.rank_capacity // rows.n
-    n_kept, n_wanted = 0, min(draw.n_wanted - draw.n_turns, room)
+@device_function
+def next_batch(
+    thread: Thread, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
+) -> tuple[FeatureDraw, int]:
+    n_features, features = params.mapper.n_features, thread.features
+    capacity = (
+        FEATURE_BATCH if FEATURE_BATCH * rows.n <= thread.bin_capacity else thread.bin_capacity // rows.n
+    )
+    n_kept, n_wanted = 0, min(draw.n_wanted - draw.n_candidates, capacity)
     # Spares that go unused are dropped, so only the node's last wave can have any.
     expects_constants = _CACHED_ROWS < rows.n < thread.column_rows and thread.n_constants[0] > 0
-    n_to_draw = min(n_wanted + _SPARE_FEATURES * expects_constants, room)
-    while n_kept < n_wanted and wants_more(job, draw):
-        n_drawn, place, n_turns = n_kept, draw.place, draw.n_turns
+    n_to_draw = min(n_wanted + _SPARE_FEATURES * expects_constants, capacity)
+    while n_kept < n_wanted and wants_more(params, draw):
+        n_drawn, place, n_candidates = n_kept, draw.place, draw.n_candidates
         while n_drawn < n_to_draw and place < count_places(n_features):
             if place % simd.WIDTH == 0:
                 simd.store(thread.order, feature_at(key, n_features, simd.places() + place))
-            feature = if_splittable(job, thread.order[place % simd.WIDTH])
+            feature = if_splittable(params, thread.order[place % simd.WIDTH])
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
             place += 1
-        _gather(thread, job, rows, n_kept, n_drawn)
+        _gather(thread, params, rows, n_kept, n_drawn)
         for index in range(n_kept, n_drawn):
-            feature, ranks = features[index], ranks_of(thread, rows, index)
-            span = measure(ranks, rows.n)
+            feature, bins = features[index], bins_of(thread, rows, index)
+            span = measure(bins, rows.n)
             if not varies(span):
                 n_known = thread.n_constants[0]
                 thread.constants[2 * n_known], thread.constants[2 * n_known + 1] = feature, thread.depth[0]
                 thread.is_constant[feature + 1], thread.n_constants[0] = 1, n_known + 1
             elif n_kept < n_wanted:
                 if index != n_kept:
-                    copy_items(ranks, ranks_of(thread, rows, n_kept), rows.n)
-                fields = in_wave(thread, n_kept)
-                fields[FEATURE], fields[TURN] = feature, n_turns
+                    copy_items(bins, bins_of(thread, rows, n_kept), rows.n)
+                fields = in_batch(thread, n_kept)
+                fields[FEATURE], fields[CANDIDATE] = feature, n_candidates
                 fields[LOW], fields[HIGH], fields[HAS_MISSING] = span
-                n_kept, n_turns = n_kept + 1, n_turns + 1
-        draw = Draw(place, n_turns, draw.n_wanted)
+                n_kept, n_candidates = n_kept + 1, n_candidates + 1
+        draw = FeatureDraw(place, n_candidates, draw.n_wanted)
     return draw, n_kept
 
 
-@rule
-def _ranks_for(thread: Thread, job: Job, rows: Rows, n_in_wave: int, feature: int) -> tuple[Pointer, int]:
+@device_function
+def _bins_for(
+    thread: Thread, params: KernelParams, rows: NodeRows, batch_size: int, feature: int
+) -> tuple[Pointer, int]:
     """The feature's ranks, gathered again if a later wave took their place; and whether any is missing."""
     found = 0
-    for index in range(n_in_wave):
-        found += (index + 1) * (in_wave(thread, index)[FEATURE] == feature)
+    for index in range(batch_size):
+        found += (index + 1) * (in_batch(thread, index)[FEATURE] == feature)
     if found:
-        return ranks_of(thread, rows, found - 1), span_of(in_wave(thread, found - 1)).has_missing
+        return bins_of(thread, rows, found - 1), span_of(in_batch(thread, found - 1)).has_missing
     thread.features[0] = feature
-    _gather(thread, job, rows, int64(0), int64(1))
-    return thread.ranks, measure(thread.ranks, rows.n).has_missing
+    _gather(thread, params, rows, int64(0), int64(1))
+    return thread.bins, measure(thread.bins, rows.n).has_missing
 
 
-@rule
+@device_function
 def _scatter(
-    thread: Thread, job: Job, rows: Rows, ranks: Pointer, route: Route, out: Pointer
+    thread: Thread, params: KernelParams, rows: NodeRows, bins: Pointer, split: Split, out: Pointer
 ) -> tuple[int, int]:
     n_left = left_weight = 0
     back = shifted(out, rows.n - 1)
     # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
     for row in range(rows.n):
-        entry, left = rows.entries[row], int64(follows_left(job, route, thread.records, int64(ranks[row])))
+        entry, left = (
+            rows.entries[row],
+            int64(bin_follows_left(params, split, thread.records, int64(bins[row]))),
+        )
         out[n_left] = back[n_left - row] = entry
         n_left, left_weight = n_left + left, left_weight + thread.amounts[row] * left
     return n_left, left_weight
 
 
-@rule
-def partition(thread: Thread, job: Job, rows: Rows, n_in_wave: int, route: Route, out: Pointer) -> Sides:
-    ranks, has_missing = _ranks_for(thread, job, rows, n_in_wave, route.feature)
+@device_function
+def partition(
+    thread: Thread, params: KernelParams, rows: NodeRows, batch_size: int, split: Split, out: Pointer
+) -> Partition:
+    bins, has_missing = _bins_for(thread, params, rows, batch_size, split.feature)
     highest_left = lowest_right = 0
-    if is_numeric(route):
-        first, last = wrapped_range(ranks, rows.n, (route.cut & 0xFFFF) + 1)
-        highest_left, lowest_right = ranks_beside(route.cut, first, last)
-        uppers = shifted(job.bins.uppers, job.bins.upper_starts[route.feature] - 1)
-        prefetch(shifted(uppers, highest_left))
-        prefetch(shifted(uppers, lowest_right))
+    if is_numeric(split):
+        first, last = wrapped_range(bins, rows.n, (split.cut & 0xFFFF) + 1)
+        highest_left, lowest_right = bins_beside(split.cut, first, last)
+        bin_edges = shifted(params.mapper.bin_edges, params.mapper.edge_starts[split.feature] - 1)
+        prefetch(shifted(bin_edges, highest_left))
+        prefetch(shifted(bin_edges, lowest_right))
         # A copy of the loop for each common kind of split, so that none asks for the kind at every row.
-        n_left, left_weight = _scatter(thread, job, rows, ranks, Route(route.feature, route.cut, 0, 0), out)
-    elif route.test >> KIND_SHIFT == LEVEL_MASK:
-        by_mask = Route(route.feature, 0, LEVEL_MASK << KIND_SHIFT, route.payload)
-        n_left, left_weight = _scatter(thread, job, rows, ranks, by_mask, out)
+        n_left, left_weight = _scatter(thread, params, rows, bins, Split(split.feature, split.cut, 0, 0), out)
+    elif split.test >> KIND_SHIFT == LEVEL_MASK:
+        by_mask = Split(split.feature, 0, LEVEL_MASK << KIND_SHIFT, split.payload)
+        n_left, left_weight = _scatter(thread, params, rows, bins, by_mask, out)
     else:
-        n_left, left_weight = _scatter(thread, job, rows, ranks, route, out)
-    return Sides(n_left, left_weight, highest_left, lowest_right, has_missing)
+        n_left, left_weight = _scatter(thread, params, rows, bins, split, out)
+    return Partition(n_left, left_weight, highest_left, lowest_right, has_missing)

@@ -4,49 +4,49 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numba.compiling import borrowing, rule, with_methods
+from .._numba.compiling import device_function, with_functions, with_methods
 from ..layout import NODE_WORDS, PAYLOAD
 from ..shared.casts import int64
 from ..shared.cuts import EXACT_ROWS
-from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, Bags, Draw, Task, grow_subtree
+from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, EntryBuffers, FeatureDraw, NodeTask, grow_subtree
 from ..shared.node_stats import Node
-from ..shared.params import Job, Rows
+from ..shared.params import KernelParams, NodeRows
 from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import ROOT, Bagging, count_blocks, derive, tree_key
+from ..shared.rng import ROOT, BootstrapSampler, count_blocks, derive, tree_key
 from ..shared.routing import record_length
-from ..shared.workspace import WAVE, Extent, Far, Near
+from ..shared.workspace import FEATURE_BATCH, GlobalScratch, ScratchDims, SharedScratch
 from . import gathering, scoring
-from .bootstrap import DRAW_ROOM, fill_bag
-from .intrinsics import RANK_VECTOR, copy_items, entry_point
+from .bootstrap import DRAW_CAPACITY, draw_sample
+from .intrinsics import BIN_VECTOR, copy_items, cpu_kernel
 from .simd import WIDTH
 
 # A root gathers this many features in a wave. Smaller nodes fit more in the same memory.
-_ROOT_WAVE = 10
+_ROOT_BATCH = 10
 # Below this share of the rows, a cache line of a column holds too few that the node needs.
 _COLUMN_SHARE = 24
-_FEWEST_COLUMN_ROWS = 256
+_MIN_COLUMN_ROWS = 256
 TOO_MANY_DRAWS = -2
 
 
 @with_methods
-@borrowing(
-    gathering.tally,
+@with_functions(
+    gathering.compute_stats,
     gathering.widen,
     gathering.add_moments,
     gathering.partition,
     scoring.best_cut,
     scoring.best_numeric,
-    scoring.pool,
-    scoring.count_ranks,
+    scoring.level_histogram,
+    scoring.count_bins,
 )
 class Thread(NamedTuple):
     """A team of one (see `shared.workspace`)."""
 
-    near: Near
-    far: Far
+    smem: SharedScratch
+    gmem: GlobalScratch
     stack: Pointer
     records: Pointer
-    record_room: Pointer  # words used, and words there are
+    record_capacity: Pointer  # words used, and words there are
     # The ranks again, column-major. That is quicker for nodes of `column_rows` or more.
     columns: Pointer
     n_table_rows: int
@@ -58,8 +58,8 @@ class Thread(NamedTuple):
     features: Pointer
     amounts: Pointer
     slots: Pointer
-    ranks: Pointer
-    rank_capacity: int
+    bins: Pointer
+    bin_capacity: int
     row_groups: Pointer
     row_keys: Pointer
     # A histogram. `cells` and `seen` are all zero between uses.
@@ -84,27 +84,29 @@ class Thread(NamedTuple):
         pass
 
     def reserve(self, n: int) -> int:
-        offset = self.record_room[0]
-        self.record_room[0] = offset + n
-        return offset if offset + n <= self.record_room[1] else -1
+        offset = self.record_capacity[0]
+        self.record_capacity[0] = offset + n
+        return offset if offset + n <= self.record_capacity[1] else -1
 
-    def focus(self, job: Job, rows: Rows, turn: int) -> None:
+    def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         pass
 
-    def next_wave(self, job: Job, rows: Rows, key: int, draw: Draw) -> tuple[Draw, int]:
+    def next_batch(
+        self, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
+    ) -> tuple[FeatureDraw, int]:
         # With no more features to try, the tree soon ends.
         if self.stop[0]:
-            return Draw(draw.place, draw.n_turns, 0), 0
-        return gathering.next_wave(self, job, rows, key, draw)
+            return FeatureDraw(draw.place, draw.n_candidates, 0), 0
+        return gathering.next_batch(self, params, rows, key, draw)
 
-    def prepare(self, job: Job, node: Node, rows: Rows, depth: int) -> None:
+    def prepare(self, params: KernelParams, node: Node, rows: NodeRows, depth: int) -> None:
         gathering.forget_constants(self, depth)
         if rows.n <= EXACT_ROWS:
             scoring.spread_rows(self, node, rows)
 
 
 def new_thread(
-    extent: Extent,
+    dims: ScratchDims,
     n_features: int,
     n_table_rows: int,
     columns: np.ndarray,
@@ -113,30 +115,32 @@ def new_thread(
     stop: np.ndarray,
 ) -> Thread:
     """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
-    rank_capacity = max(_ROOT_WAVE * n_rows, WAVE * min(n_rows, 4096))
-    n_buckets = extent.most_buckets()
-    return (extent.team or Thread)(
-        near=Near(*(np.zeros(length, dtype) for dtype, length in extent.near())),
-        far=Far(*(np.zeros(length, dtype) for dtype, length in extent.far(n_rows, scoring.LISTED_CUTS))),
+    bin_capacity = max(_ROOT_BATCH * n_rows, FEATURE_BATCH * min(n_rows, 4096))
+    n_buckets = dims.max_buckets()
+    return (dims.thread_class or Thread)(
+        smem=SharedScratch(*(np.zeros(length, dtype) for dtype, length in dims.smem())),
+        gmem=GlobalScratch(
+            *(np.zeros(length, dtype) for dtype, length in dims.gmem(n_rows, scoring.LISTED_CUTS))
+        ),
         stack=np.empty(n_rows * TASK_FIELDS, np.int64),
         records=np.empty(n_records, np.int64),
-        record_room=np.array([0, n_records]),
+        record_capacity=np.array([0, n_records]),
         block_draws=np.empty(count_blocks(n_table_rows), np.int64),
-        row_draws=np.empty(DRAW_ROOM, np.int32),
+        row_draws=np.empty(DRAW_CAPACITY, np.int32),
         columns=columns,
         n_table_rows=n_table_rows,
-        column_rows=max(n_table_rows // _COLUMN_SHARE, _FEWEST_COLUMN_ROWS) if columns.size else n_rows + 1,
+        column_rows=max(n_table_rows // _COLUMN_SHARE, _MIN_COLUMN_ROWS) if columns.size else n_rows + 1,
         order=np.empty(WIDTH, np.int32),
-        features=np.empty(WAVE, np.int64),
-        amounts=np.empty(n_rows * (extent.width - extent.n_classes + 1 + extent.n_ranges), np.int64),
-        slots=np.zeros(n_rows + RANK_VECTOR, np.uint16),
-        ranks=np.zeros(rank_capacity + RANK_VECTOR, np.uint16),
-        rank_capacity=rank_capacity,
-        row_groups=np.zeros(extent.width * EXACT_ROWS),
+        features=np.empty(FEATURE_BATCH, np.int64),
+        amounts=np.empty(n_rows * (dims.width - dims.n_classes + 1 + dims.n_ranges), np.int64),
+        slots=np.zeros(n_rows + BIN_VECTOR, np.uint16),
+        bins=np.zeros(bin_capacity + BIN_VECTOR, np.uint16),
+        bin_capacity=bin_capacity,
+        row_groups=np.zeros(dims.width * EXACT_ROWS),
         row_keys=np.zeros(EXACT_ROWS),
-        cells=np.zeros(n_buckets * extent.width, np.int64),
+        cells=np.zeros(n_buckets * dims.width, np.int64),
         seen=np.zeros(n_buckets + 64, np.uint8),
-        places=np.empty(scoring.STRETCH_ROWS, np.uint32),
+        places=np.empty(scoring.CHUNK_ROWS, np.uint32),
         occupied=np.empty(n_buckets, np.int32),
         is_constant=np.concatenate([[1], np.zeros(n_features)]).astype(np.uint8),
         constants=np.empty(2 * n_features, np.int32),
@@ -155,7 +159,7 @@ class Grown(NamedTuple):
     record_starts: Pointer
 
 
-@rule
+@device_function
 def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Pointer) -> None:
     """Copies the records in node order, and points the nodes at the copies."""
     n_written = 0
@@ -167,42 +171,44 @@ def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Poin
             words[PAYLOAD], n_written = n_written, n_written + length
 
 
-@rule
-def root_task(seed: int, tree: int, n_entries: int) -> Task:
-    return Task(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
+@device_function
+def root_task(seed: int, tree: int, n_entries: int) -> NodeTask:
+    return NodeTask(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
 
 
-@entry_point
+@cpu_kernel
 def grow_trees(
     thread: Thread,
-    job: Job,
-    bagging: Bagging,
-    bags: Bags,
+    params: KernelParams,
+    sampler: BootstrapSampler,
+    buffers: EntryBuffers,
     first_tree: int,
     n_trees: int,
-    task: Task,
+    task: NodeTask,
     out: Grown,
 ) -> int:
     """Returns 0, OUT_OF_RECORDS or TOO_MANY_DRAWS. `out` has room for `thread.records` once for each tree.
 
-    A `task` with any entries is grown in place of a tree, from the entries and the weight that `bags` has.
+    A `task` with any entries is grown in place of a tree, from the entries and the weight that `buffers` has.
     """
-    team, rules, bag, forest = pointers(thread), pointers(job), pointers(bags), pointers(out)
+    threads, raw, bag, forest = pointers(thread), pointers(params), pointers(buffers), pointers(out)
     for index in range(n_trees):
         tree, root = first_tree + index, task
         if task.n == 0:
-            n = fill_bag(rules, pointers(bagging), tree, team.block_draws, team.row_draws, bag.entries)
+            n = draw_sample(raw, pointers(sampler), tree, threads.block_draws, threads.row_draws, bag.entries)
             if n < 0:
                 return TOO_MANY_DRAWS
-            root = root_task(bagging.seed, tree, n)
-        team.record_room[0] = 0
-        gathering.forget_constants(team, int64(0))
+            root = root_task(sampler.seed, tree, n)
+        threads.record_capacity[0] = 0
+        gathering.forget_constants(threads, int64(0))
         nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
-        n_nodes = grow_subtree(team, rules, bag, int64(0), root, nodes)
+        n_nodes = grow_subtree(threads, raw, bag, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:
             return OUT_OF_RECORDS
-        if team.record_room[0]:
-            _order_records(nodes, n_nodes, team.records, shifted(forest.records, forest.record_starts[index]))
+        if threads.record_capacity[0]:
+            _order_records(
+                nodes, n_nodes, threads.records, shifted(forest.records, forest.record_starts[index])
+            )
         forest.node_starts[index + 1] = forest.node_starts[index] + n_nodes
-        forest.record_starts[index + 1] = forest.record_starts[index] + team.record_room[0]
+        forest.record_starts[index + 1] = forest.record_starts[index] + threads.record_capacity[0]
     return 0

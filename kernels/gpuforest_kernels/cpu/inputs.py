@@ -4,28 +4,28 @@ import numpy as np
 
 from ..criteria.poisson import CEILING, COUNT, EXPOSURE, count_score
 from ..shared.primitives import pointers
-from ..shared.rng import BAG_BLOCK, Bagging, drawn_row, own_draws
-from .intrinsics import entry_point
+from ..shared.rng import SAMPLE_BLOCK, BootstrapSampler, drawn_row, own_draws
+from .intrinsics import cpu_kernel
 
 
-@entry_point
+@cpu_kernel
 def add_ceilings(inputs: np.ndarray) -> None:
     """Completes Poisson's inputs."""
     for row in range(len(inputs)):
         inputs[row, CEILING] = count_score(inputs[row, COUNT], inputs[row, EXPOSURE])
 
 
-@entry_point
-def count_row_draws(bagging: Bagging, tree: int, block_draws: np.ndarray, draws: np.ndarray) -> None:
-    rules = pointers(bagging)
+@cpu_kernel
+def count_row_draws(sampler: BootstrapSampler, tree: int, block_draws: np.ndarray, draws: np.ndarray) -> None:
+    raw = pointers(sampler)
     for row in range(len(draws)):
-        draws[row] = 0 if rules.n_draws else own_draws(rules, tree, row)
+        draws[row] = 0 if raw.n_draws else own_draws(raw, tree, row)
     for block in range(len(block_draws)):
         for draw in range(block_draws[block]):
-            draws[block * BAG_BLOCK + drawn_row(rules, tree, block, draw)] += 1
+            draws[block * SAMPLE_BLOCK + drawn_row(raw, tree, block, draw)] += 1
 
 
-@entry_point
+@cpu_kernel
 def _weight_under(sums: np.ndarray, rank: int) -> float:
     total = 0.0
     while rank:
@@ -33,7 +33,7 @@ def _weight_under(sums: np.ndarray, rank: int) -> float:
     return total
 
 
-@entry_point
+@cpu_kernel
 def weigh_pairs(
     groups: np.ndarray, events: np.ndarray, risks: np.ndarray, weights: np.ndarray
 ) -> tuple[float, float]:

@@ -13,12 +13,12 @@ from .._numba.vectors import spread
 from ..shared.arithmetic import REALS, VECTOR
 from ..shared.primitives import call_llvm
 
-RANK_VECTOR = 32
+BIN_VECTOR = 32
 _REALS = ir.VectorType(ir.DoubleType(), VECTOR)
 _INT32, _BYTE = ir.IntType(32), ir.IntType(8)
 
 
-def entry_point(function: Function) -> Function:
+def cpu_kernel(function: Function) -> Function:
     """Compiles a function that Python calls with arrays. It runs without the GIL."""
     return cache_on_disk(njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function))
 
@@ -96,22 +96,20 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def wrapped_range(_: Any, ranks: Any, n: Any, origin: Any) -> Any:
-    """The least and greatest of `uint16(rank - origin)` over n > 0 ranks. It reads whole RANK_VECTORs."""
+def wrapped_range(_: Any, bins: Any, n: Any, origin: Any) -> Any:
+    """The least and greatest of `uint16(bin - origin)` over n > 0 ranks. It reads whole RANK_VECTORs."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        ranks, n, origin = arguments
-        short, suffix = ir.IntType(16), f"v{RANK_VECTOR}i16"
-        origins = spread(builder, builder.trunc(origin, short), RANK_VECTOR)
-        first = builder.sub(spread(builder, builder.load(ranks), RANK_VECTOR), origins)
+        bins, n, origin = arguments
+        short, suffix = ir.IntType(16), f"v{BIN_VECTOR}i16"
+        origins = spread(builder, builder.trunc(origin, short), BIN_VECTOR)
+        first = builder.sub(spread(builder, builder.load(bins), BIN_VECTOR), origins)
         extremes = {name: cgutils.alloca_once_value(builder, first) for name in ("umin", "umax")}
-        with cgutils.for_range_slice(builder, n.type(0), n, n.type(RANK_VECTOR)) as (start, _):
-            values = builder.load(
-                _vector_at(builder, builder.gep(ranks, [start]), short, RANK_VECTOR), align=1
-            )
-            n_left = call_llvm(builder, "llvm.smin.i64", n.type, builder.sub(n, start), n.type(RANK_VECTOR))
-            limits = spread(builder, builder.trunc(n_left, short), RANK_VECTOR)
-            inside = builder.icmp_signed("<", first.type(list(range(RANK_VECTOR))), limits)
+        with cgutils.for_range_slice(builder, n.type(0), n, n.type(BIN_VECTOR)) as (start, _):
+            values = builder.load(_vector_at(builder, builder.gep(bins, [start]), short, BIN_VECTOR), align=1)
+            n_left = call_llvm(builder, "llvm.smin.i64", n.type, builder.sub(n, start), n.type(BIN_VECTOR))
+            limits = spread(builder, builder.trunc(n_left, short), BIN_VECTOR)
+            inside = builder.icmp_signed("<", first.type(list(range(BIN_VECTOR))), limits)
             values = builder.select(inside, builder.sub(values, origins), first)
             for name, extreme in extremes.items():
                 builder.store(
@@ -127,7 +125,7 @@ def wrapped_range(_: Any, ranks: Any, n: Any, origin: Any) -> Any:
         ]
         return context.make_tuple(builder, signature.return_type, results)
 
-    return types.UniTuple(types.int64, 2)(ranks, types.int64, types.int64), generate
+    return types.UniTuple(types.int64, 2)(bins, types.int64, types.int64), generate
 
 
 @intrinsic

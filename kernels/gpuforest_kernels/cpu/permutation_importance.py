@@ -5,31 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..layout import LEAF, LINK, NODE_WORDS
 from ..shared.casts import int64
 from ..shared.permutation_importance import (
     Case,
     Donors,
-    Rows,
+    LossTotals,
+    RowBlock,
     Scoring,
-    Tallies,
+    add_loss,
+    add_own_leaf_loss,
     child_for,
     column_of,
     donor_of,
     loss_at,
     parts_first_at,
-    tally,
-    tally_own_leaf,
     value_in,
 )
 from ..shared.primitives import Pointer, pointers, shifted
 from ..shared.routing import Trees, tree_at
-from .intrinsics import entry_point, keep_alive
+from .intrinsics import cpu_kernel, keep_alive
 from .predicting import RowTotals
 
 _GROUP_ROWS = 128
-_MOST_DETOURS = 1 << 20
+_MAX_DETOURS = 1 << 20
 
 
 class _Group(NamedTuple):
@@ -49,15 +49,15 @@ _CASE, _COLUMN, _END = range(3)
 _DETOUR_WORDS = 3
 
 
-@rule
-def _case_at(group: _Group, rows: Rows, donors: Donors, index: int) -> Case:
+@device_function
+def _case_at(group: _Group, rows: RowBlock, donors: Donors, index: int) -> Case:
     words = shifted(group.cases, index * _CASE_WORDS)
     own, donor = shifted(rows.values, words[_OWN]), shifted(donors.values, words[_DONOR])
     return Case(group.nodes, group.records, own, donor, words[_ROW])
 
 
-@rule
-def _follow_paths(group: _Group, rows: Rows, donors: Donors, n_going: int) -> int:
+@device_function
+def _follow_paths(group: _Group, rows: RowBlock, donors: Donors, n_going: int) -> int:
     """Takes each case to its own leaf, and returns the number of detours that start on the way."""
     n_detours = 0
     for index in range(n_going):
@@ -82,8 +82,8 @@ def _follow_paths(group: _Group, rows: Rows, donors: Donors, n_going: int) -> in
     return n_detours
 
 
-@rule
-def _follow_detours(group: _Group, rows: Rows, donors: Donors, n_detours: int) -> None:
+@device_function
+def _follow_detours(group: _Group, rows: RowBlock, donors: Donors, n_detours: int) -> None:
     n_going = 0
     for index in range(n_detours):
         group.going[n_going] = index
@@ -102,12 +102,12 @@ def _follow_detours(group: _Group, rows: Rows, donors: Donors, n_detours: int) -
             n_going += group.nodes[child * NODE_WORDS + LINK] < LEAF
 
 
-@entry_point
+@cpu_kernel
 def shuffle_columns(
     trees: Trees,
     first_tree: int,
     stop_tree: int,
-    block: Rows,
+    block: RowBlock,
     pool: Donors,
     method: Scoring,
     scratch: np.ndarray,
@@ -116,13 +116,13 @@ def shuffle_columns(
 ) -> None:
     """Adds to both tallies, for a run of the trees."""
     rows, donors, scoring = pointers(block), pointers(pool), pointers(method)
-    tallies = Tallies(RowTotals(pointers(by_tree)), RowTotals(pointers(by_batch)))
-    size = min(max(_MOST_DETOURS // rows.n_columns, 1), _GROUP_ROWS)
-    room = size * rows.n_columns + 1
+    pass_stats = LossTotals(RowTotals(pointers(by_tree)), RowTotals(pointers(by_batch)))
+    size = min(max(_MAX_DETOURS // rows.n_columns, 1), _GROUP_ROWS)
+    capacity = size * rows.n_columns + 1
     memory = (
         np.empty(size * _CASE_WORDS, np.int64),
-        np.empty(room * _DETOUR_WORDS, np.int32),
-        np.empty(room, np.int32),
+        np.empty(capacity * _DETOUR_WORDS, np.int32),
+        np.empty(capacity, np.int32),
     )
     (cases, detours, going), losses, spare = pointers(memory), np.empty(size), pointers(scratch)
     for tree in range(first_tree, stop_tree):
@@ -148,10 +148,10 @@ def shuffle_columns(
             _follow_detours(group, rows, donors, n_detours)
             for index in range(n_cases):
                 case, leaf = _case_at(group, rows, donors, index), cases[index * _CASE_WORDS + _NODE]
-                losses[index] = tally_own_leaf(rows, scoring, tallies, tree, case, leaf, spare)
+                losses[index] = add_own_leaf_loss(rows, scoring, pass_stats, tree, case, leaf, spare)
             for index in range(n_detours):
                 detour = shifted(detours, index * _DETOUR_WORDS)
                 case, column = _case_at(group, rows, donors, detour[_CASE]), int64(detour[_COLUMN])
                 loss = loss_at(rows, scoring, case, column, int64(detour[_END]), spare)
-                tally(rows, tallies, tree, case.row, column, loss - losses[detour[_CASE]])
+                add_loss(rows, pass_stats, tree, case.row, column, loss - losses[detour[_CASE]])
     keep_alive(memory)

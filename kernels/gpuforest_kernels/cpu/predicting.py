@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import (
     FEATURE_MASK,
     KIND_SHIFT,
@@ -23,11 +23,11 @@ from ..layout import (
 from ..shared.casts import int64, uint32
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, find_leaf, has_bit, passes_threshold, tree_at
-from .intrinsics import entry_point, keep_alive, prefetch
+from .intrinsics import cpu_kernel, keep_alive, prefetch
 from .simd import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
 
 _GROUP_ROWS = 256
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 # Rows go through all trees in tiles that stay in cache, unless the trees are larger still.
 _TILE_CELLS = 1 << 16
 # Memory that is this small, and will mostly be read, is quicker to fetch in order beforehand.
@@ -59,7 +59,7 @@ class RowTotals(NamedTuple):
         self.first[index] += amount
 
 
-@rule
+@device_function
 def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted: Any) -> Any:
     """`routing.is_listed` for masks and bits, in 32-bit words."""
     listed = (kinds == LEVEL_MASK) & (codes < 32) & has_bit(payloads, codes & 31)
@@ -71,13 +71,13 @@ def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted:
     return listed
 
 
-@rule
+@device_function
 def _warm(items: Pointer, n: int) -> None:
     for index in range(0, n, 16):
         prefetch(shifted(items, index))
 
 
-@rule
+@device_function
 def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: Walks, n: int, fetched: Fetched) -> None:
     """Plain loads. Gather instructions are slower on most processors, and overlap fewer misses."""
     for index in range(n):
@@ -95,7 +95,7 @@ def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: Walks, n: int
         fetched.values[index] = values[fetched.cells[index]]
 
 
-@rule
+@device_function
 def _descend(
     nodes: Pointer,
     records: Pointer,
@@ -127,7 +127,7 @@ def _descend(
         n = n_going
 
 
-@entry_point
+@cpu_kernel
 def walk_trees(
     trees: Trees,
     voting: Voting,
@@ -164,7 +164,7 @@ def walk_trees(
                         walks.rows[n] = row
                         n += in_bag[tree, start + row] == 0
                 group, reached = shifted(pointers(values), start * n_columns), walks
-                if fits and n >= _FEWEST_ROWS:
+                if fits and n >= _MIN_ROWS:
                     if n_columns <= _CACHED_COLUMNS and min(n_rows, tile_rows) * n_columns > 2 * _TILE_CELLS:
                         _warm(group, n * n_columns)
                     _descend(nodes, records, group, n_columns, walks, n, ends, fetched)

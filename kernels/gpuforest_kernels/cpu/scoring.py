@@ -2,42 +2,42 @@
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..shared.arithmetic import VECTOR, Real, choose
 from ..shared.casts import float64, int64
 from ..shared.cuts import (
-    ABOVE_ALL_RANKS,
+    ABOVE_ALL_BINS,
     CUT_MISSING_LEFT,
     EXACT_ROWS,
     MAX_BUCKETS,
     NO_CUT,
-    Best,
-    Span,
+    BestSplit,
+    BinRange,
     better,
     bucket_of,
     bucket_shift,
     count_buckets,
-    last_rank_in,
+    last_bin_in,
     make_cut,
     no_split,
 )
 from ..shared.node_stats import WORST, Limits, Node, split_score
-from ..shared.params import Job, Rows, is_categorical
+from ..shared.params import KernelParams, NodeRows, is_categorical
 from ..shared.primitives import Pointer, lowest_bit, shifted
-from ..shared.significance import is_new_rank
-from ..shared.workspace import FEATURE, NAME_LINE, TURN, Table, in_wave, line, span_of
+from ..shared.significance import is_new_bin
+from ..shared.workspace import CANDIDATE, FEATURE, ID_SLOT, StatsTable, in_batch, slot_array, span_of
 from . import simd
-from .gathering import COPIES, RUN, Thread, amounts_of, ranks_of
+from .gathering import COPIES, RUN, Thread, amounts_of, bins_of
 from .intrinsics import counting, highest, load, repeated, store, take_flags
 
 # One feature's cuts, with missing values on either side, and a vector to spare.
 _FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
-STRETCH_ROWS = 512
+CHUNK_ROWS = 512
 LISTED_CUTS = 2 * _FEATURE_CUTS
 
 
 @with_methods
-class Columns(NamedTuple):
+class StatsGroups(NamedTuple):
     """VECTOR neighbouring groups of a table."""
 
     first: Pointer
@@ -47,22 +47,22 @@ class Columns(NamedTuple):
         return load(shifted(self.first, slot * self.stride))
 
 
-@rule
-def best_cut(thread: Thread, job: Job, node: Node, cuts: Table, limits: Limits) -> Best:
+@device_function
+def best_cut(thread: Thread, params: KernelParams, node: Node, cuts: StatsTable, limits: Limits) -> BestSplit:
     best_scores, best_names = repeated(WORST), repeated(NO_CUT)
     for start in range(0, cuts.n, VECTOR):
-        scores = split_score(job, node, Columns(shifted(cuts.cells, start), cuts.stride), limits)
+        scores = split_score(params, node, StatsGroups(shifted(cuts.cells, start), cuts.stride), limits)
         scores = choose(counting() < cuts.n - start, scores, WORST)
         # Later cuts of an exact node may have lower names, so ties need the comparison.
-        names = load(shifted(line(cuts, node.width + NAME_LINE), start))
+        names = load(shifted(slot_array(cuts, node.width + ID_SLOT), start))
         wins = (best_scores < scores) | ((best_scores == scores) & (names < best_names) & (scores > WORST))
         best_scores, best_names = choose(wins, scores, best_scores), choose(wins, names, best_names)
     score = highest(best_scores)
-    return Best(score, int64(-highest(0.0 - choose(best_scores == score, best_names, NO_CUT))))
+    return BestSplit(score, int64(-highest(0.0 - choose(best_scores == score, best_names, NO_CUT))))
 
 
-@rule
-def spread_rows(thread: Thread, node: Node, rows: Rows) -> None:
+@device_function
+def spread_rows(thread: Thread, node: Node, rows: NodeRows) -> None:
     """Writes out each row of an exact node as a whole group."""
     for slot in range(node.width):
         out = shifted(thread.row_groups, slot * EXACT_ROWS)
@@ -71,15 +71,17 @@ def spread_rows(thread: Thread, node: Node, rows: Rows) -> None:
             out[row] = amounts[row] * ((slot >= node.n_labels) | (thread.slots[row] == slot))
 
 
-@rule
-def _list_exact_cuts(thread: Thread, node: Node, n: int, ranks: Pointer, first_cut: int, cuts: Table) -> None:
+@device_function
+def _list_exact_cuts(
+    thread: Thread, node: Node, n: int, bins: Pointer, first_cut: int, cuts: StatsTable
+) -> None:
     """A cut after each row. Comparing all pairs in vectors beats sorting so few."""
-    keys, missing_key = thread.row_keys, 0 if first_cut & CUT_MISSING_LEFT else ABOVE_ALL_RANKS
+    keys, missing_key = thread.row_keys, 0 if first_cut & CUT_MISSING_LEFT else ABOVE_ALL_BINS
     for start in range(0, n, VECTOR):
-        values = load(shifted(ranks, start))
+        values = load(shifted(bins, start))
         values = choose(values == 0.0, missing_key, values)
         store(shifted(keys, start), values)
-        store(shifted(line(cuts, node.width + NAME_LINE), cuts.n + start), values + first_cut)
+        store(shifted(slot_array(cuts, node.width + ID_SLOT), cuts.n + start), values + first_cut)
     for slot in range(0, node.width, 2):
         other = min(slot + 1, node.width - 1)
         first, second = (
@@ -93,25 +95,27 @@ def _list_exact_cuts(thread: Thread, node: Node, n: int, ranks: Pointer, first_c
                 left = keys[row] <= limits
                 first_sums = choose(left, first_sums + first[row], first_sums)
                 second_sums = choose(left, second_sums + second[row], second_sums)
-            store(shifted(line(cuts, slot), cuts.n + start), first_sums)
-            store(shifted(line(cuts, other), cuts.n + start), second_sums)
+            store(shifted(slot_array(cuts, slot), cuts.n + start), first_sums)
+            store(shifted(slot_array(cuts, other), cuts.n + start), second_sums)
 
 
-@rule
-def _add_few_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> None:
+@device_function
+def _add_few_rows(
+    thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
+) -> None:
     for row in range(rows.n):
-        bucket = bucket_of(int64(ranks[row]), span.low, shift)
+        bucket = bucket_of(int64(bins[row]), span.low, shift)
         thread.seen[bucket] = 1
         _add_row(thread, node, rows, row, bucket * node.width + _slot_of(thread, node, row))
 
 
-@rule
+@device_function
 def _slot_of(thread: Thread, node: Node, row: int) -> int:
     return int64(thread.slots[row]) if node.n_labels > 1 else 0
 
 
-@rule
-def _add_row(thread: Thread, node: Node, rows: Rows, row: int, cell: int) -> None:
+@device_function
+def _add_row(thread: Thread, node: Node, rows: NodeRows, row: int, cell: int) -> None:
     thread.cells[cell] += thread.amounts[row]
     for term in range(1, node.width - node.n_labels + 1):
         thread.cells[cell - _slot_of(thread, node, row) + node.n_labels - 1 + term] += amounts_of(
@@ -119,17 +123,19 @@ def _add_row(thread: Thread, node: Node, rows: Rows, row: int, cell: int) -> Non
         )[row]
 
 
-@rule
-def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> None:
+@device_function
+def _add_many_rows(
+    thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
+) -> None:
     """Works out the rows' cells in vectors, a stretch of rows at a time."""
     cells, places, n_buckets = thread.cells, thread.places, count_buckets(span, shift)
     n_cells = n_buckets * node.width
     copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
     copy_starts = (simd.places() & COPIES - 1) * copy_stride
-    for start in range(0, rows.n, STRETCH_ROWS):
-        n = min(STRETCH_ROWS, rows.n - start)
+    for start in range(0, rows.n, CHUNK_ROWS):
+        n = min(CHUNK_ROWS, rows.n - start)
         for index in range(0, n, simd.WIDTH):
-            buckets = bucket_of(simd.load(shifted(ranks, start + index)), span.low, shift)
+            buckets = bucket_of(simd.load(shifted(bins, start + index)), span.low, shift)
             slots = simd.load(shifted(thread.slots, start + index))
             simd.store(shifted(places, index), buckets * node.width + slots + copy_starts)
         for run in range(n // RUN):
@@ -147,17 +153,19 @@ def _add_many_rows(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span:
         thread.seen[bucket] = weight != 0
 
 
-@rule
-def _fill_buckets(thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, shift: int) -> int:
+@device_function
+def _fill_buckets(
+    thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
+) -> int:
     """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
     if rows.n < 16 + count_buckets(span, shift) * node.width:
-        _add_few_rows(thread, node, rows, ranks, span, shift)
+        _add_few_rows(thread, node, rows, bins, span, shift)
     else:
-        _add_many_rows(thread, node, rows, ranks, span, shift)
+        _add_many_rows(thread, node, rows, bins, span, shift)
     return list_seen(thread, count_buckets(span, shift))
 
 
-@rule
+@device_function
 def list_seen(thread: Thread, n_buckets: int) -> int:
     n_occupied = 0
     for start in range(0, n_buckets, 64):
@@ -169,15 +177,21 @@ def list_seen(thread: Thread, n_buckets: int) -> int:
     return n_occupied
 
 
-@rule
+@device_function
 def _list_bucket_cuts(
-    thread: Thread, node: Node, rows: Rows, ranks: Pointer, span: Span, turn: int, cuts: Table
+    thread: Thread,
+    node: Node,
+    rows: NodeRows,
+    bins: Pointer,
+    span: BinRange,
+    candidate: int,
+    cuts: StatsTable,
 ) -> int:
     shift = bucket_shift(span)
-    n = _fill_buckets(thread, node, rows, ranks, span, shift) - span.has_missing
+    n = _fill_buckets(thread, node, rows, bins, span, shift) - span.has_missing
     occupied = shifted(thread.occupied, span.has_missing)
     for slot in range(node.width):
-        cells, out, running = shifted(thread.cells, slot), shifted(line(cuts, slot), cuts.n), 0
+        cells, out, running = shifted(thread.cells, slot), shifted(slot_array(cuts, slot), cuts.n), 0
         for index in range(n):
             running += cells[occupied[index] * node.width]
             cells[occupied[index] * node.width], out[index] = 0, running
@@ -185,57 +199,61 @@ def _list_bucket_cuts(
             missing, cells[0] = float64(cells[0]), 0
             for index in range(n):
                 out[n + index] = out[index] + missing
-    names = shifted(line(cuts, node.width + NAME_LINE), cuts.n)
+    names = shifted(slot_array(cuts, node.width + ID_SLOT), cuts.n)
     for missing_left in range(1 + span.has_missing):
         for index in range(n):
-            rank = last_rank_in(span, shift, occupied[index])
-            names[missing_left * n + index] = make_cut(turn, missing_left, rank)
+            bin = last_bin_in(span, shift, occupied[index])
+            names[missing_left * n + index] = make_cut(candidate, missing_left, bin)
     return n << span.has_missing
 
 
-@rule
-def best_numeric(thread: Thread, job: Job, node: Node, rows: Rows, n_in_wave: int) -> Best:
+@device_function
+def best_numeric(
+    thread: Thread, params: KernelParams, node: Node, rows: NodeRows, batch_size: int
+) -> BestSplit:
     best, n_cuts = no_split(), 0
-    for index in range(n_in_wave):
-        fields, ranks = in_wave(thread, index), ranks_of(thread, rows, index)
-        if not is_categorical(job.bins, fields[FEATURE]):
-            span, turn = span_of(fields), int64(fields[TURN])
+    for index in range(batch_size):
+        fields, bins = in_batch(thread, index), bins_of(thread, rows, index)
+        if not is_categorical(params.mapper, fields[FEATURE]):
+            span, candidate = span_of(fields), int64(fields[CANDIDATE])
             if rows.n > EXACT_ROWS:
-                cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
-                n_cuts += _list_bucket_cuts(thread, node, rows, ranks, span, turn, cuts)
+                cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+                n_cuts += _list_bucket_cuts(thread, node, rows, bins, span, candidate, cuts)
             else:
                 for missing_left in range(1 + span.has_missing):
-                    cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
-                    _list_exact_cuts(thread, node, rows.n, ranks, make_cut(turn, missing_left, 0), cuts)
+                    cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+                    _list_exact_cuts(thread, node, rows.n, bins, make_cut(candidate, missing_left, 0), cuts)
                     n_cuts += rows.n
         # Small features share a pass, which fills the vectors.
-        if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == n_in_wave - 1):
-            cuts = Table(thread.far.cuts, LISTED_CUTS, n_cuts)
-            best, n_cuts = better(best, best_cut(thread, job, node, cuts, node.limits)), 0
+        if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == batch_size - 1):
+            cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+            best, n_cuts = better(best, best_cut(thread, params, node, cuts, node.limits)), 0
     return best
 
 
-@rule
-def count_ranks(thread: Thread, job: Job, node: Node, rows: Rows, index: int) -> int:
-    span, ranks, n_places = span_of(in_wave(thread, index)), ranks_of(thread, rows, index), 0
+@device_function
+def count_bins(thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
+    span, bins, n_places = span_of(in_batch(thread, index)), bins_of(thread, rows, index), 0
     if rows.n <= EXACT_ROWS:
         for row in range(rows.n):
-            n_places += is_new_rank(ranks, row)
+            n_places += is_new_bin(bins, row)
         return n_places
     shift = bucket_shift(span)
     for row in range(rows.n):
-        thread.seen[bucket_of(int64(ranks[row]), span.low, shift)] = 1
+        thread.seen[bucket_of(int64(bins[row]), span.low, shift)] = 1
     return list_seen(thread, count_buckets(span, shift)) - span.has_missing
 
 
-@rule
-def pool(thread: Thread, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
-    span = span_of(in_wave(thread, index))
-    n_levels = _fill_buckets(thread, node, rows, ranks_of(thread, rows, index), span, 0)
+@device_function
+def level_histogram(
+    thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
+) -> int:
+    span = span_of(in_batch(thread, index))
+    n_levels = _fill_buckets(thread, node, rows, bins_of(thread, rows, index), span, 0)
     for level in range(n_levels):
         bucket = thread.occupied[level]
         group = shifted(thread.cells, bucket * node.width)
         for slot in range(node.width):
-            line(levels, slot)[level], group[slot] = group[slot], 0
-        line(levels, node.width + NAME_LINE)[level] = last_rank_in(span, 0, bucket)
+            slot_array(levels, slot)[level], group[slot] = group[slot], 0
+        slot_array(levels, node.width + ID_SLOT)[level] = last_bin_in(span, 0, bucket)
     return n_levels

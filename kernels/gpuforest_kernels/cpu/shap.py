@@ -14,8 +14,8 @@ from ..shared.arithmetic import Real
 from ..shared.casts import uint32
 from ..shared.primitives import Pointer, float32_from_bits, pointers, shifted
 from ..shared.routing import goes_left, passes_threshold
-from ..shared.shap import LANES, Plan, as_real, cell_at, run_program
-from .intrinsics import entry_point, keep_alive
+from ..shared.shap import LANES, ShapPlan, as_real, cell_at, run_program
+from .intrinsics import cpu_kernel, keep_alive
 
 _CELL = Vector(types.float64, LANES)
 _CELL_POINTER = ir.VectorType(ir.DoubleType(), LANES).as_pointer()
@@ -63,17 +63,17 @@ class _Thread(NamedTuple):
         return _load(self.spare_cell)
 
 
-@entry_point
-def explain_tiles(plan: Plan, values: np.ndarray, totals: np.ndarray) -> None:
+@cpu_kernel
+def explain_tiles(plan: ShapPlan, values: np.ndarray, totals: np.ndarray) -> None:
     """Adds to `totals[tile, output, column, lane]`, tree by tree, for `values[tile, column, lane]`."""
     n_tiles, n_columns = values.shape[:2]
-    memory, rules = np.zeros((2 + n_columns + plan.stack_cells) * LANES), pointers(plan)
+    memory, raw = np.zeros((2 + n_columns + plan.stack_cells) * LANES), pointers(plan)
     aligned = shifted(pointers(memory), (_LINE_BYTES - memory.ctypes.data % _LINE_BYTES) // 8)
     thread, gains, stack = _Thread(aligned), cell_at(aligned, 1), cell_at(aligned, 1 + n_columns)
     for tile in range(n_tiles):
         for program in range(len(plan.n_points)):
             if plan.n_points[program]:
-                run_program(thread, rules, program, pointers(values[tile]), stack, gains)
+                run_program(thread, raw, program, pointers(values[tile]), stack, gains)
                 total = pointers(totals[tile, program % plan.n_outputs])
                 for column in range(n_columns):
                     _store(

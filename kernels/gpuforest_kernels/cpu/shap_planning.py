@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.casts import int64
 from ..shared.primitives import Pointer, pointers, shifted
@@ -22,10 +22,10 @@ from ..shared.shap import (
     STEP_TEST,
     STEP_WORDS,
 )
-from .intrinsics import entry_point
+from .intrinsics import cpu_kernel
 
 # A row's side of a split is read from the sign of its pull, so neither share may round to 0.
-_LEAST_SHARE = 2.0**-53
+_MIN_SHARE = 2.0**-53
 
 
 class Entries(NamedTuple):
@@ -40,7 +40,7 @@ class Programs(NamedTuple):
     words: np.ndarray
     numbers: np.ndarray
     n_steps: np.ndarray  # by output
-    most_columns: np.ndarray  # by output: the most distinct ones on a path
+    max_columns: np.ndarray  # by output: the most distinct ones on a path
 
 
 @with_methods
@@ -56,11 +56,11 @@ class _EntryWriter(NamedTuple):
         self.count[0] = at + 1
 
 
-@entry_point
+@cpu_kernel
 def class_entries(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> Entries:
     """The votes that a prediction takes from each leaf."""
-    room, count = len(nodes) + len(records), np.zeros(1, np.int64)
-    entries = Entries(np.empty(room, np.int64), np.empty(room, np.uint16), np.empty(room))
+    capacity, count = len(nodes) + len(records), np.zeros(1, np.int64)
+    entries = Entries(np.empty(capacity, np.int64), np.empty(capacity, np.uint16), np.empty(capacity))
     for node in range(len(nodes)):
         if nodes[node, LINK] >= LEAF:
             writer = pointers(_EntryWriter(entries, count, node))
@@ -68,7 +68,7 @@ def class_entries(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> Ent
     return Entries(entries.leaves[: count[0]], entries.outputs[: count[0]], entries.values[: count[0]])
 
 
-@rule
+@device_function
 def _mark_above(parents: Pointer, node: int, marks: Pointer, mark: int) -> int:
     """Marks a leaf and its ancestors, and returns how many of those were not marked yet."""
     marks[node], n_new = mark, 0
@@ -78,7 +78,7 @@ def _mark_above(parents: Pointer, node: int, marks: Pointer, mark: int) -> int:
     return n_new
 
 
-@rule
+@device_function
 def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
     """Fills in what a step takes from the last split above it on the same column. False if there is none."""
     words[EARLIER_SLOT], numbers[COVER] = ROOT_SLOT, 1.0
@@ -93,13 +93,13 @@ def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
     return False
 
 
-@entry_point
+@cpu_kernel
 def plan_tree(
     nodes: np.ndarray, parents: np.ndarray, weights: np.ndarray, entries: Entries, starts: np.ndarray
 ) -> Programs:
     """`entries` are ordered by output, and each output's begin at its place in `starts`."""
     n_outputs, marks = len(starts) - 1, np.zeros(len(nodes), np.int64)
-    n_steps, most_columns = np.zeros(n_outputs, np.int64), np.zeros(n_outputs, np.int64)
+    n_steps, max_columns = np.zeros(n_outputs, np.int64), np.zeros(n_outputs, np.int64)
     for output in range(n_outputs):
         for entry in range(starts[output], starts[output + 1]):
             n_steps[output] += _mark_above(
@@ -122,9 +122,9 @@ def plan_tree(
             own[STEP_TEST], own[STEP_PAYLOAD] = nodes[node, TEST], nodes[node, PAYLOAD]
             own[SLOT], own[PARENT_DISTANCE] = slot, step - parent
             share = weights[left] / (weights[left] + weights[left + 1])
-            own_numbers[SHARE] = min(max(share, _LEAST_SHARE), 1.0 - _LEAST_SHARE)
+            own_numbers[SHARE] = min(max(share, _MIN_SHARE), 1.0 - _MIN_SHARE)
             n_columns += not _link_to_earlier(own, own_numbers)
-            most_columns[output] = max(most_columns[output], n_columns)
+            max_columns[output] = max(max_columns[output], n_columns)
             for side in (1, 0):
                 child, value = left + side, 0.0
                 if marks[child] == output + 1 and nodes[child, LINK] >= LEAF:
@@ -135,4 +135,4 @@ def plan_tree(
                     value, n_waiting = np.nan, n_waiting + 1
                 own_numbers[LEFT_VALUE + side] = value
             step += 1
-    return Programs(words, numbers, n_steps, most_columns)
+    return Programs(words, numbers, n_steps, max_columns)

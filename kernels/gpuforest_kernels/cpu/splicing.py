@@ -5,10 +5,10 @@ import numpy as np
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.primitives import pointers, shifted
 from ..shared.routing import record_length
-from .intrinsics import copy_items, entry_point
+from .intrinsics import copy_items, cpu_kernel
 
 
-@entry_point
+@cpu_kernel
 def append_nodes(
     nodes: np.ndarray,
     records: np.ndarray,

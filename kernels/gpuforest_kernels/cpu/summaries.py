@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..layout import LEAF, LINK, PAYLOAD, TEST
-from .intrinsics import entry_point
+from .intrinsics import cpu_kernel
 
 
-@entry_point
+@cpu_kernel
 def unwrap_splits(
     nodes: np.ndarray,
     node_starts: np.ndarray,

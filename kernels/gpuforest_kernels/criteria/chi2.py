@@ -3,18 +3,18 @@
 import math
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import log, product
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
 from ..shared.exponential import exp
 
 _LN2, _LOG_GAMMA_HALF = math.log(2), math.log(math.pi) / 2
 _CLOSE_ENOUGH = 2.0**-48
 # Both expansions need a few times the square root of the degrees of freedom, at most.
-_MOST_TERMS = 4096
+_MAX_TERMS = 4096
 
 
-@rule
+@device_function
 def log_p_value(statistic: float, degrees: int) -> float:
     """The logarithm of the chance that a χ² variable is higher: of the upper incomplete gamma ratio."""
     a, x = product(degrees, 0.5), product(statistic, 0.5)
@@ -25,7 +25,7 @@ def log_p_value(statistic: float, degrees: int) -> float:
         log_front -= log(product(twice, 0.5))
     if x < a + 1.0:
         term = lower = 1.0 / a
-        for step in range(1, _MOST_TERMS):
+        for step in range(1, _MAX_TERMS):
             term = product(term, x / (a + step))
             lower += term
             if term < lower * _CLOSE_ENOUGH:
@@ -35,7 +35,7 @@ def log_p_value(statistic: float, degrees: int) -> float:
     b = x + 1.0 - a
     c, d = 2.0**900, 1.0 / b
     upper = d
-    for step in range(1, _MOST_TERMS):
+    for step in range(1, _MAX_TERMS):
         numerator, b = product(step, a - step), b + 2.0
         c, d = b + numerator / c, 1.0 / (b + product(numerator, d))
         change = product(c, d)
@@ -56,23 +56,23 @@ class ChiSquared(NamedTuple):
     def n_factors(self) -> int:
         return self.n_classes
 
-    def write_factors(self, scene: Scene) -> None:
-        for label in range(scene.n_labels):
-            scene.factors[label] = scene.weight / scene.totals[label] if scene.totals[label] else 0.0
+    def write_factors(self, info: NodeInfo) -> None:
+        for label in range(info.n_labels):
+            info.factors[label] = info.weight / info.totals[label] if info.totals[label] else 0.0
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
         weight = group.at(0)
-        squares = product(weight * weight, scene.factors[0])
-        for label in range(1, scene.n_labels):
+        squares = product(weight * weight, info.factors[0])
+        for label in range(1, info.n_labels):
             part = group.at(label)
             weight += part
-            squares += product(part * part, scene.factors[label])
+            squares += product(part * part, info.factors[label])
         return squares, weight
 
-    def loss(self, score: float, scene: Scene) -> float:
-        return product(scene.weight, scene.n_present) - score
+    def loss(self, score: float, info: NodeInfo) -> float:
+        return product(info.weight, info.n_present) - score
 
     def is_significant(self, node: Node, score: float, log2_candidates: float) -> bool:
-        statistic = (score - node.score) / node.weight * node.scene.draws
-        corrected = log_p_value(statistic, node.scene.n_present - 1) + product(log2_candidates, _LN2)
+        statistic = (score - node.score) / node.weight * node.info.draws
+        corrected = log_p_value(statistic, node.info.n_present - 1) + product(log2_candidates, _LN2)
         return corrected <= log(self.significance)

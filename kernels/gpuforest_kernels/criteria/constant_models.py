@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ..shared.arithmetic import log, product
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion, times_log
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion, times_log
 from ..shared.fixed_point import Frame, Product, Reading, are_constant, constant
 from ..shared.primitives import Pointer
 from .poisson import Poisson, rate_of
@@ -30,21 +30,21 @@ class Bernoulli(NamedTuple):
     def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
         return Product(Reading(0, 0.0, 1.0, 0.0), constant(1.0), constant(0.0), constant(0.0), 1.0, 0.0, 0)
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
         weight, ones = group.at(0), group.at(1)
         return times_log(ones) + times_log(weight - ones) - times_log(weight), 1.0
 
-    def loss(self, score: float, scene: Scene) -> float:
+    def loss(self, score: float, info: NodeInfo) -> float:
         return max(0.0 - score, 0.0)  # not -0.0, which devices would order differently
 
-    def real_loss(self, loss: float, scene: Scene) -> float:
+    def real_loss(self, loss: float, info: NodeInfo) -> float:
         return loss * _LN2
 
     def is_settled(self, node: Node) -> bool:
-        return are_constant(node.scene.ranges, 1)
+        return are_constant(node.info.ranges, 1)
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        more = product(max(self.penalty / node.scene.draws, _LEAST), node.weight)
+        more = product(max(self.penalty / node.info.draws, _LEAST), node.weight)
         values[0] = log((node.total.at(1) + more) / (node.weight - node.total.at(1) + more))
 
 

@@ -10,12 +10,12 @@ keeps every pivot positive, whatever is collinear. Leaves are fitted without it.
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import product
 from ..shared.casts import float64, int64
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
 from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant
-from ..shared.node_stats import Column
+from ..shared.node_stats import StatsGroup
 from ..shared.primitives import Pointer, local_square
 from .triangles import eliminate, restore_units, slot_at, solve
 
@@ -23,21 +23,21 @@ from .triangles import eliminate, restore_units, slot_at, solve
 _RIDGE = 2.0**-30
 
 
-@rule
+@device_function
 def _variable(ranges: Pointer, number: int, size: int) -> Reading:
     """A row's inputs are its target, then its regressors."""
     return centred(ranges, number % size) if number else constant(1.0)
 
 
-@rule
+@device_function
 def _rounding_guard(size: int) -> int:
     """On the diagonal, this outweighs the rounding of all a row's products."""
     return 3 * size
 
 
-@rule
-def _load(group: Group, scene: Scene, size: int, matrix: Pointer) -> None:
-    matrix[0] = group.at(0) * scene.frame.unit
+@device_function
+def _load(group: Group, info: NodeInfo, size: int, matrix: Pointer) -> None:
+    matrix[0] = group.at(0) * info.frame.unit
     for slot in range(1, slot_at(size, size)):
         matrix[slot] = group.at(slot)
 
@@ -75,59 +75,59 @@ class Linear(NamedTuple):
             _rounding_guard(size) * on_diagonal,
         )
 
-    def write_factors(self, scene: Scene) -> None:
-        matrix = local_square(scene.weight, self.penalties)
-        _load(Column(scene.totals, 1), scene, len(self.penalties), matrix)
-        solve(matrix, len(self.penalties), 0.0, scene.factors)
+    def write_factors(self, info: NodeInfo) -> None:
+        matrix = local_square(info.weight, self.penalties)
+        _load(StatsGroup(info.totals, 1), info, len(self.penalties), matrix)
+        solve(matrix, len(self.penalties), 0.0, info.factors)
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
         size, matrix = len(self.penalties), local_square(group.at(0), self.penalties)
-        _load(group, scene, size, matrix)
+        _load(group, info, size, matrix)
         explained = eliminate(matrix, size, 0, 1.0 / matrix[0])
         for pivot in range(1, size):
             explained += eliminate(matrix, size, pivot, 1.0 / matrix[slot_at(pivot, pivot)])
         return explained, 1.0
 
-    def loss(self, score: float, scene: Scene) -> float:
-        return max(float64(scene.squares) - score, 0.0)
+    def loss(self, score: float, info: NodeInfo) -> float:
+        return max(float64(info.squares) - score, 0.0)
 
-    def real_loss(self, loss: float, scene: Scene) -> float:
-        scale = centred(scene.ranges, 0).scale
-        return loss / scene.frame.unit / scale / scale
+    def real_loss(self, loss: float, info: NodeInfo) -> float:
+        scale = centred(info.ranges, 0).scale
+        return loss / info.frame.unit / scale / scale
 
-    def slack(self, score: float, loss: float, scene: Scene) -> float:
+    def slack(self, score: float, loss: float, info: NodeInfo) -> float:
         """The ridge bounds the condition number, and so the rounding."""
         return product(score + loss, (len(self.penalties) + 1) ** 2 * 2.0**-52 / _RIDGE)
 
     def is_settled(self, node: Node) -> bool:
         total = node.total.at(slot_at(len(self.penalties), 0))
-        spread = float64(node.scene.squares) - total * total / (node.weight * node.scene.frame.unit)
-        return are_constant(node.scene.ranges, 1) or node.loss <= 64 * _RIDGE * spread
+        spread = float64(node.info.squares) - total * total / (node.weight * node.info.frame.unit)
+        return are_constant(node.info.ranges, 1) or node.loss <= 64 * _RIDGE * spread
 
     def sorts_exactly(self, n_labels: int) -> bool:
         return len(self.penalties) == 1
 
-    def n_coordinates(self, scene: Scene) -> int:
+    def n_coordinates(self, info: NodeInfo) -> int:
         return len(self.penalties)
 
-    def coordinate(self, group: Group, scene: Scene, index: int) -> float:
+    def coordinate(self, group: Group, info: NodeInfo, index: int) -> float:
         """The way in which the group pulls a coefficient from the node's."""
         pull = group.at(slot_at(len(self.penalties), index))
         for other in range(len(self.penalties)):
             slot = slot_at(max(index, other), min(index, other))
-            pull -= product(group.at(slot) * (1.0 if slot else scene.frame.unit), scene.factors[other])
+            pull -= product(group.at(slot) * (1.0 if slot else info.frame.unit), info.factors[other])
         return pull
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        size, scene, matrix = len(self.penalties), node.scene, local_square(node.weight, self.penalties)
-        _load(node.total, scene, size, matrix)
+        size, info, matrix = len(self.penalties), node.info, local_square(node.weight, self.penalties)
+        _load(node.total, info, size, matrix)
         for number in range(1, size):
-            scale = centred(scene.ranges, number).scale
-            penalty = product(self.penalties[number] * scale, scale) / scene.draws
+            scale = centred(info.ranges, number).scale
+            penalty = product(self.penalties[number] * scale, scale) / info.draws
             matrix[slot_at(number, number)] += product(penalty - _RIDGE, matrix[0])
-        solve(matrix, size, product(64 * _rounding_guard(size), scene.draws) + matrix[0] / 2.0**40, values)
-        target = centred(scene.ranges, 0)
+        solve(matrix, size, product(64 * _rounding_guard(size), info.draws) + matrix[0] / 2.0**40, values)
+        target = centred(info.ranges, 0)
         for number in range(size):
             values[number] /= target.scale
         values[0] += target.centre
-        restore_units(scene.ranges, 0, size, values)
+        restore_units(info.ranges, 0, size, values)

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import product
 from ..shared.casts import float64
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
 from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant, range_of
 from ..shared.primitives import Pointer
 
 
-@rule
+@device_function
 def _common_scale(ranges: Pointer, n_outputs: int) -> float:
     """That of the widest target. Each is summed on its own scale, so that its mean keeps all its digits."""
     scale = centred(ranges, 0).scale
@@ -40,41 +40,41 @@ class ManyOutputs(NamedTuple):
         common = Reading(moment, own.centre, _common_scale(ranges, self.n_outputs), 0.0)
         return Product(own, constant(1.0), common, common, frame.unit, 0.0, 0)
 
-    def write_factors(self, scene: Scene) -> None:
-        scene.factors[self.n_outputs] = common = _common_scale(scene.ranges, self.n_outputs)
+    def write_factors(self, info: NodeInfo) -> None:
+        info.factors[self.n_outputs] = common = _common_scale(info.ranges, self.n_outputs)
         for output in range(self.n_outputs):
-            scene.factors[output] = common / centred(scene.ranges, output).scale
+            info.factors[output] = common / centred(info.ranges, output).scale
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
         weight = group.at(0)
         squares = weight - weight
         for output in range(self.n_outputs):
-            total = product(group.at(1 + output), scene.factors[output])
+            total = product(group.at(1 + output), info.factors[output])
             squares += product(total, total)
         return squares, weight
 
-    def loss(self, score: float, scene: Scene) -> float:
-        return max(product(float64(scene.squares), scene.frame.unit) - score, 0.0)
+    def loss(self, score: float, info: NodeInfo) -> float:
+        return max(product(float64(info.squares), info.frame.unit) - score, 0.0)
 
-    def real_loss(self, loss: float, scene: Scene) -> float:
-        common, unit = scene.factors[self.n_outputs], scene.frame.unit
+    def real_loss(self, loss: float, info: NodeInfo) -> float:
+        common, unit = info.factors[self.n_outputs], info.frame.unit
         return loss / (unit * unit) / common / common / self.n_outputs
 
     def is_settled(self, node: Node) -> bool:
-        return are_constant(node.scene.ranges, self.n_outputs)
+        return are_constant(node.info.ranges, self.n_outputs)
 
     def sorts_exactly(self, n_labels: int) -> bool:
         return False
 
-    def n_coordinates(self, scene: Scene) -> int:
+    def n_coordinates(self, info: NodeInfo) -> int:
         return self.n_outputs
 
-    def coordinate(self, group: Group, scene: Scene, index: int) -> float:
-        return product(group.at(1 + index), scene.factors[index])
+    def coordinate(self, group: Group, info: NodeInfo, index: int) -> float:
+        return product(group.at(1 + index), info.factors[index])
 
     def write_values(self, node: Node, values: Pointer) -> None:
         for output in range(self.n_outputs):
-            reading = centred(node.scene.ranges, output)
-            mean = node.total.at(1 + output) / node.weight / node.scene.frame.unit
-            low, high = range_of(node.scene.ranges, output)
+            reading = centred(node.info.ranges, output)
+            mean = node.total.at(1 + output) / node.weight / node.info.frame.unit
+            low, high = range_of(node.info.ranges, output)
             values[output] = min(max(reading.centre + mean / reading.scale, low), high) + 0.0

@@ -3,10 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import Real, choose, exponent_above, log2, product
 from ..shared.casts import float64
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
 from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
 
@@ -15,15 +15,15 @@ COUNT, EXPOSURE, CEILING = range(3)
 _LN2 = math.log(2)
 
 
-@rule
+@device_function
 def count_score(count: Real, exposure: Real) -> Real:
     """The log-likelihood at the best rate, in bits, less what is the same for every grouping."""
     return product(count, log2(choose(count > 0.0, count / exposure, 1.0)))
 
 
-@rule
+@device_function
 def rate_of(node: Node) -> float:
-    ranges = node.scene.ranges
+    ranges = node.info.ranges
     rate = node.total.at(1 + COUNT) / node.total.at(1 + EXPOSURE)
     return rate * scaled(ranges, EXPOSURE).scale / scaled(ranges, COUNT).scale
 
@@ -41,35 +41,35 @@ class Poisson(NamedTuple):
     def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
         return plain_sum(frame, ranges, moment, CEILING)
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
         return count_score(group.at(1 + COUNT), group.at(1 + EXPOSURE)), 1.0
 
-    def loss(self, score: float, scene: Scene) -> float:
+    def loss(self, score: float, info: NodeInfo) -> float:
         """Half the deviance."""
-        if scene.totals[1 + COUNT] == 0.0:
+        if info.totals[1 + COUNT] == 0.0:
             return 0.0
-        scale = scaled(scene.ranges, COUNT).scale
-        ceiling = product(float64(scene.squares), scale / scaled(scene.ranges, CEILING).scale)
-        shift = exponent_above(scale) - exponent_above(scaled(scene.ranges, EXPOSURE).scale)
-        return max(ceiling + product(scene.totals[1 + COUNT], shift) - score, 0.0)
+        scale = scaled(info.ranges, COUNT).scale
+        ceiling = product(float64(info.squares), scale / scaled(info.ranges, CEILING).scale)
+        shift = exponent_above(scale) - exponent_above(scaled(info.ranges, EXPOSURE).scale)
+        return max(ceiling + product(info.totals[1 + COUNT], shift) - score, 0.0)
 
-    def real_loss(self, loss: float, scene: Scene) -> float:
-        return loss * _LN2 / scene.frame.unit / scaled(scene.ranges, COUNT).scale
+    def real_loss(self, loss: float, info: NodeInfo) -> float:
+        return loss * _LN2 / info.frame.unit / scaled(info.ranges, COUNT).scale
 
-    def slack(self, score: float, loss: float, scene: Scene) -> float:
-        return product(abs(score) + loss + scene.totals[1 + COUNT], 2.0**-40)
+    def slack(self, score: float, loss: float, info: NodeInfo) -> float:
+        return product(abs(score) + loss + info.totals[1 + COUNT], 2.0**-40)
 
     def is_settled(self, node: Node) -> bool:
-        return node.loss <= node.slack or are_constant(node.scene.ranges, EXPOSURE + 1)
+        return node.loss <= node.slack or are_constant(node.info.ranges, EXPOSURE + 1)
 
-    def least_total(self) -> float:
+    def min_total(self) -> float:
         """A side without a count would predict a rate of 0, and so an infinite deviance for any event."""
         return 1.0
 
     def restrict(self, is_legal: Any, score: Real, left: Group, right: Group, limits: Any) -> Any:
         return is_legal & (limits.total <= left.at(1 + COUNT)) & (limits.total <= right.at(1 + COUNT))
 
-    def mean(self, group: Group, scene: Scene) -> float:
+    def mean(self, group: Group, info: NodeInfo) -> float:
         return group.at(1 + COUNT) / group.at(1 + EXPOSURE)
 
     def write_values(self, node: Node, values: Pointer) -> None:

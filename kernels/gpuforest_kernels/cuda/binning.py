@@ -1,23 +1,26 @@
 """Turns a block of values into ranks."""
 
-from ..shared.binning import about_half, checksum_term, closer, edges_of, rank_from
+from ..shared.binning import about_half, bin_from, checksum_term, closer, edges_of
 from ..shared.casts import int64, uint64
-from ..shared.params import Bins
+from ..shared.params import BinMapper
 from ..shared.primitives import Pointer
 from .intrinsics import Kernel, atomic_add, count_threads, lane_number, thread_number, warp_total
 from .looping import long_strided
 
 
 @Kernel
-def rank_block(bins: Bins, values: Pointer, n_rows: int, ranks: Pointer, row_stride: int) -> None:
+def bin_block(mapper: BinMapper, values: Pointer, n_rows: int, bins: Pointer, row_stride: int) -> None:
     """A thread owns a cell, and writes its rank."""
-    for cell in long_strided(thread_number(), n_rows * bins.n_features, count_threads()):
-        row, feature = divmod(cell, bins.n_features)
-        (uppers, length), n_below = edges_of(bins, feature), 0
+    for cell in long_strided(thread_number(), n_rows * mapper.n_features, count_threads()):
+        row, feature = divmod(cell, mapper.n_features)
+        (bin_edges, length), n_below = edges_of(mapper, feature), 0
         while length > 1:
             half = about_half(length)
-            n_below, length = closer(n_below, half, uppers[n_below + half - 1], values[cell]), length - half
-        ranks[row * row_stride + feature] = rank_from(bins, feature, values[cell], n_below)
+            n_below, length = (
+                closer(n_below, half, bin_edges[n_below + half - 1], values[cell]),
+                length - half,
+            )
+        bins[row * row_stride + feature] = bin_from(mapper, feature, values[cell], n_below)
 
 
 @Kernel

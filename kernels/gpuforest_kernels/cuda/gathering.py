@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import INFINITY, from_sortable_bits, greater, lesser, sortable_bits
 from ..shared.casts import int32, int64, uint8, uint16, uint32
-from ..shared.cuts import ABOVE_ALL_RANKS, ranks_beside, varies
+from ..shared.cuts import ABOVE_ALL_BINS, bins_beside, varies
 from ..shared.fixed_point import Frame
-from ..shared.growing import Draw, Route, follows_left
-from ..shared.node_stats import Tally
+from ..shared.growing import FeatureDraw, Split, bin_follows_left
+from ..shared.node_stats import NodeStats
 from ..shared.params import (
-    Job,
-    Rows,
+    KernelParams,
+    NodeRows,
+    bins_in_row,
     count_label_slots,
     draws_of,
     entry_weight,
@@ -25,7 +26,6 @@ from ..shared.params import (
     inputs_of,
     is_framed,
     label_of,
-    ranks_in_row,
 )
 from ..shared.primitives import (
     Pointer,
@@ -35,8 +35,8 @@ from ..shared.primitives import (
     viewed,
 )
 from ..shared.rng import count_places, feature_at
-from ..shared.storing import Sides
-from ..shared.workspace import FEATURE, HAS_MISSING, HIGH, LOW, TURN, in_wave, span_of
+from ..shared.storing import Partition
+from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, HIGH, LOW, in_batch, span_of
 from .intrinsics import (
     LANES,
     add_to_cell,
@@ -64,7 +64,7 @@ UNROLL = 4
 _RECIPROCALS = np.array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(LANES + 1)], np.int32)
 
 
-@rule
+@device_function
 def warp_highest(value: float) -> float:
     bits = sortable_bits(value)
     top = (bits >> 32) + (1 << 31)
@@ -73,134 +73,144 @@ def warp_highest(value: float) -> float:
     return from_sortable_bits((best_top - (1 << 31)) << 32 | best_bottom)
 
 
-@rule
+@device_function
 def widen(warp: Warp, index: int, low: float, high: float) -> None:
     low, high = -warp_highest(-low), warp_highest(high)
     if warp.leads():
-        atomic_min(warp.near.ranges, 2 * index, sortable_bits(low))
-        atomic_max(warp.near.ranges, 2 * index + 1, sortable_bits(high))
+        atomic_min(warp.smem.ranges, 2 * index, sortable_bits(low))
+        atomic_max(warp.smem.ranges, 2 * index + 1, sortable_bits(high))
 
 
-@rule
+@device_function
 def total_weight(warp: Warp, weight: int) -> int:
     return warp_total(weight) if is_wide(warp.cells) else warp_sum(weight)
 
 
-@rule
-def sum_rows(warp: Warp, job: Job, rows: Rows, by_class: Pointer) -> Tally:
+@device_function
+def sum_rows(warp: Warp, params: KernelParams, rows: NodeRows, by_class: Pointer) -> NodeStats:
     """With three classes or more, also adds to `by_class`. With two, `n_labels` is the second's weight."""
     weight = draws = second_weight = 0
     low, high = INFINITY, -INFINITY
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
-        row_weight = entry_weight(job, rows.tree, entry)
-        weight, draws = weight + row_weight, draws + draws_of(job, entry)
-        if has_many_classes(job):
-            add_to_cell(by_class, label_of(job, entry), row_weight)
-        second_weight += label_of(job, entry) * row_weight
-        if is_framed(job):
-            value = inputs_of(job, entry)[0]
+        row_weight = entry_weight(params, rows.tree, entry)
+        weight, draws = weight + row_weight, draws + draws_of(params, entry)
+        if has_many_classes(params):
+            add_to_cell(by_class, label_of(params, entry), row_weight)
+        second_weight += label_of(params, entry) * row_weight
+        if is_framed(params):
+            value = inputs_of(params, entry)[0]
             low, high = lesser(value, low), greater(value, high)
-    if is_framed(job):
+    if is_framed(params):
         low, high = -warp_highest(-low), warp_highest(high)
-    second_weight = total_weight(warp, second_weight) if len(job.criterion.fixed_labels) == 2 else 0
+    second_weight = total_weight(warp, second_weight) if len(params.criterion.fixed_labels) == 2 else 0
     draws = warp_sum(draws)
-    return Tally(second_weight, warp_total(weight) if is_wide(warp.cells) else draws, draws, low, high)
+    return NodeStats(second_weight, warp_total(weight) if is_wide(warp.cells) else draws, draws, low, high)
 
 
-@rule
-def number_labels(warp: Warp, job: Job, sums: Tally, by_class: Pointer) -> Tally:
+@device_function
+def number_labels(warp: Warp, params: KernelParams, sums: NodeStats, by_class: Pointer) -> NodeStats:
     """Completes what `sum_rows` began: gives slots to the classes that are present."""
-    near, n_labels = warp.near, 0
-    for first in strided(0, job.n_classes if has_many_classes(job) else 1, LANES):
+    smem, n_labels = warp.smem, 0
+    for first in strided(0, params.n_classes if has_many_classes(params) else 1, LANES):
         label, weight = first + warp.lane, 0
-        if not has_many_classes(job):
+        if not has_many_classes(params):
             weight = sums.weight - sums.n_labels if label == 0 else sums.n_labels if label == 1 else 0
-        elif label < job.n_classes:
+        elif label < params.n_classes:
             weight = int64(by_class[label])
         present = ballot(weight > 0)
         if weight > 0:
             slot = n_labels + votes_before(present, warp.lane)
-            near.slots[label], near.classes[slot], near.totals[slot] = slot, label, weight
+            smem.slots[label], smem.classes[slot], smem.totals[slot] = slot, label, weight
         n_labels += count_votes(present)
-    if has_many_classes(job) and n_labels <= warp.lane < len(job.criterion.fixed_labels):
-        near.totals[warp.lane] = 0.0
-    if len(job.counts_draws) and warp.leads():
-        near.totals[count_label_slots(job, n_labels) + job.criterion.n_moments()] = sums.draws
+    if has_many_classes(params) and n_labels <= warp.lane < len(params.criterion.fixed_labels):
+        smem.totals[warp.lane] = 0.0
+    if len(params.counts_draws) and warp.leads():
+        smem.totals[count_label_slots(params, n_labels) + params.criterion.n_moments()] = sums.draws
     sync_warp()
-    return Tally(n_labels, sums.weight, sums.draws, sums.low, sums.high)
+    return NodeStats(n_labels, sums.weight, sums.draws, sums.low, sums.high)
 
 
-@rule
-def slot_of(warp: Warp, job: Job, entry: int) -> int:
-    label = label_of(job, entry)
-    return int64(warp.near.slots[label]) if has_many_classes(job) else label
+@device_function
+def slot_of(warp: Warp, params: KernelParams, entry: int) -> int:
+    label = label_of(params, entry)
+    return int64(warp.smem.slots[label]) if has_many_classes(params) else label
 
 
-@rule
-def fix_moment(warp: Warp, job: Job, rows: Rows, frame: Frame, moment: int) -> tuple[int, int]:
+@device_function
+def fix_moment(
+    warp: Warp, params: KernelParams, rows: NodeRows, frame: Frame, moment: int
+) -> tuple[int, int]:
     """Writes each row's integer to `warp.amounts`; returns their sum, and that of the squares."""
     total = squares = 0
-    term = job.criterion.term(frame, warp.near.ranges, moment)
+    term = params.criterion.term(frame, warp.smem.ranges, moment)
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
-        amount, square = term.fixed(inputs_of(job, entry), entry_weight(job, rows.tree, entry))
-        warp.amounts[index * job.criterion.n_moments() + moment] = amount
+        amount, square = term.fixed(inputs_of(params, entry), entry_weight(params, rows.tree, entry))
+        warp.amounts[index * params.criterion.n_moments() + moment] = amount
         total, squares = total + amount, squares + square
     return warp_total(total), warp_total(squares)
 
 
-@rule
-def draw_features(warp: Warp, job: Job, key: int, draw: Draw, most: int, spares: int) -> tuple[Draw, int]:
+@device_function
+def draw_features(
+    warp: Warp, params: KernelParams, key: int, draw: FeatureDraw, most: int, spares: int
+) -> tuple[FeatureDraw, int]:
     """Starts a wave with the node's next features. After a constant one, it takes spares."""
-    n_features, place, n_drawn = job.bins.n_features, draw.place, 0
-    n_wanted = min(most, draw.n_wanted - draw.n_turns + (spares if draw.place else 0))
+    n_features, place, n_drawn = params.mapper.n_features, draw.place, 0
+    n_wanted = min(most, draw.n_wanted - draw.n_candidates + (spares if draw.place else 0))
     sync_warp()
     while n_drawn < n_wanted and place < count_places(n_features):
         mine = place + warp.lane
         feature = feature_at(key, n_features, mine) if mine < count_places(n_features) else -1
-        feature = if_splittable(job, feature)
+        feature = if_splittable(params, feature)
         index = n_drawn + votes_before(ballot(feature >= 0), warp.lane)
         if feature >= 0 and index < n_wanted:
-            fields = in_wave(warp, index)
-            fields[FEATURE], fields[LOW], fields[HIGH], fields[HAS_MISSING] = feature, ABOVE_ALL_RANKS, 0, 0
+            fields = in_batch(warp, index)
+            fields[FEATURE], fields[LOW], fields[HIGH], fields[HAS_MISSING] = feature, ABOVE_ALL_BINS, 0, 0
         taken = ballot(feature >= 0 and index < n_wanted)
         n_drawn += count_votes(taken)
         place += bit_length(taken) if n_drawn == n_wanted else LANES
     sync_warp()
-    return Draw(place, draw.n_turns, draw.n_wanted), n_drawn
+    return FeatureDraw(place, draw.n_candidates, draw.n_wanted), n_drawn
 
 
-@rule
+@device_function
 def small_quotient(number: int, divisor: int) -> int:
     """`number // divisor`, for a number under 2**10 and a divisor up to 32, without a division."""
     return uint32(narrow_shift(number * _RECIPROCALS[divisor], 16))
 
 
-@rule
-def _rank(column: Pointer, row: int, row_bytes: int) -> int:
+@device_function
+def _bin_partition(column: Pointer, row: int, row_bytes: int) -> int:
     return uint32(viewed(shifted(column, row * row_bytes), uint16)[0])
 
 
-@rule
-def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> None:
-    """Copies the wave's ranks to lines of `warp.ranks`, and widens its spans to cover them.
+@device_function
+def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, stride: int) -> None:
+    """Copies the wave's ranks to lines of `warp.bins`, and widens its spans to cover them.
 
     A lane keeps to one feature, and neighbouring lanes read the same row.
     """
-    step, row = narrow(small_quotient(LANES, n_in_wave)), narrow(small_quotient(warp.lane, n_in_wave))
-    index = warp.lane - row * n_in_wave
-    if n_in_wave and row < min(step, rows.n):
-        fields, row_bytes = in_wave(warp, index), uint32(2 * job.row_stride)
-        source = viewed(shifted(job.ranks, fields[FEATURE]), uint8)
+    step, row = narrow(small_quotient(LANES, batch_size)), narrow(small_quotient(warp.lane, batch_size))
+    index = warp.lane - row * batch_size
+    if batch_size and row < min(step, rows.n):
+        fields, row_bytes = in_batch(warp, index), uint32(2 * params.row_stride)
+        source = viewed(shifted(params.bins, fields[FEATURE]), uint8)
         # The row is an entry's low half.
-        numbers, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.ranks, index * stride + row)
+        numbers, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.bins, index * stride + row)
         # Less 1, and unsigned, a missing value is the highest of all.
         below_low, below_top, high, n_left = uint32(0xFFFF), uint32(0), uint32(0), int32(rows.n - row)
         # Four loads in flight hide the memory's latency.
         while n_left > int32(3 * step):
-            a, b = _rank(source, numbers[0], row_bytes), _rank(source, numbers[2 * step], row_bytes)
-            c, d = _rank(source, numbers[4 * step], row_bytes), _rank(source, numbers[6 * step], row_bytes)
+            a, b = (
+                _bin_partition(source, numbers[0], row_bytes),
+                _bin_partition(source, numbers[2 * step], row_bytes),
+            )
+            c, d = (
+                _bin_partition(source, numbers[4 * step], row_bytes),
+                _bin_partition(source, numbers[6 * step], row_bytes),
+            )
             out[0], out[step], out[2 * step], out[3 * step] = a, b, c, d
             least = min(a, b, c, d)
             high = max(high, a, b, c, d)
@@ -214,7 +224,7 @@ def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> Non
                 int32(n_left - 4 * step),
             )
         while n_left > 0:
-            a = _rank(source, numbers[0], row_bytes)
+            a = _bin_partition(source, numbers[0], row_bytes)
             out[0], high = a, max(high, a)
             below_low, below_top = min(below_low, uint32(a - 1)), max(below_top, uint32(a - 1))
             numbers, out, n_left = shifted(numbers, 2 * step), shifted(out, step), int32(n_left - step)
@@ -225,56 +235,66 @@ def gather(warp: Warp, job: Job, rows: Rows, n_in_wave: int, stride: int) -> Non
     sync_warp()
 
 
-@rule
-def give_turns(warp: Warp, draw: Draw, n_in_wave: int) -> Draw:
+@device_function
+def number_candidates(warp: Warp, draw: FeatureDraw, batch_size: int) -> FeatureDraw:
     """Marks the wave's features that vary, for as long as the node wants more."""
-    usable = warp.lane < n_in_wave and varies(span_of(in_wave(warp, warp.lane)))
+    usable = warp.lane < batch_size and varies(span_of(in_batch(warp, warp.lane)))
     votes = ballot(usable)
-    turn = draw.n_turns + votes_before(votes, warp.lane)
-    if warp.lane < n_in_wave:
-        in_wave(warp, warp.lane)[TURN] = turn if usable and turn < draw.n_wanted else -1
+    candidate = draw.n_candidates + votes_before(votes, warp.lane)
+    if warp.lane < batch_size:
+        in_batch(warp, warp.lane)[CANDIDATE] = candidate if usable and candidate < draw.n_wanted else -1
     sync_warp()
-    return Draw(draw.place, min(draw.n_turns + count_votes(votes), draw.n_wanted), draw.n_wanted)
+    return FeatureDraw(draw.place, min(draw.n_candidates + count_votes(votes), draw.n_wanted), draw.n_wanted)
 
 
-@rule
-def ranks_for(warp: Warp, job: Job, rows: Rows, n_in_wave: int, feature: int, stride: int) -> Pointer:
+@device_function
+def bins_for(
+    warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, feature: int, stride: int
+) -> Pointer:
     """The feature's ranks, gathered again if a later wave has taken their place."""
-    found = ballot(warp.lane < n_in_wave and in_wave(warp, warp.lane)[FEATURE] == feature)
+    found = ballot(warp.lane < batch_size and in_batch(warp, warp.lane)[FEATURE] == feature)
     if found:
-        return shifted(warp.ranks, (bit_length(found) - 1) * stride)
+        return shifted(warp.bins, (bit_length(found) - 1) * stride)
     for index in warp.lanes(rows.n):
-        warp.ranks[index] = ranks_in_row(job, rows.entries[index])[feature]
-    return warp.ranks
+        warp.bins[index] = bins_in_row(params, rows.entries[index])[feature]
+    return warp.bins
 
 
-@rule
+@device_function
 def scatter(
-    warp: Warp, job: Job, rows: Rows, ranks: Pointer, route: Route, front: Pointer, back: Pointer
-) -> Sides:
+    warp: Warp,
+    params: KernelParams,
+    rows: NodeRows,
+    bins: Pointer,
+    split: Split,
+    front: Pointer,
+    back: Pointer,
+) -> Partition:
     """Writes left rows upward from `front`, and right rows downward from `back`."""
     n_left, left_weight, earlier_lanes = uint32(0), as_item(warp.cells, 0), (1 << warp.lane) - 1
-    above, first, last, missing = (route.cut & 0xFFFF) + 1, uint16(0xFFFF), uint16(0), False
-    entries, ranks, back = (
+    above, first, last, missing = (split.cut & 0xFFFF) + 1, uint16(0xFFFF), uint16(0), False
+    entries, bins, back = (
         shifted(rows.entries, warp.lane),
-        shifted(ranks, warp.lane),
+        shifted(bins, warp.lane),
         shifted(back, -warp.lane),
     )
     for start in strided(0, rows.n, LANES):
         active, entry, left = int32(start + warp.lane) < int32(rows.n), 0, False
         if active:
-            entry, rank = entries[0], ranks[0]
-            left = follows_left(job, route, warp.records, int64(rank))
+            entry, bin = entries[0], bins[0]
+            left = bin_follows_left(params, split, warp.records, int64(bin))
             first, last, missing = (
-                min(first, uint16(rank - above)),
-                max(last, uint16(rank - above)),
-                missing | (rank == 0),
+                min(first, uint16(bin - above)),
+                max(last, uint16(bin - above)),
+                missing | (bin == 0),
             )
-            left_weight = as_item(warp.cells, left_weight + entry_weight(job, rows.tree, entry) * left)
+            left_weight = as_item(warp.cells, left_weight + entry_weight(params, rows.tree, entry) * left)
         votes = ballot(left)
         if active:
             (front if left else back)[narrow(n_left + count_votes(votes & earlier_lanes))] = entry
         n_left = uint32(n_left + count_votes(votes))
-        entries, ranks, back = shifted(entries, LANES), shifted(ranks, LANES), shifted(back, -LANES)
-    highest_left, lowest_right = ranks_beside(route.cut, warp_min(first), warp_max(last))
-    return Sides(int64(n_left), total_weight(warp, left_weight), highest_left, lowest_right, ballot(missing))
+        entries, bins, back = shifted(entries, LANES), shifted(bins, LANES), shifted(back, -LANES)
+    highest_left, lowest_right = bins_beside(split.cut, warp_min(first), warp_max(last))
+    return Partition(
+        int64(n_left), total_weight(warp, left_weight), highest_left, lowest_right, ballot(missing)
+    )

@@ -13,7 +13,7 @@ from numba import from_dtype, types
 from numba.core import cgutils
 
 from .._numba.caching import cache_on_disk
-from .._numba.compiling import rule, share_methods_with
+from .._numba.compiling import device_function, share_methods_with
 from .._numba.cuda_arguments import marshal
 from ..shared.casts import int64, uint32
 from ..shared.primitives import Pointer, pointers, shifted, viewed
@@ -211,13 +211,13 @@ def store_zeros(_: Any, pointer: Any) -> Any:
     return types.void(pointer), generate
 
 
-@rule
+@device_function
 def shared_memory() -> Pointer:
     """The block's dynamic shared memory, as bytes."""
     return viewed(pointers(cuda.shared.array(0, np.int64, alignment=16)), np.uint8)
 
 
-@rule
+@device_function
 def add_to_cell(cells: Pointer, index: int, amount: int) -> None:
     """An atomic add. In shared memory a 64-bit one is a compare-and-swap loop, so add halves and carry."""
     if not is_wide(cells):
@@ -230,67 +230,67 @@ def add_to_cell(cells: Pointer, index: int, amount: int) -> None:
         atomic_add(halves, 1, high)
 
 
-@rule
+@device_function
 def thread_number() -> int:
     return int64(cuda.grid(1))
 
 
-@rule
+@device_function
 def count_threads() -> int:
     return int64(cuda.gridsize(1))
 
 
-@rule
+@device_function
 def warp_number() -> int:
     return thread_number() >> 5
 
 
-@rule
+@device_function
 def count_warps() -> int:
     return count_threads() >> 5
 
 
-@rule
+@device_function
 def warp_in_block() -> int:
     return int64(cuda.threadIdx.x >> 5)
 
 
-@rule
+@device_function
 def count_block_warps() -> int:
     return int64(cuda.blockDim.x >> 5)
 
 
-@rule
+@device_function
 def block_number() -> int:
     return int64(cuda.blockIdx.x)
 
 
-@rule
+@device_function
 def count_blocks_in_grid() -> int:
     return int64(cuda.gridDim.x)
 
 
-@rule
+@device_function
 def sync_warp() -> None:
     cuda.syncwarp(_ALL_LANES)
 
 
-@rule
+@device_function
 def sync_block() -> None:
     cuda.syncthreads()
 
 
-@rule
+@device_function
 def ballot(condition: bool) -> int:
     return int64(uint32(cuda.ballot_sync(_ALL_LANES, condition)))
 
 
-@rule
+@device_function
 def count_votes(votes: int) -> int:
     return int64(uint32(cuda.popc(uint32(votes))))
 
 
-@rule
+@device_function
 def votes_before(votes: int, lane: int) -> int:
     return count_votes(votes & ((1 << lane) - 1))
 
@@ -309,7 +309,7 @@ def from_lane(_: Any, value: Any, lane: Any) -> Any:
     return value(value, types.int32), generate
 
 
-@rule
+@device_function
 def warp_total(value: int) -> int:
     """The sum over the warp of any int64."""
     low, middle = warp_sum(value & 0xFFFFFF), warp_sum((value >> 24) & 0xFFFFFF)

@@ -2,34 +2,42 @@
 
 from typing import NamedTuple
 
-from .._numba.compiling import borrowing, rule, with_methods
+from .._numba.compiling import device_function, with_functions, with_methods
 from ..shared.arithmetic import from_sortable_bits
 from ..shared.casts import int64
 from ..shared.criteria import weight_of
-from ..shared.cuts import Best, bucket_shift, count_buckets, no_split
-from ..shared.growing import Bags, Draw, Route, entries_at, first_draw, read_task
-from ..shared.node_stats import Column, Node, Tally, describe
-from ..shared.params import Job, Rows
+from ..shared.cuts import BestSplit, bucket_shift, count_buckets, no_split
+from ..shared.growing import EntryBuffers, FeatureDraw, Split, entries_at, first_draw, read_task
+from ..shared.node_stats import Node, NodeStats, StatsGroup, make_node
+from ..shared.params import KernelParams, NodeRows
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
-from ..shared.workspace import TURN, Far, Near, Table, Team, in_wave, span_of
+from ..shared.workspace import (
+    CANDIDATE,
+    GlobalScratch,
+    SharedScratch,
+    StatsTable,
+    ThreadGroup,
+    in_batch,
+    span_of,
+)
 from . import scoring
 from .gathering import widen
 from .intrinsics import LANES, lane_number, placed, sync_warp, warp_sum
 from .looping import strided
 from .subtrees import Warp
-from .upper_tree import TREE, Tops, top_at
+from .upper_tree import TREE, UpperNodes, upper_node_at
 
 # Fields of a node's state. The sums of its moments follow them.
 SECOND_WEIGHT, WEIGHT, DRAWS, LOW_BITS, HIGH_BITS, SQUARES, N_LABELS, TREE_WEIGHT = range(8)
-DRAWING, DRAW_PLACE, N_TURNS, N_IN_WAVE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
-CLAIMED, LEFT_WEIGHT, HIGHEST_LEFT, LOWEST_RIGHT, N_MISSING, ROUTE = range(16, 22)
-STATE_FIELDS = ROUTE + len(Route._fields)
+DRAWING, DRAW_PLACE, N_CANDIDATES, BATCH_SIZE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
+CLAIMED, LEFT_WEIGHT, HIGHEST_LEFT, LOWEST_RIGHT, N_MISSING, SPLIT = range(16, 22)
+STATE_FIELDS = SPLIT + len(Split._fields)
 
 
 class NodeMemory(NamedTuple):
     state: Pointer  # int64
-    near: Near
-    far: Far
+    smem: SharedScratch
+    gmem: GlobalScratch
     by_class: Pointer
     occupied: Pointer
     cells: Pointer  # a histogram for each feature of the wave
@@ -44,129 +52,139 @@ class Step(NamedTuple):
     node_bytes: int
     memory: Pointer
     histogram_cells: int
-    wave: int  # the most features in one
+    feature_batch: int  # the most features in one
     chunk_rows: int
     chunks: Pointer  # int64: | node | its first row |
-    ranks: Pointer  # `wave` for each entry of the batch
+    bins: Pointer  # `feature_batch` for each entry of the batch
     amounts: Pointer  # the moments of each entry
     shared_cells: int  # of each warp
     shared_bytes: int
 
 
 @with_methods
-@borrowing(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut, widen)
+@with_functions(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut, widen)
 class NodeWarp(NamedTuple):
     """A team whose node's histograms were filled by other warps."""
 
     lane: int
-    top: Pointer
+    upper: Pointer
     state: Pointer
-    near: Near
-    far: Far
+    smem: SharedScratch
+    gmem: GlobalScratch
     by_class: Pointer
     occupied: Pointer
     cells: Pointer
     histogram_cells: int
-    ranks: Pointer
+    bins: Pointer
     amounts: Pointer
     records: Pointer
-    record_room: Pointer
+    record_capacity: Pointer
 
-    def best_numeric(self, job: Job, node: Node, rows: Rows, n_in_wave: int) -> Best:
-        numeric, best = scoring.numeric_in_wave(self, job, n_in_wave), no_split()
+    def best_numeric(self, params: KernelParams, node: Node, rows: NodeRows, batch_size: int) -> BestSplit:
+        numeric, best = scoring.numeric_in_batch(self, params, batch_size), no_split()
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
-            span, turn = span_of(in_wave(self, index)), int64(in_wave(self, index)[TURN])
-            best = scoring.best_in_buckets(self, job, node, histogram(self, index), span, turn, 0, best)
+            span, candidate = span_of(in_batch(self, index)), int64(in_batch(self, index)[CANDIDATE])
+            best = scoring.best_in_buckets(
+                self, params, node, histogram(self, index), span, candidate, 0, best
+            )
         return scoring.best_of_lanes(best)
 
-    def count_ranks(self, job: Job, node: Node, rows: Rows, index: int) -> int:
-        span, n_occupied = span_of(in_wave(self, index)), 0
+    def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
+        span, n_occupied = span_of(in_batch(self, index)), 0
         for before in strided(self.lane, count_buckets(span, bucket_shift(span)) - 1, LANES):
-            bucket = Column(shifted(histogram(self, index), (before + 1) * node.width), 1)
+            bucket = StatsGroup(shifted(histogram(self, index), (before + 1) * node.width), 1)
             n_occupied += weight_of(bucket, node.n_labels) > 0.0
         return warp_sum(n_occupied)
 
-    def pool(self, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
+    def level_histogram(
+        self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
+    ) -> int:
         return scoring.append_levels(
-            self, node, histogram(self, index), span_of(in_wave(self, index)), levels, 0
+            self, node, histogram(self, index), span_of(in_batch(self, index)), levels, 0
         )
 
 
-@rule
-def histogram(warp: Team, index: int) -> Pointer:
+@device_function
+def histogram(warp: ThreadGroup, index: int) -> Pointer:
     return shifted(warp.cells, index * warp.histogram_cells)
 
 
-@rule
-def warp_of_node(job: Job, tops: Tops, step: Step, index: int, first_row: int) -> Team:
-    top = top_at(tops, tops.large[step.first + index])
-    memory, start = placed(step.layout, shifted(step.memory, index * step.node_bytes)), read_task(top).start
+@device_function
+def warp_of_node(
+    params: KernelParams, upper_nodes: UpperNodes, step: Step, index: int, first_row: int
+) -> ThreadGroup:
+    upper = upper_node_at(upper_nodes, upper_nodes.large[step.first + index])
+    memory, start = placed(step.layout, shifted(step.memory, index * step.node_bytes)), read_task(upper).start
     return NodeWarp(
         lane_number(),
-        top,
+        upper,
         memory.state,
-        memory.near,
-        memory.far,
+        memory.smem,
+        memory.gmem,
         memory.by_class,
         memory.occupied,
         memory.cells,
         step.histogram_cells,
-        shifted(step.ranks, start * step.wave + first_row),
-        shifted(step.amounts, (start + first_row) * job.criterion.n_moments()),
-        tops.records,
-        tops.counts,
+        shifted(step.bins, start * step.feature_batch + first_row),
+        shifted(step.amounts, (start + first_row) * params.criterion.n_moments()),
+        upper_nodes.records,
+        upper_nodes.counts,
     )
 
 
-@rule
-def warp_of_chunk(job: Job, bags: Bags, tops: Tops, step: Step, chunk: int) -> tuple[Team, Rows]:
+@device_function
+def warp_of_chunk(
+    params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step, chunk: int
+) -> tuple[ThreadGroup, NodeRows]:
     first_row = step.chunks[chunk] & 0xFFFFFFFF
-    warp = warp_of_node(job, tops, step, step.chunks[chunk] >> 32, first_row)
-    task = read_task(warp.top)
-    entries = entries_at(bags, task.start + first_row, task.depth)
-    return warp, Rows(entries, min(task.n - first_row, step.chunk_rows), warp.top[TREE])
+    warp = warp_of_node(params, upper_nodes, step, step.chunks[chunk] >> 32, first_row)
+    task = read_task(warp.upper)
+    entries = entries_at(buffers, task.start + first_row, task.depth)
+    return warp, NodeRows(entries, min(task.n - first_row, step.chunk_rows), warp.upper[TREE])
 
 
-@rule
-def read_tally(warp: Team, n_labels: int) -> Tally:
+@device_function
+def read_stats(warp: ThreadGroup, n_labels: int) -> NodeStats:
     state = warp.state
     low, high = from_sortable_bits(state[LOW_BITS]), from_sortable_bits(state[HIGH_BITS])
-    return Tally(n_labels, state[WEIGHT], state[DRAWS], low, high)
+    return NodeStats(n_labels, state[WEIGHT], state[DRAWS], low, high)
 
 
-@rule
-def read_node(warp: Team, job: Job) -> Node:
-    tally = read_tally(warp, warp.state[N_LABELS])
-    return describe(
-        job, warp.near, tally, read_task(warp.top).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
+@device_function
+def read_node(warp: ThreadGroup, params: KernelParams) -> Node:
+    stats = read_stats(warp, warp.state[N_LABELS])
+    return make_node(
+        params, warp.smem, stats, read_task(warp.upper).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
     )
 
 
-@rule
-def read_draw(warp: Team, job: Job) -> Draw:
-    return Draw(warp.state[DRAW_PLACE], warp.state[N_TURNS], first_draw(job, read_task(warp.top).n).n_wanted)
+@device_function
+def read_draw(warp: ThreadGroup, params: KernelParams) -> FeatureDraw:
+    return FeatureDraw(
+        warp.state[DRAW_PLACE], warp.state[N_CANDIDATES], first_draw(params, read_task(warp.upper).n).n_wanted
+    )
 
 
-@rule
-def read_best(warp: Team) -> Best:
-    return Best(float64_from_bits(warp.state[BEST_SCORE]), warp.state[BEST_CUT])
+@device_function
+def read_best(warp: ThreadGroup) -> BestSplit:
+    return BestSplit(float64_from_bits(warp.state[BEST_SCORE]), warp.state[BEST_CUT])
 
 
-@rule
-def write_best(warp: Team, best: Best) -> None:
+@device_function
+def write_best(warp: ThreadGroup, best: BestSplit) -> None:
     sync_warp()
     if warp.leads():
         warp.state[BEST_SCORE], warp.state[BEST_CUT] = float64_bits(best.score), best.cut
 
 
-@rule
-def read_route(warp: Team) -> Route:
-    fields = shifted(warp.state, ROUTE)
-    return Route(fields[0], fields[1], fields[2], fields[3])
+@device_function
+def read_split(warp: ThreadGroup) -> Split:
+    fields = shifted(warp.state, SPLIT)
+    return Split(fields[0], fields[1], fields[2], fields[3])
 
 
-@rule
-def write_route(warp: Team, route: Route) -> None:
-    fields = shifted(warp.state, ROUTE)
-    fields[0], fields[1], fields[2], fields[3] = route
+@device_function
+def write_split(warp: ThreadGroup, split: Split) -> None:
+    fields = shifted(warp.state, SPLIT)
+    fields[0], fields[1], fields[2], fields[3] = split

@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import LEAF, NODE_WORDS
 from ..shared.permutation_importance import (
     Case,
     Donors,
-    Rows,
+    LossTotals,
+    RowBlock,
     Scoring,
-    Tallies,
+    add_loss,
+    add_own_leaf_loss,
     child_for,
     column_of,
     donor_of,
     loss_at,
     parts_first_at,
-    tally,
-    tally_own_leaf,
     walk_swapped,
 )
 from ..shared.primitives import Pointer, shifted
@@ -49,12 +49,12 @@ class _Sums(NamedTuple):
         _add_atomically(shifted(self.first, index), amount)
 
 
-@rule
+@device_function
 def _shuffle_row(
-    rows: Rows, scoring: Scoring, tallies: Tallies, tree: int, case: Case, scratch: Pointer
+    rows: RowBlock, scoring: Scoring, pass_stats: LossTotals, tree: int, case: Case, scratch: Pointer
 ) -> None:
     leaf = find_leaf(case.nodes, case.records, case.own, 1, 0)
-    own_loss, node, parted = tally_own_leaf(rows, scoring, tallies, tree, case, leaf, scratch), 0, 0
+    own_loss, node, parted = add_own_leaf_loss(rows, scoring, pass_stats, tree, case, leaf, scratch), 0, 0
     while node != leaf:
         words = shifted(case.nodes, node * NODE_WORDS)
         column = column_of(words)
@@ -63,14 +63,14 @@ def _shuffle_row(
         if child != other and parts_first_at(case, rows.n_columns, column, node, parted):
             parted |= 1 << (column & 63)
             loss = loss_at(rows, scoring, case, column, walk_swapped(case, column, other, LEAF), scratch)
-            tally(rows, tallies, tree, case.row, column, loss - own_loss)
+            add_loss(rows, pass_stats, tree, case.row, column, loss - own_loss)
         node = child
 
 
 @Kernel
 def shuffle_columns(
     trees: Trees,
-    rows: Rows,
+    rows: RowBlock,
     donors: Donors,
     scoring: Scoring,
     scratch: Pointer,
@@ -83,8 +83,8 @@ def shuffle_columns(
 
     Neighbouring warps take different trees, so that they seldom add to the same address.
     """
-    tallies, own_scratch = (
-        Tallies(_Sums(by_tree), _Sums(by_batch)),
+    pass_stats, own_scratch = (
+        LossTotals(_Sums(by_tree), _Sums(by_batch)),
         shifted(scratch, thread_number() * scratch_each),
     )
     n_items = (rows.n_rows + RUN_ROWS - 1) // RUN_ROWS * trees.n_trees if warp_number() < n_warps else 0
@@ -99,5 +99,5 @@ def shuffle_columns(
                 break
             own = shifted(rows.values, row * rows.n_columns)
             case = Case(nodes, records, own, shifted(donors.values, donor_of(rows, donors, tree, row)), row)
-            _shuffle_row(rows, scoring, tallies, tree, case, own_scratch)
+            _shuffle_row(rows, scoring, pass_stats, tree, case, own_scratch)
             row += LANES

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
 from ..shared.primitives import Pointer, optional, shifted, viewed
@@ -46,14 +46,14 @@ class OwnTotals(NamedTuple):
         self.first[index * BLOCK_THREADS] += amount
 
 
-@rule
+@device_function
 def _is_marked(marks: Pointer, index: int) -> bool:
     if marks is None:
         return False
     return marks[index] != 0
 
 
-@rule
+@device_function
 def _vote(
     trees: Trees,
     voting: Voting,

@@ -6,7 +6,7 @@ from .._numba.compiling import with_methods
 from ..shared.casts import float64
 from ..shared.primitives import Pointer
 from ..shared.routing import goes_left
-from ..shared.shap import Plan, cell_at, run_program
+from ..shared.shap import ShapPlan, cell_at, run_program
 from .intrinsics import Kernel, lane_number, warp_number
 from .looping import long_strided
 
@@ -36,7 +36,13 @@ class _Lane(NamedTuple):
 
 @Kernel
 def explain_tiles(
-    plan: Plan, first_tree: int, n_trees: int, tiles: Tiles, stacks: Pointer, n_stacks: int, gains: Pointer
+    plan: ShapPlan,
+    first_tree: int,
+    n_trees: int,
+    tiles: Tiles,
+    stacks: Pointer,
+    n_stacks: int,
+    gains: Pointer,
 ) -> None:
     """A warp owns a stack, and one program for one tile. It adds to `gains[tree, tile, output]`, counting
     trees from `first_tree`. No lane reads what another wrote."""

@@ -3,28 +3,38 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._numba.compiling import borrowing, rule, with_methods
+from .._numba.compiling import device_function, with_functions, with_methods
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
 from ..shared.cuts import (
-    ABOVE_ALL_RANKS,
+    ABOVE_ALL_BINS,
     EXACT_ROWS,
     VALUE_BUCKETS,
-    Best,
-    Span,
+    BestSplit,
+    BinRange,
     bucket_of,
     bucket_shift,
     count_buckets,
     no_split,
 )
 from ..shared.fixed_point import Frame
-from ..shared.growing import Bags, Draw, Route, grow_subtree, read_task
-from ..shared.node_stats import Node, Tally
-from ..shared.params import Job, Rows, has_many_classes
+from ..shared.growing import EntryBuffers, FeatureDraw, Split, grow_subtree, read_task
+from ..shared.node_stats import Node, NodeStats
+from ..shared.params import KernelParams, NodeRows, has_many_classes
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
-from ..shared.significance import is_new_rank
-from ..shared.storing import Sides
-from ..shared.workspace import N_COUNTERS, TURN, WAVE, Far, Near, Table, Team, in_wave, span_of
+from ..shared.significance import is_new_bin
+from ..shared.storing import Partition
+from ..shared.workspace import (
+    CANDIDATE,
+    FEATURE_BATCH,
+    N_COUNTERS,
+    GlobalScratch,
+    SharedScratch,
+    StatsTable,
+    ThreadGroup,
+    in_batch,
+    span_of,
+)
 from . import gathering, scoring
 from .intrinsics import (
     LANES,
@@ -42,56 +52,56 @@ from .intrinsics import (
     warp_number,
 )
 from .looping import strided
-from .upper_tree import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, Tops, top_at
+from .upper_tree import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, UpperNodes, upper_node_at
 
 _SPARE_FEATURES = 4
 
 
-class Close(NamedTuple):
+class WarpSharedMemory(NamedTuple):
     """What a warp keeps in shared memory, if it fits."""
 
-    near: Near
+    smem: SharedScratch
     cells: Pointer  # a histogram: int32 if it holds only draws, else int64
     occupied: Pointer  # uint16: its occupied buckets
     before_seen: Pointer  # takes the mark of bucket 0
     seen: Pointer  # uint8: a mark for each of buckets 1, 2, ...; zero between uses
 
 
-class Distant(NamedTuple):
-    far: Far
-    ranks: Pointer  # a line for each feature of the wave
+class WarpGlobalMemory(NamedTuple):
+    gmem: GlobalScratch
+    bins: Pointer  # a line for each feature of the wave
     amounts: Pointer  # each row's moments, as integers
     stack: Pointer
 
 
 class Scratch(NamedTuple):
-    """Each warp's memory. The pointers of `close` and `distant` are offsets into a warp's share."""
+    """Each warp's memory. The pointers of `warp_smem` and `warp_gmem` are offsets into a warp's share."""
 
-    close: Close
-    close_bytes: int
-    close_memory: tuple[Pointer, ...]  # empty for shared memory
-    distant: Distant
-    distant_bytes: int
-    distant_memory: Pointer
+    warp_smem: WarpSharedMemory
+    smem_bytes: int
+    smem_fallback: tuple[Pointer, ...]  # empty for shared memory
+    warp_gmem: WarpGlobalMemory
+    gmem_bytes: int
+    gmem_buffer: Pointer
     n_warps: int
 
 
 @with_methods
-@borrowing(scoring.best_cut, gathering.widen)
+@with_functions(scoring.best_cut, gathering.widen)
 class Warp(NamedTuple):
     """A team of 32 lanes (see `shared.workspace`)."""
 
     lane: int
-    near: Near
-    far: Far
+    smem: SharedScratch
+    gmem: GlobalScratch
     cells: Pointer
     occupied: Pointer
     seen: Pointer
-    ranks: Pointer
+    bins: Pointer
     amounts: Pointer
     stack: Pointer
     records: Pointer
-    record_room: Pointer  # words used, and words there are
+    record_capacity: Pointer  # words used, and words there are
 
     def lanes(self, n: int) -> Iterable[int]:
         return strided(self.lane, n, LANES)
@@ -103,143 +113,153 @@ class Warp(NamedTuple):
         sync_warp()
 
     def reserve(self, n: int) -> int:
-        offset = from_lane(atomic_add(self.record_room, 0, n) if self.leads() else 0, 0)
-        return offset if offset + n <= self.record_room[1] else -1
+        offset = from_lane(atomic_add(self.record_capacity, 0, n) if self.leads() else 0, 0)
+        return offset if offset + n <= self.record_capacity[1] else -1
 
-    def tally(self, job: Job, rows: Rows) -> Tally:
-        if has_many_classes(job):
-            scoring.clear(self, self.cells, job.n_classes)
-        sums = gathering.sum_rows(self, job, rows, self.cells)
+    def compute_stats(self, params: KernelParams, rows: NodeRows) -> NodeStats:
+        if has_many_classes(params):
+            scoring.clear(self, self.cells, params.n_classes)
+        sums = gathering.sum_rows(self, params, rows, self.cells)
         sync_warp()
-        return gathering.number_labels(self, job, sums, self.cells)
+        return gathering.number_labels(self, params, sums, self.cells)
 
-    def add_moments(self, job: Job, rows: Rows, frame: Frame) -> int:
+    def add_moments(self, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
         all_squares = 0
-        for moment in range(job.criterion.n_moments()):
-            total, squares = gathering.fix_moment(self, job, rows, frame, moment)
+        for moment in range(params.criterion.n_moments()):
+            total, squares = gathering.fix_moment(self, params, rows, frame, moment)
             all_squares += squares
             if self.leads():
-                self.near.totals[1 + moment] = total
+                self.smem.totals[1 + moment] = total
         sync_warp()
         return all_squares
 
-    def focus(self, job: Job, rows: Rows, turn: int) -> None:
+    def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         pass
 
-    def prepare(self, job: Job, node: Node, rows: Rows, depth: int) -> None:
+    def prepare(self, params: KernelParams, node: Node, rows: NodeRows, depth: int) -> None:
         pass
 
-    def next_wave(self, job: Job, rows: Rows, key: int, draw: Draw) -> tuple[Draw, int]:
-        draw, n_in_wave = gathering.draw_features(self, job, key, draw, WAVE, _SPARE_FEATURES)
-        gathering.gather(self, job, rows, n_in_wave, rows.n)
-        return gathering.give_turns(self, draw, n_in_wave), n_in_wave
+    def next_batch(
+        self, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
+    ) -> tuple[FeatureDraw, int]:
+        draw, batch_size = gathering.draw_features(self, params, key, draw, FEATURE_BATCH, _SPARE_FEATURES)
+        gathering.gather(self, params, rows, batch_size, rows.n)
+        return gathering.number_candidates(self, draw, batch_size), batch_size
 
-    def best_numeric(self, job: Job, node: Node, rows: Rows, n_in_wave: int) -> Best:
-        numeric, best = scoring.numeric_in_wave(self, job, n_in_wave), no_split()
+    def best_numeric(self, params: KernelParams, node: Node, rows: NodeRows, batch_size: int) -> BestSplit:
+        numeric, best = scoring.numeric_in_batch(self, params, batch_size), no_split()
         if numeric == 0:
             return best
         if rows.n <= EXACT_ROWS:
-            best, numeric = scoring.best_exact(self, job, node, rows, numeric, best), 0
+            best, numeric = scoring.best_exact(self, params, node, rows, numeric, best), 0
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
-            span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
-            shift, turn = bucket_shift(span), int64(in_wave(self, index)[TURN])
+            span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
+            shift, candidate = bucket_shift(span), int64(in_batch(self, index)[CANDIDATE])
             scoring.clear(self, self.cells, node.width * count_buckets(span, shift))
-            filling = scoring.filling_of(self, rows, ranks, self.cells, span.low, shift)
-            scoring.fill_buckets(self, job, node, filling, rows.n, shifted(self.seen, -1))
+            filling = scoring.filling_of(self, rows, bins, self.cells, span.low, shift)
+            scoring.fill_buckets(self, params, node, filling, rows.n, shifted(self.seen, -1))
             best = scoring.best_in_buckets(
-                self, job, node, self.cells, span, turn, scoring.list_seen(self), best
+                self, params, node, self.cells, span, candidate, scoring.list_seen(self), best
             )
         return scoring.best_of_lanes(best)
 
-    def count_ranks(self, job: Job, node: Node, rows: Rows, index: int) -> int:
-        span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
+    def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
+        span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
         if rows.n <= EXACT_ROWS:
-            return count_votes(ballot(self.lane < rows.n and is_new_rank(ranks, self.lane)))
+            return count_votes(ballot(self.lane < rows.n and is_new_bin(bins, self.lane)))
         for row in self.lanes(rows.n):
-            shifted(self.seen, -1)[bucket_of(ranks[row], span.low, bucket_shift(span))] = 1
+            shifted(self.seen, -1)[bucket_of(bins[row], span.low, bucket_shift(span))] = 1
         sync_warp()
         return int64(scoring.list_seen(self))
 
-    def pool(self, job: Job, node: Node, rows: Rows, index: int, levels: Table) -> int:
+    def level_histogram(
+        self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
+    ) -> int:
         """Takes the codes a window at a time, so any number of levels fits the histogram."""
-        span, ranks = span_of(in_wave(self, index)), shifted(self.ranks, index * rows.n)
+        span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
         low, first_code, n_levels = span.low, 0, 0
-        while low < ABOVE_ALL_RANKS:
-            window, next_low = Span(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_RANKS
-            filling = scoring.filling_of(self, rows, ranks, self.cells, low, 0)
+        while low < ABOVE_ALL_BINS:
+            window, next_low = BinRange(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_BINS
+            filling = scoring.filling_of(self, rows, bins, self.cells, low, 0)
             scoring.clear(self, self.cells, node.width * count_buckets(window, 0))
             for row in self.lanes(rows.n):
-                code = int64(ranks[row])
+                code = int64(bins[row])
                 if code > window.high:
                     next_low = min(next_low, code)
                 elif code >= first_code:
-                    scoring.add_row(self, job, node, filling, row, None)
+                    scoring.add_row(self, params, node, filling, row, None)
             sync_warp()
             n_levels = scoring.append_levels(self, node, self.cells, window, levels, n_levels)
             low = first_code = warp_min(next_low)
         return n_levels
 
-    def partition(self, job: Job, rows: Rows, n_in_wave: int, route: Route, out: Pointer) -> Sides:
-        ranks = gathering.ranks_for(self, job, rows, n_in_wave, route.feature, rows.n)
-        return gathering.scatter(self, job, rows, ranks, route, out, shifted(out, rows.n - 1))
+    def partition(
+        self, params: KernelParams, rows: NodeRows, batch_size: int, split: Split, out: Pointer
+    ) -> Partition:
+        bins = gathering.bins_for(self, params, rows, batch_size, split.feature, rows.n)
+        return gathering.scatter(self, params, rows, bins, split, out, shifted(out, rows.n - 1))
 
 
-@rule
+@device_function
 def _close_base(memory: Pointer, size: int) -> Pointer:
     if memory is None:
         return shifted(shared_memory(), warp_in_block() * size)
     return shifted(memory, warp_number() * size)
 
 
-@rule
-def own_warp(scratch: Scratch, tops: Tops) -> Warp:
-    close = placed(scratch.close, _close_base(optional(scratch.close_memory), scratch.close_bytes))
-    distant = placed(scratch.distant, shifted(scratch.distant_memory, warp_number() * scratch.distant_bytes))
+@device_function
+def own_warp(scratch: Scratch, upper_nodes: UpperNodes) -> Warp:
+    warp_smem = placed(scratch.warp_smem, _close_base(optional(scratch.smem_fallback), scratch.smem_bytes))
+    warp_gmem = placed(scratch.warp_gmem, shifted(scratch.gmem_buffer, warp_number() * scratch.gmem_bytes))
     return Warp(
         lane_number(),
-        close.near,
-        distant.far,
-        close.cells,
-        close.occupied,
-        close.seen,
-        distant.ranks,
-        distant.amounts,
-        distant.stack,
-        tops.records,
-        tops.counts,
+        warp_smem.smem,
+        warp_gmem.gmem,
+        warp_smem.cells,
+        warp_smem.occupied,
+        warp_smem.seen,
+        warp_gmem.bins,
+        warp_gmem.amounts,
+        warp_gmem.stack,
+        upper_nodes.records,
+        upper_nodes.counts,
     )
 
 
-@rule
-def reset_counters(warp: Team) -> None:
-    scoring.clear(warp, warp.far.counters, N_COUNTERS)
+@device_function
+def reset_counters(warp: ThreadGroup) -> None:
+    scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
 
 
-@rule
-def report_counters(warp: Team, tops: Tops) -> None:
+@device_function
+def report_counters(warp: ThreadGroup, upper_nodes: UpperNodes) -> None:
     sync_warp()
-    if warp.lane < N_COUNTERS and warp.far.counters[warp.lane]:
-        atomic_add(tops.counts, COUNTERS + warp.lane, warp.far.counters[warp.lane])
+    if warp.lane < N_COUNTERS and warp.gmem.counters[warp.lane]:
+        atomic_add(upper_nodes.counts, COUNTERS + warp.lane, warp.gmem.counters[warp.lane])
 
 
 @Kernel
-def grow_subtrees(job: Job, bags: Bags, tops: Tops, scratch: Scratch, nodes: Pointer) -> None:
+def grow_subtrees(
+    params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, scratch: Scratch, nodes: Pointer
+) -> None:
     """A warp owns one small top at a time. It writes the top's SIZE, records, and `nodes` from twice the
     top's first entry on, with numbers that count from the top."""
     if warp_number() >= scratch.n_warps:
         return
-    warp = own_warp(scratch, tops)
+    warp = own_warp(scratch, upper_nodes)
     reset_counters(warp)
     scoring.clear(warp, viewed(warp.seen, int64), VALUE_BUCKETS // 8)
     # Warps take tops as they come free, up to twice a fair share.
-    for _ in range(2 * tops.counts[N_SMALL] // scratch.n_warps + 1):
-        ticket = from_lane(atomic_add(tops.counts, NEXT_SMALL, 1) if warp.leads() else 0, 0)
-        if ticket >= tops.counts[N_SMALL]:
+    for _ in range(2 * upper_nodes.counts[N_SMALL] // scratch.n_warps + 1):
+        ticket = from_lane(atomic_add(upper_nodes.counts, NEXT_SMALL, 1) if warp.leads() else 0, 0)
+        if ticket >= upper_nodes.counts[N_SMALL]:
             break
-        top = top_at(tops, tops.small[ticket])
-        task = read_task(top)
-        size = grow_subtree(warp, job, bags, top[TREE], task, shifted(nodes, 2 * task.start * NODE_WORDS))
+        upper = upper_node_at(upper_nodes, upper_nodes.small[ticket])
+        task = read_task(upper)
+        size = grow_subtree(
+            warp, params, buffers, upper[TREE], task, shifted(nodes, 2 * task.start * NODE_WORDS)
+        )
         if warp.leads():
-            top[SIZE] = size
-    report_counters(warp, tops)
+            upper[SIZE] = size
+    report_counters(warp, upper_nodes)

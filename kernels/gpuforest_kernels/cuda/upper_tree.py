@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
-from ..shared.growing import TASK_FIELDS, Task, read_task, write_task
+from ..shared.growing import TASK_FIELDS, NodeTask, read_task, write_task
 from ..shared.primitives import Pointer, shifted
 from ..shared.rng import ROOT, derive, tree_key
 from ..shared.routing import record_length
@@ -25,13 +25,13 @@ from .looping import long_strided, strided
 # its tree; and the number of its first descendant.
 TREE, WORDS = TASK_FIELDS, TASK_FIELDS + 1
 SIZE, PLACE, FIRST_BELOW = range(WORDS + NODE_WORDS, WORDS + NODE_WORDS + 3)
-TOP_FIELDS = FIRST_BELOW + 1
+UPPER_FIELDS = FIRST_BELOW + 1
 
-# What the host reads. The first two are a team's `record_room`.
+# What the host reads. The first two are a team's `record_capacity`.
 (
     RECORDS_USED,
-    RECORD_ROOM,
-    N_TOPS,
+    RECORD_CAPACITY,
+    N_UPPER,
     N_LARGE,
     N_SMALL,
     NEXT_SMALL,
@@ -43,7 +43,7 @@ TOP_FIELDS = FIRST_BELOW + 1
 N_COUNTS = COUNTERS + N_COUNTERS
 
 
-class Tops(NamedTuple):
+class UpperNodes(NamedTuple):
     fields: Pointer  # int64, in no fixed order, except that the roots come first
     large: Pointer  # int64: the queue of tops with more than `small_rows` entries
     small: Pointer
@@ -52,79 +52,90 @@ class Tops(NamedTuple):
     records: Pointer  # for the whole batch, in no fixed order
 
 
-@rule
-def top_at(tops: Tops, number: int) -> Pointer:
-    return shifted(tops.fields, number * TOP_FIELDS)
+@device_function
+def upper_node_at(upper_nodes: UpperNodes, number: int) -> Pointer:
+    return shifted(upper_nodes.fields, number * UPPER_FIELDS)
 
 
-@rule
-def enqueue(tops: Tops, number: int, tree: int, task: Task) -> None:
-    top = top_at(tops, number)
-    write_task(top, Task(task.start, task.n, task.depth, task.key, 0))
-    top[TREE] = tree
-    if task.n > tops.small_rows:
-        tops.large[atomic_add(tops.counts, N_LARGE, 1)] = number
+@device_function
+def enqueue(upper_nodes: UpperNodes, number: int, tree: int, task: NodeTask) -> None:
+    upper = upper_node_at(upper_nodes, number)
+    write_task(upper, NodeTask(task.start, task.n, task.depth, task.key, 0))
+    upper[TREE] = tree
+    if task.n > upper_nodes.small_rows:
+        upper_nodes.large[atomic_add(upper_nodes.counts, N_LARGE, 1)] = number
     else:
-        tops.small[atomic_add(tops.counts, N_SMALL, 1)] = number
+        upper_nodes.small[atomic_add(upper_nodes.counts, N_SMALL, 1)] = number
 
 
-@rule
-def _plant(tops: Tops, tree: int, task: Task) -> None:
-    enqueue(tops, tree, tree, task)
-    top_at(tops, tree)[PLACE], top_at(tops, tree)[FIRST_BELOW] = 0, 1
+@device_function
+def _plant(upper_nodes: UpperNodes, tree: int, task: NodeTask) -> None:
+    enqueue(upper_nodes, tree, tree, task)
+    upper_node_at(upper_nodes, tree)[PLACE], upper_node_at(upper_nodes, tree)[FIRST_BELOW] = 0, 1
 
 
 @Kernel
 def plant_roots(
-    tops: Tops, seed: int, first_tree: int, n_trees: int, bag_room: int, bag_sizes: Pointer
+    upper_nodes: UpperNodes,
+    seed: int,
+    first_tree: int,
+    n_trees: int,
+    sample_capacity: int,
+    sample_sizes: Pointer,
 ) -> None:
     """A thread owns a tree, and writes its first top."""
     for tree in long_strided(thread_number(), n_trees, count_threads()):
         key = derive(tree_key(seed, first_tree + tree), ROOT)
-        _plant(tops, tree, Task(tree * bag_room, bag_sizes[tree], 0, key, 0))
+        _plant(upper_nodes, tree, NodeTask(tree * sample_capacity, sample_sizes[tree], 0, key, 0))
 
 
 @Kernel
-def plant_tasks(tops: Tops, tasks: Pointer, n_tasks: int) -> None:
+def plant_tasks(upper_nodes: UpperNodes, tasks: Pointer, n_tasks: int) -> None:
     """The same, for subtrees that are grown as if they were trees."""
     for tree in long_strided(thread_number(), n_tasks, count_threads()):
-        _plant(tops, tree, read_task(shifted(tasks, tree * TASK_FIELDS)))
+        _plant(upper_nodes, tree, read_task(shifted(tasks, tree * TASK_FIELDS)))
 
 
 @Kernel
-def measure_tops(tops: Tops, first: int, stop: int) -> None:
+def measure_upper_nodes(upper_nodes: UpperNodes, first: int, stop: int) -> None:
     """A thread owns a large top whose children are measured, and writes its SIZE."""
     for index in long_strided(first + thread_number(), stop, count_threads()):
-        top = top_at(tops, tops.large[index])
-        link = top[WORDS + LINK]
-        top[SIZE] = 1 if link >= LEAF else 1 + top_at(tops, link)[SIZE] + top_at(tops, link + 1)[SIZE]
+        upper = upper_node_at(upper_nodes, upper_nodes.large[index])
+        link = upper[WORDS + LINK]
+        upper[SIZE] = (
+            1
+            if link >= LEAF
+            else 1 + upper_node_at(upper_nodes, link)[SIZE] + upper_node_at(upper_nodes, link + 1)[SIZE]
+        )
 
 
 @Kernel
-def place_tops(tops: Tops, first: int, stop: int, node_starts: Pointer, nodes: Pointer) -> None:
+def place_upper_nodes(
+    upper_nodes: UpperNodes, first: int, stop: int, node_starts: Pointer, nodes: Pointer
+) -> None:
     """A thread owns a large top that has its place. It writes it to `nodes`, and places its children."""
     for index in long_strided(first + thread_number(), stop, count_threads()):
-        top = top_at(tops, tops.large[index])
-        link, below = top[WORDS + LINK], top[FIRST_BELOW]
+        upper = upper_node_at(upper_nodes, upper_nodes.large[index])
+        link, below = upper[WORDS + LINK], upper[FIRST_BELOW]
         if link < LEAF:
-            left, right = top_at(tops, link), top_at(tops, link + 1)
+            left, right = upper_node_at(upper_nodes, link), upper_node_at(upper_nodes, link + 1)
             left[PLACE], left[FIRST_BELOW] = below, below + 2
             right[PLACE], right[FIRST_BELOW] = below + 1, below + 1 + left[SIZE]
             link = below
-        out = shifted(nodes, (node_starts[top[TREE]] + top[PLACE]) * NODE_WORDS)
-        out[LINK], out[TEST], out[PAYLOAD] = link, top[WORDS + TEST], top[WORDS + PAYLOAD]
+        out = shifted(nodes, (node_starts[upper[TREE]] + upper[PLACE]) * NODE_WORDS)
+        out[LINK], out[TEST], out[PAYLOAD] = link, upper[WORDS + TEST], upper[WORDS + PAYLOAD]
 
 
 @Kernel
-def place_subtrees(tops: Tops, grown: Pointer, node_starts: Pointer, nodes: Pointer) -> None:
+def place_subtrees(upper_nodes: UpperNodes, grown: Pointer, node_starts: Pointer, nodes: Pointer) -> None:
     """A warp owns a small top, and copies its subtree from `grown` to `nodes`."""
-    for index in long_strided(warp_number(), tops.counts[N_SMALL], count_warps()):
-        top = top_at(tops, tops.small[index])
-        source, moved = shifted(grown, 2 * read_task(top).start * NODE_WORDS), top[FIRST_BELOW] - 1
-        for node in strided(lane_number(), top[SIZE], LANES):
+    for index in long_strided(warp_number(), upper_nodes.counts[N_SMALL], count_warps()):
+        upper = upper_node_at(upper_nodes, upper_nodes.small[index])
+        source, moved = shifted(grown, 2 * read_task(upper).start * NODE_WORDS), upper[FIRST_BELOW] - 1
+        for node in strided(lane_number(), upper[SIZE], LANES):
             words = shifted(source, node * NODE_WORDS)
             out = shifted(
-                nodes, (node_starts[top[TREE]] + (node + moved if node else top[PLACE])) * NODE_WORDS
+                nodes, (node_starts[upper[TREE]] + (node + moved if node else upper[PLACE])) * NODE_WORDS
             )
             out[LINK] = words[LINK] + (moved if words[LINK] < LEAF else 0)
             out[TEST], out[PAYLOAD] = words[TEST], words[PAYLOAD]

@@ -6,14 +6,14 @@ rows along that order, so all the cuts of a feature cost about two passes.
 
 from typing import NamedTuple
 
-from .._numba.compiling import routine, rule
+from .._numba.compiling import device_function, device_subroutine
 from ..shared.arithmetic import exponent_above, power_of_two, product
-from ..shared.criteria import Fraction, Group, Node, Scene, criterion
-from ..shared.cuts import Best, better, no_split
+from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
+from ..shared.cuts import BestSplit, better, no_split
 from ..shared.fixed_point import are_constant, range_of
-from ..shared.params import Job, Rows, inputs_of, row_of
+from ..shared.params import KernelParams, NodeRows, inputs_of, row_of
 from ..shared.primitives import Pointer, lowest_bit, shifted
-from ..shared.workspace import Table, line
+from ..shared.workspace import StatsTable, slot_array
 from .buffers import (
     COORDINATES,
     CPU_ONLY,
@@ -41,30 +41,30 @@ _RUN = MASKED_LEVELS
 _MEDIAN, _MEDIAN_ROW, _SCALE = range(NODE_VALUES, NODE_VALUES + 3)
 
 
-@rule
-def _precedes(job: Job, a: int, b: int) -> bool:
-    first, second = inputs_of(job, a)[0], inputs_of(job, b)[0]
+@device_function
+def _precedes(params: KernelParams, a: int, b: int) -> bool:
+    first, second = inputs_of(params, a)[0], inputs_of(params, b)[0]
     return first < second or (first == second and row_of(a) < row_of(b))
 
 
-@rule
-def _sift_down(job: Job, entries: Pointer, parent: int, n: int) -> None:
+@device_function
+def _sift_down(params: KernelParams, entries: Pointer, parent: int, n: int) -> None:
     entry = entries[parent]
     while 2 * parent + 1 < n:
         child = 2 * parent + 1
-        child += child + 1 < n and _precedes(job, entries[child], entries[child + 1])
-        if not _precedes(job, entry, entries[child]):
+        child += child + 1 < n and _precedes(params, entries[child], entries[child + 1])
+        if not _precedes(params, entry, entries[child]):
             break
         entries[parent], parent = entries[child], child
     entries[parent] = entry
 
 
-@rule
+@device_function
 def _loss(weight: float, total: float, weight_below: float, total_below: float, median: float) -> float:
     return max(total - 2.0 * total_below - product(median, weight - 2.0 * weight_below), 0.0)
 
 
-@routine
+@device_subroutine
 def _grow_side(lines: Lines, first: int, step: int, wanted: tuple[int, int], losses: Pointer) -> None:
     """Adds positions from `first` on. Writes the side's loss after each that is in the `wanted` range."""
     distances, present = own_line(lines, _DISTANCES), own_line(lines, _PRESENT)
@@ -92,7 +92,7 @@ def _grow_side(lines: Lines, first: int, step: int, wanted: tuple[int, int], los
         present[row] = 0.0
 
 
-@rule
+@device_function
 def _masked_sum(table: Pointer, n_places: int, run: int, mask: int) -> float:
     total = 0.0
     while mask:
@@ -100,7 +100,7 @@ def _masked_sum(table: Pointer, n_places: int, run: int, mask: int) -> float:
     return total
 
 
-@routine
+@device_subroutine
 def _loss_of_levels(lines: Lines, mask: int) -> float:
     n, n_places, distances = lines.sizes[N_ROWS], lines.sizes[N_PLACES], own_line(lines, _DISTANCES)
     weights, sums = own_line(lines, _RUN_WEIGHTS), own_line(lines, _RUN_SUMS)
@@ -127,7 +127,7 @@ class _Fields(NamedTuple):
 
 @criterion
 class AbsoluteError(_Fields):
-    team = PassThread
+    thread_class = PassThread
     why_cpu_only = why_not_streamed = CPU_ONLY
 
     def n_inputs(self) -> int:
@@ -139,35 +139,35 @@ class AbsoluteError(_Fields):
     def n_factors(self) -> int:
         return count_words(self.room, _RUN_SUMS + 1)
 
-    def sort_entries(self, job: Job, rows: Rows) -> None:
+    def sort_entries(self, params: KernelParams, rows: NodeRows) -> None:
         """A partition keeps the left side's order and reverses the right's, so only a root is sorted."""
         entries, n_rises = rows.entries, 0
         for row in range(1, rows.n):
-            n_rises += _precedes(job, entries[row - 1], entries[row])
+            n_rises += _precedes(params, entries[row - 1], entries[row])
         if n_rises == 0:
             for row in range(rows.n // 2):
                 entries[row], entries[rows.n - 1 - row] = entries[rows.n - 1 - row], entries[row]
         elif n_rises < rows.n - 1:
             for parent in range(rows.n // 2 - 1, -1, -1):
-                _sift_down(job, entries, parent, rows.n)
+                _sift_down(params, entries, parent, rows.n)
             for end in range(rows.n - 1, 0, -1):
                 entries[0], entries[end] = entries[end], entries[0]
-                _sift_down(job, entries, 0, end)
+                _sift_down(params, entries, 0, end)
 
-    def begin_node(self, job: Job, rows: Rows, lines: Lines) -> None:
+    def begin_node(self, params: KernelParams, rows: NodeRows, lines: Lines) -> None:
         weight = below = loss = 0.0
         for row in range(rows.n):
             weight += lines.weights[row]
         middle = 0
         while 2.0 * (below + lines.weights[middle]) < weight:
             below, middle = below + lines.weights[middle], middle + 1
-        median = inputs_of(job, rows.entries[middle])[0]
+        median = inputs_of(params, rows.entries[middle])[0]
         if 2.0 * (below + lines.weights[middle]) == weight:
-            median = product(median, 0.5) + product(inputs_of(job, rows.entries[middle + 1])[0], 0.5)
+            median = product(median, 0.5) + product(inputs_of(params, rows.entries[middle + 1])[0], 0.5)
         low, high = range_of(lines.ranges, 0)
         scale = power_of_two(-max(exponent_above(max(-low, high)), -900))
         for row in range(rows.n):
-            distance = product(inputs_of(job, rows.entries[row])[0], scale) - product(median, scale)
+            distance = product(inputs_of(params, rows.entries[row])[0], scale) - product(median, scale)
             own_line(lines, _DISTANCES)[row] = distance
             loss += product(abs(distance), lines.weights[row])
         lines.node[NODE_SCORE], lines.node[NODE_LOSS] = -loss, loss
@@ -176,20 +176,20 @@ class AbsoluteError(_Fields):
     def take_sequence(self, lines: Lines) -> None:
         pass
 
-    def best_prefix(self, lines: Lines, first: int, last: int, floor: float, slack: float) -> Best:
+    def best_prefix(self, lines: Lines, first: int, last: int, floor: float, slack: float) -> BestSplit:
         losses, best = shifted(own_line(lines, _LEFT_LOSSES), 1), no_split()
         for position in range(first, last + 1):
             losses[position] = 0.0
         _grow_side(lines, 0, 1, (first, last), losses)
         _grow_side(lines, lines.sizes[N_PLACES] - 1, -1, (first + 1, last + 1), shifted(losses, -1))
         for position in range(first, last + 1):
-            best = better(best, Best(-losses[position], position))
+            best = better(best, BestSplit(-losses[position], position))
         return best
 
-    def describe_places(self, lines: Lines, levels: Table) -> None:
+    def describe_places(self, lines: Lines, levels: StatsTable) -> None:
         distances = own_line(lines, _DISTANCES)
         for level in range(lines.sizes[N_PLACES]):
-            rows, weight = shifted(lines.sequence, lines.starts[level]), line(levels, 0)[level]
+            rows, weight = shifted(lines.sequence, lines.starts[level]), slot_array(levels, 0)[level]
             index, below, loss = 0, lines.weights[rows[0]], 0.0
             while 2.0 * below < weight:
                 index += 1
@@ -199,8 +199,8 @@ class AbsoluteError(_Fields):
                 loss += product(abs(distances[rows[index]] - median), lines.weights[rows[index]])
                 mean += product(distances[rows[index]], lines.weights[rows[index]])
             # The mean only parts levels whose medians are equal.
-            line(levels, COORDINATES)[level] = product(median, weight) + product(mean, 2.0**-30)
-            line(levels, OWN_SCORE)[level] = -loss
+            slot_array(levels, COORDINATES)[level] = product(median, weight) + product(mean, 2.0**-30)
+            slot_array(levels, OWN_SCORE)[level] = -loss
 
     def index_places(self, lines: Lines) -> None:
         n, n_places = lines.sizes[N_ROWS], lines.sizes[N_PLACES]
@@ -217,34 +217,34 @@ class AbsoluteError(_Fields):
                 weights[lines.places[row]] += lines.weights[row]
                 sums[lines.places[row]] += product(lines.weights[row], own_line(lines, _DISTANCES)[row])
 
-    def score(self, group: Group, scene: Scene) -> Fraction:
-        lines = lines_of(self, scene)
+    def score(self, group: Group, info: NodeInfo) -> Fraction:
+        lines = lines_of(self, info)
         if group.at(LEVELS) == 0.0:
             return lines.node[NODE_SCORE], 1.0
         if lines.sizes[N_PLACES] > MASKED_LEVELS:
             return own_score(group), 1.0
         return -_loss_of_levels(lines, mask_of(group, lines)), 1.0
 
-    def loss(self, score: float, scene: Scene) -> float:
+    def loss(self, score: float, info: NodeInfo) -> float:
         return -score
 
-    def real_loss(self, loss: float, scene: Scene) -> float:
-        return loss / lines_of(self, scene).node[_SCALE]
+    def real_loss(self, loss: float, info: NodeInfo) -> float:
+        return loss / lines_of(self, info).node[_SCALE]
 
-    def slack(self, score: float, loss: float, scene: Scene) -> float:
-        return product(loss, (lines_of(self, scene).sizes[N_ROWS] + 64) * 2.0**-48)
+    def slack(self, score: float, loss: float, info: NodeInfo) -> float:
+        return product(loss, (lines_of(self, info).sizes[N_ROWS] + 64) * 2.0**-48)
 
     def is_settled(self, node: Node) -> bool:
-        return are_constant(node.scene.ranges, 1)
+        return are_constant(node.info.ranges, 1)
 
     def sorts_exactly(self, n_labels: int) -> bool:
         return False
 
-    def n_coordinates(self, scene: Scene) -> int:
+    def n_coordinates(self, info: NodeInfo) -> int:
         return 1
 
-    def mean(self, group: Group, scene: Scene) -> float:
+    def mean(self, group: Group, info: NodeInfo) -> float:
         return group.at(COORDINATES) / group.at(0)
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        values[0] = lines_of(self, node.scene).node[_MEDIAN]
+        values[0] = lines_of(self, node.info).node[_MEDIAN]

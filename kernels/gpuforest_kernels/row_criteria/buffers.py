@@ -21,7 +21,7 @@ Besides the methods of `shared.criteria`, it has `room` and these:
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..shared.arithmetic import VECTOR
 from ..shared.casts import int64
 from ..shared.criteria import Group
@@ -56,14 +56,14 @@ def room_for(n_rows: int) -> int:
     return n_rows + 4 * MASKED_LEVELS + VECTOR
 
 
-@rule
+@device_function
 def count_words(room: int, n_own_lines: int) -> int:
     return _HEADER + (_COMMON_LINES + n_own_lines) * room
 
 
-@rule
+@device_function
 def lines_of(criterion: Any, holder: Any) -> Lines:
-    """They lie in the `factors` of a scene, or of a team's `near`."""
+    """They lie in the `factors` of a scene, or of a team's `smem`."""
     room, first = criterion.room, shifted(holder.factors, _HEADER)
     words = viewed(first, int64)
     return Lines(
@@ -81,19 +81,19 @@ def lines_of(criterion: Any, holder: Any) -> Lines:
     )
 
 
-@rule
+@device_function
 def own_line(lines: Lines, number: int) -> Pointer:
     return shifted(lines.more, number * lines.room)
 
 
-@rule
+@device_function
 def mask_of(group: Group, lines: Lines) -> int:
     """A bit for each of the group's levels."""
     mask = int64(abs(group.at(MASK_LOW))) | int64(abs(group.at(MASK_HIGH))) << 32
     return mask if group.at(LEVELS) > 0.0 else ~mask & ((2 << (lines.sizes[N_PLACES] - 1)) - 1)
 
 
-@rule
+@device_function
 def own_score(group: Group) -> float:
     """For too many levels to mask. Then only single ones are scored; and the rest of one, to start their
     ordering, which can do without."""

@@ -8,7 +8,7 @@ TOLERANCE, and is UNKNOWN otherwise.
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import routine, rule
+from .._numba.compiling import device_function, device_subroutine
 from ..cpu.intrinsics import counting, load, repeated
 from ..criteria.triangles import slot_at, solve
 from ..shared.arithmetic import VECTOR, choose, lane_of, product
@@ -19,10 +19,10 @@ from .buffers import Lines, own_line
 _RIDGE = 2.0**-26
 # How far below its optimum a fit may end, for each unit of weight.
 TOLERANCE = 2.0**-26
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 
 
-class Stretch(NamedTuple):
+class RowRange(NamedTuple):
     """Rows from `start` up to `stop` of the lines from number `line`; or those of the levels in `mask`."""
 
     line: int
@@ -31,15 +31,15 @@ class Stretch(NamedTuple):
     mask: int
 
 
-@rule
-def _add_rows(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, sums: Pointer) -> None:
+@device_function
+def _add_rows(model: Any, lines: Lines, rows: RowRange, coefficients: Pointer, sums: Pointer) -> None:
     """Adds to the normal equations of a Newton step, which the likelihood and the weight follow."""
     size, values = len(model.penalties), local_square(repeated(0.0), model.penalties)
     end = slot_at(size, size)
-    for start in range(stretch.start, stretch.stop, VECTOR):
-        first = shifted(own_line(lines, stretch.line), start)
+    for start in range(rows.start, rows.stop, VECTOR):
+        first = shifted(own_line(lines, rows.line), start)
         # Rows past the end weigh nothing, and must not overflow.
-        is_inside, predictor = counting() < stretch.stop - start, repeated(coefficients[0])
+        is_inside, predictor = counting() < rows.stop - start, repeated(coefficients[0])
         values[0] = repeated(1.0)
         for number in range(1, size):
             values[number] = load(shifted(first, (2 + number) * lines.room))
@@ -56,16 +56,16 @@ def _add_rows(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer,
                 sums[slot_at(row, column)] = sums[slot_at(row, column)] + product(bent, values[column])
 
 
-@routine
-def evaluate(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, out: Pointer) -> None:
+@device_subroutine
+def evaluate(model: Any, lines: Lines, rows: RowRange, coefficients: Pointer, out: Pointer) -> None:
     n_sums = slot_at(len(model.penalties), len(model.penalties)) + 2
-    sums, mask, part = local_square(repeated(0.0), model.penalties), stretch.mask, stretch
+    sums, mask, part = local_square(repeated(0.0), model.penalties), rows.mask, rows
     for slot in range(n_sums):
         sums[slot] = repeated(0.0)
     while True:
         if mask:
             position, mask = lines.positions[lowest_bit(mask)], mask & (mask - 1)
-            part = Stretch(stretch.line, lines.starts[position], lines.starts[position + 1], 0)
+            part = RowRange(rows.line, lines.starts[position], lines.starts[position + 1], 0)
         _add_rows(model, lines, part, coefficients, sums)
         if not mask:
             break
@@ -75,15 +75,15 @@ def evaluate(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer, 
             out[slot] += lane_of(sums[slot], lane)
 
 
-@routine
+@device_subroutine
 def maximise(
-    model: Any, lines: Lines, stretch: Stretch, ridges: Pointer, most_gradient: float, coefficients: Pointer
+    model: Any, lines: Lines, rows: RowRange, ridges: Pointer, max_gradient: float, coefficients: Pointer
 ) -> float:
-    """Improves `coefficients` until the squared gradient, per unit of weight, is at most `most_gradient`."""
+    """Improves `coefficients` until the squared gradient, per unit of weight, is at most `max_gradient`."""
     size, matrix = len(model.penalties), local_square(0.0, model.penalties)
     end, step, reached = slot_at(size, size), local_square(0.0, model.penalties), -UNKNOWN
-    for _ in range(_MOST_STEPS):
-        evaluate(model, lines, stretch, coefficients, matrix)
+    for _ in range(_MAX_STEPS):
+        evaluate(model, lines, rows, coefficients, matrix)
         score, weight, gradient = matrix[end], matrix[end + 1], 0.0
         for number in range(size):
             ridge = product(ridges[number], weight)
@@ -100,7 +100,7 @@ def maximise(
                 step[number] = product(step[number], 0.5)
                 coefficients[number] -= step[number]
             continue
-        if gradient <= most_gradient * weight * weight:
+        if gradient <= max_gradient * weight * weight:
             return score
         reached, longest, allowed = score, 0.0, 4.0
         solve(matrix, size, 0.0, step)
@@ -112,9 +112,9 @@ def maximise(
     return UNKNOWN
 
 
-@rule
-def fit(model: Any, lines: Lines, stretch: Stretch, coefficients: Pointer) -> float:
+@device_function
+def fit(model: Any, lines: Lines, rows: RowRange, coefficients: Pointer) -> float:
     ridges = local_square(0.0, model.penalties)
     for number in range(len(model.penalties)):
         ridges[number] = _RIDGE
-    return maximise(model, lines, stretch, ridges, 2 * _RIDGE * TOLERANCE, coefficients)
+    return maximise(model, lines, rows, ridges, 2 * _RIDGE * TOLERANCE, coefficients)

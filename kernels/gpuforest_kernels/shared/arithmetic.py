@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from .._numba.vectors import Vector, converted, spread
 from .primitives import call_llvm, float64_bits, float64_from_bits, on_gpu
 
@@ -51,13 +51,13 @@ def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return _widest(condition, if_true, if_false)(condition, if_true, if_false), generate
 
 
-@rule
+@device_function
 def lesser(a: Real, b: Real) -> Real:
     """`min` in one instruction, for numbers that are not NaN."""
     return choose(a < b, a, b)
 
 
-@rule
+@device_function
 def greater(a: Real, b: Real) -> Real:
     return choose(b < a, a, b)
 
@@ -122,7 +122,7 @@ _LN2 = math.log(2)
 _SERIES = tuple(2 / math.log(2) / power for power in range(19, 0, -2))
 
 
-@rule
+@device_function
 def log2(value: Real) -> Real:
     """The logarithm of a positive normal number. Math libraries differ in the last bit; this does not."""
     exponent, rest = _exponent_and_rest(value)
@@ -134,29 +134,29 @@ def log2(value: Real) -> Real:
     return exponent + product(s, series)
 
 
-@rule
+@device_function
 def log(value: Real) -> Real:
     return product(log2(value), _LN2)
 
 
-@rule
+@device_function
 def sortable_bits(value: float) -> int:
     """An int64 that orders as the float does."""
     bits = float64_bits(value)
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
 
-@rule
+@device_function
 def from_sortable_bits(bits: int) -> float:
     return float64_from_bits(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF))
 
 
-@rule
+@device_function
 def exponent_above(value: float) -> int:
     """An e with `abs(value) < 2**e`: the least one, unless the value is subnormal."""
     return ((float64_bits(value) >> 52) & 0x7FF) - 1022
 
 
-@rule
+@device_function
 def power_of_two(exponent: int) -> float:
     return float64_from_bits((min(max(exponent, -1022), 1023) + 1023) << 52)

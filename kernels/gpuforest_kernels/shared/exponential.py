@@ -2,7 +2,7 @@
 
 import math
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from .arithmetic import Real, greater, lesser, power_in, product
 
 # ln 2 in two parts, of which the first has so few bits that its multiples are exact.
@@ -15,7 +15,7 @@ _ROUNDER = 1.5 * 2.0**52 + 1023
 _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 
-@rule
+@device_function
 def bounded_exp(value: Real) -> Real:
     """Of a value that is first brought to between -700 and 700."""
     value = lesser(greater(value, -_LARGEST), _LARGEST)
@@ -28,7 +28,7 @@ def bounded_exp(value: Real) -> Real:
     return product(series, power_in(rounded))
 
 
-@rule
+@device_function
 def exp(value: float) -> float:
     if abs(value) <= _LARGEST:
         return bounded_exp(value)

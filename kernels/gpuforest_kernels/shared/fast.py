@@ -3,100 +3,111 @@
 ψ is the score of giving each level a group of its own. No split of the feature in two can score more.
 """
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from .arithmetic import product
 from .casts import int64
 from .criteria import group_score
-from .cuts import Best, better, make_cut
+from .cuts import BestSplit, better, make_cut
 from .node_stats import WORST, Node, split_score
-from .params import Job
+from .params import KernelParams
 from .primitives import shifted
 from .subsets import search_levels
 from .workspace import (
+    CANDIDATE_BOUND,
+    CANDIDATE_LEVELS,
+    CANDIDATE_OFFSET,
+    CANDIDATE_PENALTY,
+    CANDIDATE_STRIDE,
     DUE,
-    SCORE_LINE,
-    SIDE_LINE,
+    SCORE_SLOT,
+    SIDE_SLOT,
     SKIPPED,
-    TURN_BOUND,
-    TURN_LEVELS,
-    TURN_OFFSET,
-    TURN_PENALTY,
-    TURN_STRIDE,
-    Table,
-    Team,
+    StatsTable,
+    ThreadGroup,
     add_count,
-    column,
-    in_turn,
-    line,
+    candidate_at,
+    group_at,
+    slot_array,
 )
 
 
-@rule
-def levels_in_turn(team: Team, turn: int) -> Table:
-    fields = in_turn(team, turn)
-    cells = shifted(team.far.levels, int64(fields[TURN_OFFSET]))
-    return Table(cells, int64(fields[TURN_STRIDE]), int64(fields[TURN_LEVELS]))
+@device_function
+def candidate_levels(threads: ThreadGroup, candidate: int) -> StatsTable:
+    fields = candidate_at(threads, candidate)
+    cells = shifted(threads.gmem.levels, int64(fields[CANDIDATE_OFFSET]))
+    return StatsTable(cells, int64(fields[CANDIDATE_STRIDE]), int64(fields[CANDIDATE_LEVELS]))
 
 
-@rule
-def penalty(job: Job, node: Node, n_present: int, n_in_column: int) -> float:
+@device_function
+def penalty(params: KernelParams, node: Node, n_present: int, n_in_column: int) -> float:
     """Each level beyond two is one more free choice, which gains something even on noise.
 
     A column of many levels can do that again at node after node, so it pays up to four times as much.
     """
-    return product(job.level_penalty * ((n_present - 2) * min(256 + n_in_column, 1024) / 256), node.noise)
+    return product(params.level_penalty * ((n_present - 2) * min(256 + n_in_column, 1024) / 256), node.noise)
 
 
-@rule
+@device_function
 def admit_levels(
-    team: Team, job: Job, node: Node, turn: int, offset: int, levels: Table, cost: float, best: Best
-) -> Best:
+    threads: ThreadGroup,
+    params: KernelParams,
+    node: Node,
+    candidate: int,
+    offset: int,
+    levels: StatsTable,
+    cost: float,
+    best: BestSplit,
+) -> BestSplit:
     """Takes in a feature's pooled statistics. Two levels are scored now; more wait under their ψ."""
-    scores = line(levels, node.width + SCORE_LINE)
-    for level in team.lanes(levels.n):
-        scores[level] = group_score(job.criterion, column(levels, level), node.scene)
-        line(levels, node.width + SIDE_LINE)[level] = 1.0 if level == 0 else 0.0
-    team.sync()
+    scores = slot_array(levels, node.width + SCORE_SLOT)
+    for level in threads.lanes(levels.n):
+        scores[level] = group_score(params.criterion, group_at(levels, level), node.info)
+        slot_array(levels, node.width + SIDE_SLOT)[level] = 1.0 if level == 0 else 0.0
+    threads.sync()
     psi = WORST
     if levels.n == 2:
-        score = split_score(job, node, column(levels, 0), node.limits)
-        best = better(best, Best(score, make_cut(turn, 0, 0)))
+        score = split_score(params, node, group_at(levels, 0), node.limits)
+        best = better(best, BestSplit(score, make_cut(candidate, 0, 0)))
     else:
-        add_count(team, DUE, 1)
+        add_count(threads, DUE, 1)
         psi = 0.0
         for level in range(levels.n):
             psi += scores[level]
-    if team.leads():
-        fields = in_turn(team, turn)
-        fields[TURN_BOUND], fields[TURN_PENALTY], fields[TURN_OFFSET] = psi, cost, offset
-        fields[TURN_STRIDE], fields[TURN_LEVELS] = levels.stride, levels.n
-    team.sync()
+    if threads.leads():
+        fields = candidate_at(threads, candidate)
+        fields[CANDIDATE_BOUND], fields[CANDIDATE_PENALTY], fields[CANDIDATE_OFFSET] = psi, cost, offset
+        fields[CANDIDATE_STRIDE], fields[CANDIDATE_LEVELS] = levels.stride, levels.n
+    threads.sync()
     return best
 
 
-@rule
-def next_search(team: Team, job: Job, node: Node, n_turns: int, best: Best) -> int:
+@device_function
+def next_search(
+    threads: ThreadGroup, params: KernelParams, node: Node, n_candidates: int, best: BestSplit
+) -> int:
     """The waiting feature with the highest ψ, or -1 once none can beat `best`."""
     chosen, highest, n_waiting = -1, WORST, 0
-    for turn in range(n_turns):
-        fields = in_turn(team, turn)
-        if fields[TURN_BOUND] > WORST:
+    for candidate in range(n_candidates):
+        fields = candidate_at(threads, candidate)
+        if fields[CANDIDATE_BOUND] > WORST:
             n_waiting += 1
-            bound = fields[TURN_BOUND] - fields[TURN_PENALTY]
+            bound = fields[CANDIDATE_BOUND] - fields[CANDIDATE_PENALTY]
             if bound > highest:
-                chosen, highest = turn, bound
-    if job.fast and highest + node.slack < best.score:
-        add_count(team, SKIPPED, n_waiting)
+                chosen, highest = candidate, bound
+    if params.fast and highest + node.slack < best.score:
+        add_count(threads, SKIPPED, n_waiting)
         return -1
     return chosen
 
 
-@rule
-def search_turn(team: Team, job: Job, node: Node, turn: int, best: Best) -> Best:
-    levels, fields = levels_in_turn(team, turn), in_turn(team, turn)
-    cost = fields[TURN_PENALTY]
-    score = search_levels(team, job, node, levels, fields[TURN_BOUND], best.score + cost)
-    if team.leads():
-        fields[TURN_BOUND] = WORST
-    team.sync()
-    return better(best, Best(score - cost, make_cut(turn, 0, 0)))
+@device_function
+def search_candidate(
+    threads: ThreadGroup, params: KernelParams, node: Node, candidate: int, best: BestSplit
+) -> BestSplit:
+    levels, fields = candidate_levels(threads, candidate), candidate_at(threads, candidate)
+    cost = fields[CANDIDATE_PENALTY]
+    score = search_levels(threads, params, node, levels, fields[CANDIDATE_BOUND], best.score + cost)
+    if threads.leads():
+        fields[CANDIDATE_BOUND] = WORST
+    threads.sync()
+    return better(best, BestSplit(score - cost, make_cut(candidate, 0, 0)))

@@ -9,7 +9,7 @@ A term's `fixed(inputs, weight)` gives what a row adds to a moment's slot, and t
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from .arithmetic import exponent_above, from_sortable_bits, power_of_two, product
 from .casts import float64, int64
 from .primitives import Pointer, bit_length
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
         return self
 
 
-@rule
+@device_function
 def frame_for(low: float, high: float, weight: int) -> Frame:
     half_low, half_high = product(low, 0.5), product(high, 0.5)
     spare_bits = SUM_BITS - bit_length(weight)
@@ -53,17 +53,17 @@ class Reading(NamedTuple):
     constant: float
 
 
-@rule
+@device_function
 def constant(value: float) -> Reading:
     return Reading(0, 0.0, 0.0, value)
 
 
-@rule
+@device_function
 def range_of(ranges: Pointer, index: int) -> tuple[float, float]:
     return from_sortable_bits(ranges[2 * index]), from_sortable_bits(ranges[2 * index + 1])
 
 
-@rule
+@device_function
 def centred(ranges: Pointer, index: int) -> Reading:
     low, high = range_of(ranges, index)
     half_low, half_high = product(low, 0.5), product(high, 0.5)
@@ -72,14 +72,14 @@ def centred(ranges: Pointer, index: int) -> Reading:
     )
 
 
-@rule
+@device_function
 def scaled(ranges: Pointer, index: int) -> Reading:
     """Zero stays zero."""
     low, high = range_of(ranges, index)
     return Reading(index, 0.0, power_of_two(-exponent_above(max(-low, high))), 0.0)
 
 
-@rule
+@device_function
 def are_constant(ranges: Pointer, n_inputs: int) -> bool:
     n_varying = 0
     for index in range(n_inputs):
@@ -88,12 +88,12 @@ def are_constant(ranges: Pointer, n_inputs: int) -> bool:
     return n_varying == 0
 
 
-@rule
+@device_function
 def _read(reading: Reading, inputs: Pointer) -> float:
     return product(inputs[reading.input] - reading.centre, reading.scale) + reading.constant
 
 
-@rule
+@device_function
 def _spaced(reading: Reading, stride: int) -> Reading:
     return Reading(reading.input * stride, reading.centre, reading.scale, reading.constant)
 
@@ -124,7 +124,7 @@ class Product(NamedTuple):
         )
 
 
-@rule
+@device_function
 def plain_sum(frame: Frame, ranges: Pointer, moment: int, ceiling: int) -> Product:
     """An input as it is. The first moment also sums the input `ceiling`, as the node's squares."""
     one, once = constant(1.0), constant(1.0 if moment == 0 else 0.0)

@@ -2,19 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from .arithmetic import Real, choose, product
 from .casts import float64
-from .criteria import Group, Scene, group_score, pair_score, weight_of
+from .criteria import Group, NodeInfo, group_score, pair_score, weight_of
 from .fixed_point import Frame, frame_for
-from .params import Job, count_label_slots, has_many_classes
+from .params import KernelParams, count_label_slots, has_many_classes
 from .primitives import Pointer
 
 WORST = -float("inf")
 
 
 @with_methods
-class Column(NamedTuple):
+class StatsGroup(NamedTuple):
     """A group in a table that has a line for each slot."""
 
     first: Pointer
@@ -35,7 +35,7 @@ class Rest(NamedTuple):
         return self.whole.at(slot) - self.part.at(slot)
 
 
-class Tally(NamedTuple):
+class NodeStats(NamedTuple):
     """What one pass over a node's rows finds."""
 
     n_labels: int
@@ -54,8 +54,8 @@ class Limits(NamedTuple):
 
 
 class Node(NamedTuple):
-    scene: Scene
-    total: Column
+    info: NodeInfo
+    total: StatsGroup
     n_labels: int
     width: int  # of a group's vector
     weight: float
@@ -66,74 +66,81 @@ class Node(NamedTuple):
     slack: float  # more than all the rounding in a bound
 
 
-@rule
-def frame_of(tally: Tally) -> Frame:
-    return frame_for(tally.low, tally.high, tally.weight)
+@device_function
+def frame_of(stats: NodeStats) -> Frame:
+    return frame_for(stats.low, stats.high, stats.weight)
 
 
-@rule
-def is_pure(job: Job, tally: Tally) -> bool:
-    return len(job.summaries) == 0 and tally.n_labels == 1 and tally.low >= tally.high
+@device_function
+def is_pure(params: KernelParams, stats: NodeStats) -> bool:
+    return len(params.summaries) == 0 and stats.n_labels == 1 and stats.low >= stats.high
 
 
-@rule
-def may_split(job: Job, tally: Tally, depth: int) -> bool:
-    enough = max(job.min_samples_split, 2 * job.min_samples_leaf)
-    return not is_pure(job, tally) and depth < job.max_depth and tally.draws >= enough
+@device_function
+def may_split(params: KernelParams, stats: NodeStats, depth: int) -> bool:
+    enough = max(params.min_samples_split, 2 * params.min_samples_leaf)
+    return not is_pure(params, stats) and depth < params.max_depth and stats.draws >= enough
 
 
-@rule
-def _scene_of(job: Job, near: Any, tally: Tally, squares: int) -> Scene:
-    n_labels = count_label_slots(job, tally.n_labels)
-    n_present = tally.n_labels if has_many_classes(job) else n_labels
-    weight, draws = float64(tally.weight), float64(tally.draws)
-    return Scene(
-        n_labels, n_present, weight, draws, squares, frame_of(tally), near.totals, near.ranges, near.factors
+@device_function
+def _info_of(params: KernelParams, smem: Any, stats: NodeStats, squares: int) -> NodeInfo:
+    n_labels = count_label_slots(params, stats.n_labels)
+    n_present = stats.n_labels if has_many_classes(params) else n_labels
+    weight, draws = float64(stats.weight), float64(stats.draws)
+    return NodeInfo(
+        n_labels, n_present, weight, draws, squares, frame_of(stats), smem.totals, smem.ranges, smem.factors
     )
 
 
-@rule
-def prepare_factors(team: Any, job: Job, tally: Tally, squares: int) -> None:
+@device_function
+def prepare_factors(threads: Any, params: KernelParams, stats: NodeStats, squares: int) -> None:
     """Comes after a node's totals are complete, and before it is described."""
-    if job.criterion.n_factors():
-        team.sync()
-        if team.leads() and not is_pure(job, tally):
-            job.criterion.write_factors(_scene_of(job, team.near, tally, squares))
-        team.sync()
+    if params.criterion.n_factors():
+        threads.sync()
+        if threads.leads() and not is_pure(params, stats):
+            params.criterion.write_factors(_info_of(params, threads.smem, stats, squares))
+        threads.sync()
 
 
-@rule
-def describe(job: Job, near: Any, tally: Tally, n_rows: int, squares: int, tree_weight: int) -> Node:
+@device_function
+def make_node(
+    params: KernelParams, smem: Any, stats: NodeStats, n_rows: int, squares: int, tree_weight: int
+) -> Node:
     """For a node that is not pure."""
-    criterion, scene, total = job.criterion, _scene_of(job, near, tally, squares), Column(near.totals, 1)
-    score = group_score(criterion, total, scene)
-    loss = criterion.loss(score, scene)
-    width = scene.n_labels + criterion.n_moments() + len(job.counts_draws)
-    draws, least_weight = float64(job.min_samples_leaf), product(job.min_weight_fraction_leaf, tree_weight)
-    limits = Limits(
-        draws, max(least_weight, 1.0 if len(job.counts_draws) else draws), criterion.least_total()
+    criterion, info, total = (
+        params.criterion,
+        _info_of(params, smem, stats, squares),
+        StatsGroup(smem.totals, 1),
     )
-    slack = criterion.slack(score, loss, scene)
-    return Node(scene, total, scene.n_labels, width, scene.weight, limits, score, loss, loss / n_rows, slack)
+    score = group_score(criterion, total, info)
+    loss = criterion.loss(score, info)
+    width = info.n_labels + criterion.n_moments() + len(params.counts_draws)
+    draws, min_weight = (
+        float64(params.min_samples_leaf),
+        product(params.min_weight_fraction_leaf, tree_weight),
+    )
+    limits = Limits(draws, max(min_weight, 1.0 if len(params.counts_draws) else draws), criterion.min_total())
+    slack = criterion.slack(score, loss, info)
+    return Node(info, total, info.n_labels, width, info.weight, limits, score, loss, loss / n_rows, slack)
 
 
-@rule
-def split_score(job: Job, node: Node, left: Group, limits: Limits) -> Real:
+@device_function
+def split_score(params: KernelParams, node: Node, left: Group, limits: Limits) -> Real:
     """φ of sending `left` one way and the rest the other, or WORST if a side is too small."""
     right = Rest(node.total, left)
-    score = pair_score(job.criterion, left, right, node.scene)
+    score = pair_score(params.criterion, left, right, node.info)
     weight = weight_of(left, node.n_labels)
     is_legal = (limits.weight <= weight) & (limits.weight <= node.weight - weight)
-    if len(job.counts_draws):
+    if len(params.counts_draws):
         is_legal = (
             is_legal & (limits.draws <= left.at(node.width - 1)) & (limits.draws <= right.at(node.width - 1))
         )
-    return choose(job.criterion.restrict(is_legal, score, left, right, limits), score, WORST)
+    return choose(params.criterion.restrict(is_legal, score, left, right, limits), score, WORST)
 
 
-@rule
-def gains_enough(job: Job, node: Node, score: float, tree_weight: int) -> bool:
-    if job.min_impurity_decrease == 0.0:
+@device_function
+def gains_enough(params: KernelParams, node: Node, score: float, tree_weight: int) -> bool:
+    if params.min_impurity_decrease == 0.0:
         return True
-    gain = job.criterion.real_loss(score - node.score + node.slack, node.scene)
-    return gain / float64(tree_weight) >= job.min_impurity_decrease
+    gain = params.criterion.real_loss(score - node.score + node.slack, node.info)
+    return gain / float64(tree_weight) >= params.min_impurity_decrease

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from .casts import int64
 from .criteria import Criterion
 from .primitives import Pointer, optional, shifted
@@ -11,20 +11,20 @@ from .primitives import Pointer, optional, shifted
 WEIGHT_BITS = 46
 
 
-class Bins(NamedTuple):
+class BinMapper(NamedTuple):
     """What the ranks of each column stand for. Rank 0 is a missing value."""
 
     n_features: int
     n_levels: tuple[Pointer, ...]  # empty if all columns are numeric; else one int32 array, 0 for numeric
-    uppers: Pointer  # float64: for each numeric column, the highest value of ranks 1, 2, ...
-    upper_starts: Pointer  # int64: where each column's begin, then where they end
+    bin_edges: Pointer  # float64: for each numeric column, the highest value of ranks 1, 2, ...
+    edge_starts: Pointer  # int64: where each column's begin, then where they end
     is_exact: Pointer  # uint8: whether each of the column's ranks is one value
 
 
-class Job(NamedTuple):
+class KernelParams(NamedTuple):
     criterion: Criterion
-    bins: Bins
-    ranks: Pointer  # uint16, row-major
+    mapper: BinMapper
+    bins: Pointer  # uint16, row-major
     row_stride: int
     n_classes: int  # 1 for regression
     label_bits: int
@@ -50,7 +50,7 @@ class Job(NamedTuple):
     fast: bool
 
 
-class Rows(NamedTuple):
+class NodeRows(NamedTuple):
     """The rows of a node. An entry is one distinct in-bag row: | draws | label | row, 32 bits |."""
 
     entries: Pointer  # int64
@@ -58,103 +58,105 @@ class Rows(NamedTuple):
     tree: int  # its place in the batch
 
 
-@rule
-def has_many_classes(job: Job) -> bool:
+@device_function
+def has_many_classes(params: KernelParams) -> bool:
     """More than two. The compiler knows the answer."""
-    return not 1 <= len(job.criterion.fixed_labels) <= 2
+    return not 1 <= len(params.criterion.fixed_labels) <= 2
 
 
-@rule
-def count_label_slots(job: Job, n_present: int) -> int:
-    return len(job.criterion.fixed_labels) or n_present
+@device_function
+def count_label_slots(params: KernelParams, n_present: int) -> int:
+    return len(params.criterion.fixed_labels) or n_present
 
 
-@rule
-def _label_bits(job: Job) -> int:
-    return job.label_bits if has_many_classes(job) else len(job.criterion.fixed_labels) - 1
+@device_function
+def _label_bits(params: KernelParams) -> int:
+    return params.label_bits if has_many_classes(params) else len(params.criterion.fixed_labels) - 1
 
 
-@rule
-def make_entry(job: Job, row: int, draws: int) -> int:
-    label = int64(job.labels[row]) if job.n_classes > 1 else 0
-    return (draws << _label_bits(job) | label) << 32 | row
+@device_function
+def make_entry(params: KernelParams, row: int, draws: int) -> int:
+    label = int64(params.labels[row]) if params.n_classes > 1 else 0
+    return (draws << _label_bits(params) | label) << 32 | row
 
 
-@rule
-def most_draws(job: Job) -> int:
+@device_function
+def max_draws(params: KernelParams) -> int:
     """How often one row may be drawn."""
-    return (1 << (31 - job.label_bits)) - 1
+    return (1 << (31 - params.label_bits)) - 1
 
 
-@rule
+@device_function
 def row_of(entry: int) -> int:
     return entry & 0xFFFFFFFF
 
 
-@rule
-def ranks_in_row(job: Job, entry: int) -> Pointer:
-    return shifted(job.ranks, row_of(entry) * job.row_stride)
+@device_function
+def bins_in_row(params: KernelParams, entry: int) -> Pointer:
+    return shifted(params.bins, row_of(entry) * params.row_stride)
 
 
-@rule
-def label_of(job: Job, entry: int) -> int:
-    return (entry >> 32) & ((1 << _label_bits(job)) - 1)
+@device_function
+def label_of(params: KernelParams, entry: int) -> int:
+    return (entry >> 32) & ((1 << _label_bits(params)) - 1)
 
 
-@rule
-def draws_of(job: Job, entry: int) -> int:
-    return (entry >> 32 & 0xFFFFFFFF) >> _label_bits(job)
+@device_function
+def draws_of(params: KernelParams, entry: int) -> int:
+    return (entry >> 32 & 0xFFFFFFFF) >> _label_bits(params)
 
 
-@rule
-def _draw_weight(weights: Pointer, job: Job, tree: int, entry: int) -> int:
+@device_function
+def _draw_weight(weights: Pointer, params: KernelParams, tree: int, entry: int) -> int:
     if weights is None:
         return 1
-    return weights[tree * job.n_classes + label_of(job, entry) if job.weighs_classes else row_of(entry)]
+    return weights[
+        tree * params.n_classes + label_of(params, entry) if params.weighs_classes else row_of(entry)
+    ]
 
 
-@rule
-def entry_weight(job: Job, tree: int, entry: int) -> int:
-    return draws_of(job, entry) * _draw_weight(optional(job.weights), job, tree, entry)
+@device_function
+def entry_weight(params: KernelParams, tree: int, entry: int) -> int:
+    return draws_of(params, entry) * _draw_weight(optional(params.weights), params, tree, entry)
 
 
-@rule
-def balancing_weight(job: Job, class_draws: int) -> int:
+@device_function
+def balancing_weight(params: KernelParams, class_draws: int) -> int:
     """What a draw of a class weighs, if each class of a bootstrap sample is to have the same total."""
-    return max((1 << WEIGHT_BITS - 1) // job.n_classes // max(class_draws, 1), 1)
+    return max((1 << WEIGHT_BITS - 1) // params.n_classes // max(class_draws, 1), 1)
 
 
-@rule
-def inputs_of(job: Job, entry: int) -> Pointer:
-    return shifted(job.moments, row_of(entry) * job.criterion.n_inputs())
+@device_function
+def inputs_of(params: KernelParams, entry: int) -> Pointer:
+    return shifted(params.moments, row_of(entry) * params.criterion.n_inputs())
 
 
-@rule
-def is_framed(job: Job) -> bool:
+@device_function
+def is_framed(params: KernelParams) -> bool:
     """Whether a node's tally has the range of a target."""
-    return len(job.summaries) == 0 and job.criterion.n_moments() > 0
+    return len(params.summaries) == 0 and params.criterion.n_moments() > 0
 
 
-@rule
+@device_function
 def _if_marked(marks: Pointer, feature: int) -> int:
     if marks is None:
         return feature
     return feature if feature >= 0 and marks[feature] else -1
 
 
-@rule
-def if_splittable(job: Job, feature: int) -> int:
+@device_function
+def if_splittable(params: KernelParams, feature: int) -> int:
     """A drawn feature, or -1 as for an empty place in the draw."""
-    return _if_marked(optional(job.splittable), feature)
+    return _if_marked(optional(params.splittable), feature)
 
 
-@rule
+@device_function
 def _has_levels(n_levels: Pointer, feature: int) -> bool:
     if n_levels is None:
         return False
     return n_levels[feature] > 0
 
 
-@rule
-def is_categorical(bins: Bins, feature: int) -> bool:
-    return _has_levels(optional(bins.n_levels), feature)
+@device_function
+def is_categorical(mapper: BinMapper, feature: int) -> bool:
+    return _has_levels(optional(mapper.n_levels), feature)

@@ -6,7 +6,7 @@ costs a few partial walks, however many columns there are.
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from .arithmetic import log, product
 from .casts import float64, int64
@@ -22,7 +22,7 @@ _COARSE, _FINE = 1.5 * 2.0**28, 1.5
 N_PARTS = 2
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     values: Pointer  # float64, row-major
     n_rows: int
     n_columns: int
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
 
 class Donors(NamedTuple):
-    values: Pointer  # like `Rows.values`
+    values: Pointer  # like `RowBlock.values`
     choices: Pointer  # for each tree in turn, the donors that it never drew
     choice_starts: Pointer
     seed: int
@@ -50,7 +50,7 @@ class Scoring(NamedTuple):
     n_regressors: int
 
 
-class Tallies(NamedTuple):
+class LossTotals(NamedTuple):
     """Each is (lines, columns + 1, N_PARTS), with an `add` method. The last column counts the rows scored."""
 
     by_tree: Any
@@ -84,7 +84,7 @@ def scratch_length(scoring: Scoring) -> int:
     return scoring.n_regressors + scoring.n_outputs * scoring.n_limbs
 
 
-@rule
+@device_function
 def exact_parts(amount: Any) -> tuple[Any, Any]:
     """A number or an array as N_PARTS floats. Each adds up exactly, and so in any order, while the total
     stays under 2**29. Past that it only rounds, where an integer would overflow."""
@@ -92,8 +92,8 @@ def exact_parts(amount: Any) -> tuple[Any, Any]:
     return coarse, ((amount - coarse) + _FINE) - _FINE
 
 
-@rule
-def donor_of(rows: Rows, donors: Donors, tree: int, row: int) -> int:
+@device_function
+def donor_of(rows: RowBlock, donors: Donors, tree: int, row: int) -> int:
     """The offset of its values."""
     first = donors.choice_starts[tree]
     key = derive(tree_key(donors.seed, tree), rows.first_row + row)
@@ -101,22 +101,22 @@ def donor_of(rows: Rows, donors: Donors, tree: int, row: int) -> int:
     return int64(choice) * rows.n_columns
 
 
-@rule
+@device_function
 def column_of(words: Pointer) -> int:
     return int64(words[TEST]) & FEATURE_MASK
 
 
-@rule
+@device_function
 def child_for(words: Pointer, records: Pointer, value: float) -> int:
     return int64(words[LINK]) + 1 - goes_left(int64(words[TEST]), int64(words[PAYLOAD]), records, value)
 
 
-@rule
+@device_function
 def value_in(case: Case, swapped: int, column: int) -> float:
     return (case.donor if column == swapped else case.own)[column]
 
 
-@rule
+@device_function
 def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
     """From `node` to a leaf, or to the first node that is numbered `stop` or more."""
     while node < stop and case.nodes[node * NODE_WORDS + LINK] < LEAF:
@@ -125,7 +125,7 @@ def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
     return node
 
 
-@rule
+@device_function
 def parts_first_at(case: Case, n_columns: int, column: int, node: int, parted: int) -> bool:
     """Whether a column has not yet led off the row's path. `parted` marks those that have, modulo 64."""
     if (parted >> (column & 63)) & 1 == 0:
@@ -133,7 +133,7 @@ def parts_first_at(case: Case, n_columns: int, column: int, node: int, parted: i
     return n_columns > 64 and walk_swapped(case, column, 0, node) == node
 
 
-@rule
+@device_function
 def _loss_of(loss: int, truth: float, predicted: float) -> float:
     if loss == SQUARED_ERROR:
         return product(predicted - truth, predicted - truth)
@@ -145,8 +145,8 @@ def _loss_of(loss: int, truth: float, predicted: float) -> float:
     return product(2.0, predicted - product(truth, log(predicted)))
 
 
-@rule
-def loss_at(rows: Rows, scoring: Scoring, case: Case, swapped: int, leaf: int, scratch: Pointer) -> float:
+@device_function
+def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: int, scratch: Pointer) -> float:
     for number in range(scoring.n_regressors):
         scratch[number] = value_in(case, swapped, scoring.regressors[number])
     sums, truths = shifted(scratch, scoring.n_regressors), shifted(rows.truths, case.row * scoring.n_outputs)
@@ -164,32 +164,38 @@ def loss_at(rows: Rows, scoring: Scoring, case: Case, swapped: int, leaf: int, s
     return total
 
 
-@rule
-def tally(rows: Rows, tallies: Tallies, tree: int, row: int, column: int, amount: float) -> None:
+@device_function
+def add_loss(rows: RowBlock, pass_stats: LossTotals, tree: int, row: int, column: int, amount: float) -> None:
     batch = derive(0, rows.units[row]) & (N_BATCHES - 1)
     in_tree, in_batch = tree * (rows.n_columns + 1) + column, batch * (rows.n_columns + 1) + column
     coarse, fine = exact_parts(amount)
     if coarse != 0.0:
-        tallies.by_tree.add(in_tree * N_PARTS, coarse)
-        tallies.by_batch.add(in_batch * N_PARTS, coarse)
+        pass_stats.by_tree.add(in_tree * N_PARTS, coarse)
+        pass_stats.by_batch.add(in_batch * N_PARTS, coarse)
     if fine != 0.0:
-        tallies.by_tree.add(in_tree * N_PARTS + 1, fine)
-        tallies.by_batch.add(in_batch * N_PARTS + 1, fine)
+        pass_stats.by_tree.add(in_tree * N_PARTS + 1, fine)
+        pass_stats.by_batch.add(in_batch * N_PARTS + 1, fine)
 
 
-@rule
-def tally_own_leaf(
-    rows: Rows, scoring: Scoring, tallies: Tallies, tree: int, case: Case, leaf: int, scratch: Pointer
+@device_function
+def add_own_leaf_loss(
+    rows: RowBlock,
+    scoring: Scoring,
+    pass_stats: LossTotals,
+    tree: int,
+    case: Case,
+    leaf: int,
+    scratch: Pointer,
 ) -> float:
     """Counts the row, tallies the regressors that leave it in its leaf, and returns its loss as it is."""
     loss = loss_at(rows, scoring, case, -1, leaf, scratch)
-    tally(rows, tallies, tree, case.row, rows.n_columns, 1.0)
+    add_loss(rows, pass_stats, tree, case.row, rows.n_columns, 1.0)
     for number in range(scoring.n_regressors):
         column = scoring.regressors[number]
         if walk_swapped(case, column, 0, LEAF) == leaf:
-            tally(
+            add_loss(
                 rows,
-                tallies,
+                pass_stats,
                 tree,
                 case.row,
                 column,

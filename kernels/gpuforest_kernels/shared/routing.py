@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import (
     CLASS_SHIFT,
     FEATURE_MASK,
@@ -38,12 +38,12 @@ class Trees(NamedTuple):
     n_trees: int
 
 
-@rule
+@device_function
 def has_bit(word: int, bit: int) -> bool:
     return (word >> bit) & 1 != 0
 
 
-@rule
+@device_function
 def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
     if kind == LEVEL_MASK:
         return has_bit(payload, min(code, 32))
@@ -58,12 +58,12 @@ def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
     return words[place] == code
 
 
-@rule
+@device_function
 def passes_threshold(test: int, threshold: float, value: float) -> bool:
     return (value <= threshold) | ((value != value) & (test & MISSING_LEFT != 0))
 
 
-@rule
+@device_function
 def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
     kind = test >> KIND_SHIFT
     if kind == THRESHOLD:
@@ -73,7 +73,7 @@ def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
     return is_listed(kind, payload, records, int64(value))
 
 
-@rule
+@device_function
 def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node: int) -> int:
     """The leaf that a row reaches from `node`. Its values lie `stride` apart."""
     while True:
@@ -84,7 +84,7 @@ def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node:
         node = link + 1 - goes_left(test, payload, records, row[(test & FEATURE_MASK) * stride])
 
 
-@rule
+@device_function
 def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
     """Its nodes and its records."""
     return shifted(trees.nodes, trees.node_starts[tree] * NODE_WORDS), shifted(
@@ -92,7 +92,7 @@ def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
     )
 
 
-@rule
+@device_function
 def split_record_length(test: int, payload: int, records: Pointer) -> int:
     kind = test >> KIND_SHIFT
     if kind <= LEVEL_MASK:
@@ -100,13 +100,13 @@ def split_record_length(test: int, payload: int, records: Pointer) -> int:
     return 1 if kind == WIDE else records[payload] + 1
 
 
-@rule
+@device_function
 def record_length(words: Pointer, records: Pointer) -> int:
     test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     return max(test - LEAF_RECORD, 0) if words[LINK] >= LEAF else split_record_length(test, payload, records)
 
 
-@rule
+@device_function
 def add_limbs(totals: Any, first: int, n_limbs: int, rest: float) -> None:
     """`totals.add(index, amount)` adds to one row's totals. `rest` is at most ONE in size."""
     for limb in range(n_limbs):
@@ -128,7 +128,7 @@ class Voting(NamedTuple):
         add_leaf(self, words, records, totals)
 
 
-@rule
+@device_function
 def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) -> None:
     test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     length = test - LEAF_RECORD

@@ -22,7 +22,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from .._numba.vectors import Vector, converted
 from ..layout import FEATURE_MASK
 from .arithmetic import Real
@@ -48,7 +48,7 @@ SHARE, COVER, LEFT_VALUE, RIGHT_VALUE = range(4)
 STEP_NUMBERS = 4
 
 
-class Plan(NamedTuple):
+class ShapPlan(NamedTuple):
     """A program for each output of each tree: the splits above its leaves that are not 0, depth first."""
 
     words: Pointer
@@ -94,60 +94,60 @@ def as_real(_: Any, flags: Any) -> Any:
     )
 
 
-@rule
+@device_function
 def cell_at(cells: Pointer, index: int) -> Pointer:
     return shifted(cells, index * LANES)
 
 
-@rule
+@device_function
 def _slot_at(sweep: _Pass, slot: int) -> Pointer:
     return cell_at(sweep.stack, int64(slot) * (sweep.n_points + 1))
 
 
-@rule
+@device_function
 def _family(sweep: _Pass, words: Pointer) -> tuple[Pointer, Pointer, Pointer]:
     """The slots of a step and of its two children."""
     slot = int64(words[SLOT])
     return _slot_at(sweep, slot), _slot_at(sweep, (slot | 1) + 1), _slot_at(sweep, (slot | 1) + 2)
 
 
-@rule
+@device_function
 def _inverse_odds(cover: float, point: float) -> float:
     return 1.0 / _fused(cover, 1.0 - point, point)
 
 
-@rule
+@device_function
 def _go_down(
-    team: Any, sweep: _Pass, words: Pointer, numbers: Pointer, records: Pointer, values: Pointer
+    threads: Any, sweep: _Pass, words: Pointer, numbers: Pointer, records: Pointer, values: Pointer
 ) -> None:
     test, share, cover = int64(words[STEP_TEST]), numbers[SHARE], numbers[COVER]
     own, left, right = _family(sweep, words)
-    goes_left = team.lanes_go_left(
+    goes_left = threads.lanes_go_left(
         test, int64(words[STEP_PAYLOAD]), records, cell_at(values, test & FEATURE_MASK)
     )
-    pull = as_real(team.read_lanes(_slot_at(sweep, words[EARLIER_SLOT])) > 0.0) * (goes_left - share)
-    team.write_lanes(left, pull)
-    team.write_lanes(right, 0.0 - pull)
+    pull = as_real(threads.read_lanes(_slot_at(sweep, words[EARLIER_SLOT])) > 0.0) * (goes_left - share)
+    threads.write_lanes(left, pull)
+    threads.write_lanes(right, 0.0 - pull)
     left_splits, right_splits = (
         numbers[LEFT_VALUE] != numbers[LEFT_VALUE],
         numbers[RIGHT_VALUE] != numbers[RIGHT_VALUE],
     )
     for index in range(sweep.n_points if left_splits or right_splits else 0):
-        point, reach = sweep.points[2 * index], team.read_lanes(cell_at(own, index + 1))
+        point, reach = sweep.points[2 * index], threads.read_lanes(cell_at(own, index + 1))
         to_left = _fused(pull, point * _inverse_odds(cover, point), share)
         if left_splits:
-            team.write_lanes(cell_at(left, index + 1), reach * to_left)
+            threads.write_lanes(cell_at(left, index + 1), reach * to_left)
         if right_splits:
-            team.write_lanes(cell_at(right, index + 1), reach * (1.0 - to_left))
+            threads.write_lanes(cell_at(right, index + 1), reach * (1.0 - to_left))
 
 
-@rule
-def _expectation(team: Any, value: float, cell: Pointer) -> Real:
-    return team.in_all_lanes(value) if value == value else team.read_lanes(cell)
+@device_function
+def _expectation(threads: Any, value: float, cell: Pointer) -> Real:
+    return threads.in_all_lanes(value) if value == value else threads.read_lanes(cell)
 
 
-@rule
-def _go_up(team: Any, sweep: _Pass, words: Pointer, numbers: Pointer, gains: Pointer) -> None:
+@device_function
+def _go_up(threads: Any, sweep: _Pass, words: Pointer, numbers: Pointer, gains: Pointer) -> None:
     share, cover, left_value, right_value = (
         numbers[SHARE],
         numbers[COVER],
@@ -155,20 +155,22 @@ def _go_up(team: Any, sweep: _Pass, words: Pointer, numbers: Pointer, gains: Poi
         numbers[RIGHT_VALUE],
     )
     own, left, right = _family(sweep, words)
-    pull, integral = team.read_lanes(left), team.in_all_lanes(0.0)
+    pull, integral = threads.read_lanes(left), threads.in_all_lanes(0.0)
     for index in range(sweep.n_points):
         point, weight, cell = sweep.points[2 * index], sweep.points[2 * index + 1], cell_at(own, index + 1)
         inverse = _inverse_odds(cover, point)
-        on_right = _expectation(team, right_value, cell_at(right, index + 1))
-        gap = _expectation(team, left_value, cell_at(left, index + 1)) - on_right
-        integral = _fused(team.read_lanes(cell) * gap, weight * cover * inverse * inverse, integral)
-        team.write_lanes(cell, _fused(_fused(pull, point * inverse, share), gap, on_right))
+        on_right = _expectation(threads, right_value, cell_at(right, index + 1))
+        gap = _expectation(threads, left_value, cell_at(left, index + 1)) - on_right
+        integral = _fused(threads.read_lanes(cell) * gap, weight * cover * inverse * inverse, integral)
+        threads.write_lanes(cell, _fused(_fused(pull, point * inverse, share), gap, on_right))
     gain = cell_at(gains, int64(words[STEP_TEST]) & FEATURE_MASK)
-    team.write_lanes(gain, _fused(pull, integral, team.read_lanes(gain)))
+    threads.write_lanes(gain, _fused(pull, integral, threads.read_lanes(gain)))
 
 
-@rule
-def run_program(team: Any, plan: Plan, program: int, values: Pointer, stack: Pointer, gains: Pointer) -> None:
+@device_function
+def run_program(
+    threads: Any, plan: ShapPlan, program: int, values: Pointer, stack: Pointer, gains: Pointer
+) -> None:
     """Adds to `gains` what each column gives a tile's rows. It and `values` have a cell for each column."""
     records = shifted(plan.records, plan.record_starts[program // plan.n_outputs])
     stop, n_points = plan.step_starts[program + 1], plan.n_points[program]
@@ -176,15 +178,15 @@ def run_program(team: Any, plan: Plan, program: int, values: Pointer, stack: Poi
         points = shifted(plan.points, 2 * (plan.point_starts[program] + first_point))
         sweep = _Pass(points, min(n_points - first_point, PASS_POINTS), stack)
         for index in range(sweep.n_points + 1):
-            team.write_lanes(cell_at(_slot_at(sweep, ROOT_SLOT), index), team.in_all_lanes(1.0))
+            threads.write_lanes(cell_at(_slot_at(sweep, ROOT_SLOT), index), threads.in_all_lanes(1.0))
         for step in range(plan.step_starts[program], stop):
             words, numbers = (
                 shifted(plan.words, step * STEP_WORDS),
                 shifted(plan.numbers, step * STEP_NUMBERS),
             )
-            _go_down(team, sweep, words, numbers, records, values)
+            _go_down(threads, sweep, words, numbers, records, values)
             next_depth = int64(words[STEP_WORDS + SLOT]) >> 1 if step + 1 < stop else 0
             for _ in range(next_depth, (int64(words[SLOT]) >> 1) + 1):
-                _go_up(team, sweep, words, numbers, gains)
+                _go_up(threads, sweep, words, numbers, gains)
                 back = -int64(words[PARENT_DISTANCE])
                 words, numbers = shifted(words, back * STEP_WORDS), shifted(numbers, back * STEP_NUMBERS)

@@ -5,7 +5,7 @@ Each function returns (TEST, PAYLOAD). A PAYLOAD of -1 says that the team has no
 
 from typing import NamedTuple
 
-from .._numba.compiling import rule
+from .._numba.compiling import device_function
 from ..layout import (
     CLASS_SHIFT,
     KIND_SHIFT,
@@ -26,19 +26,19 @@ from ..layout import (
 from .arithmetic import INFINITY, product
 from .casts import float32, float64, int64
 from .criteria import weight_of
-from .cuts import ABOVE_ALL_RANKS, CUT_MISSING_LEFT
-from .node_stats import Node, Tally, describe, is_pure
-from .params import Bins, Job
+from .cuts import ABOVE_ALL_BINS, CUT_MISSING_LEFT
+from .node_stats import Node, NodeStats, is_pure, make_node
+from .params import BinMapper, KernelParams
 from .primitives import Pointer, float32_bits, float64_bits, optional, shifted
 from .summaries import write_summary
-from .workspace import NAME_LINE, SIDE_LINE, Table, Team, column, line
+from .workspace import ID_SLOT, SIDE_SLOT, StatsTable, ThreadGroup, group_at, slot_array
 
 Words = tuple[int, int]
 # A bit for each code is quicker to test than a list, and worth a few more words.
 _SPARE_WORDS = 4
 
 
-class Sides(NamedTuple):
+class Partition(NamedTuple):
     """What a partition finds."""
 
     n_left: int
@@ -48,50 +48,52 @@ class Sides(NamedTuple):
     n_missing: int  # only whether it is 0 matters
 
 
-@rule
-def store_node(team: Team, words: Pointer, link: int, test: int, payload: int) -> None:
-    if team.leads():
+@device_function
+def store_node(threads: ThreadGroup, words: Pointer, link: int, test: int, payload: int) -> None:
+    if threads.leads():
         words[LINK], words[TEST], words[PAYLOAD] = link, test, payload
 
 
-@rule
-def _record_words(length: int | None, job: Job, tally: Tally) -> int:
+@device_function
+def _record_words(length: int | None, params: KernelParams, stats: NodeStats) -> int:
     if length is None:
-        return RECORD_VALUE + 1 if job.criterion.n_moments() else tally.n_labels
+        return RECORD_VALUE + 1 if params.criterion.n_moments() else stats.n_labels
     return int64(length)
 
 
-@rule
-def leaf_words(team: Team, job: Job, tally: Tally, squares: int) -> Words:
-    classifies = job.criterion.n_moments() == 0
-    if is_pure(job, tally) and tally.weight == tally.draws:
+@device_function
+def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squares: int) -> Words:
+    classifies = params.criterion.n_moments() == 0
+    if is_pure(params, stats) and stats.weight == stats.draws:
         if classifies:
-            return int64(team.near.classes[0]), 0
-        bits = float64_bits(tally.low + 0.0)  # adding zero removes the sign of -0.0
+            return int64(threads.smem.classes[0]), 0
+        bits = float64_bits(stats.low + 0.0)  # adding zero removes the sign of -0.0
         return (bits >> 32) & 0xFFFFFFFF, bits & 0xFFFFFFFF
 
-    length = _record_words(optional(job.summaries), job, tally)
-    offset = team.reserve(length)
-    record = shifted(team.records, offset)
+    length = _record_words(optional(params.summaries), params, stats)
+    offset = threads.reserve(length)
+    record = shifted(threads.records, offset)
     if offset >= 0 and classifies:
-        for label in team.lanes(length):
-            record[label] = int64(team.near.classes[label]) << CLASS_SHIFT | int64(team.near.totals[label])
-    elif offset >= 0 and team.leads():
-        if is_pure(job, tally):
-            record[RECORD_WEIGHT], record[RECORD_IMPURITY] = float64_bits(float64(tally.weight)), 0
-            record[RECORD_VALUE] = float64_bits(tally.low + 0.0)
+        for label in threads.lanes(length):
+            record[label] = int64(threads.smem.classes[label]) << CLASS_SHIFT | int64(
+                threads.smem.totals[label]
+            )
+    elif offset >= 0 and threads.leads():
+        if is_pure(params, stats):
+            record[RECORD_WEIGHT], record[RECORD_IMPURITY] = float64_bits(float64(stats.weight)), 0
+            record[RECORD_VALUE] = float64_bits(stats.low + 0.0)
         else:
-            write_summary(job, describe(job, team.near, tally, 1, squares, tally.weight), record)
+            write_summary(params, make_node(params, threads.smem, stats, 1, squares, stats.weight), record)
     return LEAF_RECORD | length, offset
 
 
-@rule
-def level_words(team: Team, node: Node, feature: int, levels: Table) -> Words:
+@device_function
+def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTable) -> Words:
     """Lists the lighter side's levels, so that a level the node never saw joins the heavier."""
-    codes, sides = line(levels, node.width + NAME_LINE), line(levels, node.width + SIDE_LINE)
+    codes, sides = slot_array(levels, node.width + ID_SLOT), slot_array(levels, node.width + SIDE_SLOT)
     marked_weight = 0.0
     for level in range(levels.n):
-        marked_weight += sides[level] * weight_of(column(levels, level), node.n_labels)
+        marked_weight += sides[level] * weight_of(group_at(levels, level), node.n_labels)
     listed_side = 1.0 if marked_weight <= node.weight - marked_weight else 0.0
     n_listed = highest = mask = 0
     for level in range(levels.n):
@@ -105,10 +107,10 @@ def level_words(team: Team, node: Node, feature: int, levels: Table) -> Words:
     n_words = (highest >> 6) + 1
     as_bits = n_words <= n_listed + _SPARE_WORDS
     length = n_words if as_bits else n_listed
-    offset = team.reserve(length + 1)
-    if offset >= 0 and team.leads():
-        team.records[offset] = length
-        words, n_written = shifted(team.records, offset + 1), 0
+    offset = threads.reserve(length + 1)
+    if offset >= 0 and threads.leads():
+        threads.records[offset] = length
+        words, n_written = shifted(threads.records, offset + 1), 0
         for word in range(length):
             words[word] = 0
         for level in range(levels.n):
@@ -116,11 +118,11 @@ def level_words(team: Team, node: Node, feature: int, levels: Table) -> Words:
                 code = int64(codes[level])
                 words[code >> 6 if as_bits else n_written] |= 1 << (code & 63) if as_bits else code
                 n_written += 1
-    team.sync()
+    threads.sync()
     return (LEVEL_BITS if as_bits else LEVEL_LIST) << KIND_SHIFT | feature, offset
 
 
-@rule
+@device_function
 def threshold_between(left: float, right: float) -> float:
     """A number from `left` up to but not including `right`: near the middle, and a float32 if possible."""
     middle = product(left, 0.5) + product(right, 0.5)
@@ -130,24 +132,26 @@ def threshold_between(left: float, right: float) -> float:
     return middle if left <= middle < right and float64(float32(left)) != left else left + 0.0
 
 
-@rule
-def _threshold(bins: Bins, feature: int, sides: Sides) -> float:
-    if sides.lowest_right == ABOVE_ALL_RANKS:
+@device_function
+def _threshold(mapper: BinMapper, feature: int, sides: Partition) -> float:
+    if sides.lowest_right == ABOVE_ALL_BINS:
         return INFINITY
-    uppers = shifted(bins.uppers, bins.upper_starts[feature] - 1)
+    bin_edges = shifted(mapper.bin_edges, mapper.edge_starts[feature] - 1)
     # Where a rank covers many values, all that is known of the right side is the edge below it.
-    right = uppers[sides.lowest_right if bins.is_exact[feature] else sides.lowest_right - 1]
-    return threshold_between(uppers[sides.highest_left], right)
+    right = bin_edges[sides.lowest_right if mapper.is_exact[feature] else sides.lowest_right - 1]
+    return threshold_between(bin_edges[sides.highest_left], right)
 
 
-@rule
-def threshold_words(team: Team, job: Job, feature: int, cut: int, sides: Sides, weight: int) -> Words:
+@device_function
+def threshold_words(
+    threads: ThreadGroup, params: KernelParams, feature: int, cut: int, sides: Partition, weight: int
+) -> Words:
     missing_left = cut & CUT_MISSING_LEFT != 0 if sides.n_missing else 2 * sides.left_weight > weight
     test = MISSING_LEFT * missing_left | feature
-    threshold = _threshold(job.bins, feature, sides)
+    threshold = _threshold(params.mapper, feature, sides)
     if float64(float32(threshold)) == threshold:
         return THRESHOLD << KIND_SHIFT | test, int64(float32_bits(float32(threshold)))
-    offset = team.reserve(1)
-    if offset >= 0 and team.leads():
-        team.records[offset] = float64_bits(threshold)
+    offset = threads.reserve(1)
+    if offset >= 0 and threads.leads():
+        threads.records[offset] = float64_bits(threshold)
     return WIDE << KIND_SHIFT | test, offset

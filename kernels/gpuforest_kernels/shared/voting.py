@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._numba.compiling import rule, with_methods
+from .._numba.compiling import device_function, with_methods
 from ..layout import PAYLOAD, RECORD_VALUE
 from .arithmetic import product
 from .casts import float64
@@ -15,7 +15,7 @@ IDENTITY, LOGISTIC, EXP = range(3)
 _LARGEST = 1.7e308
 
 
-@rule
+@device_function
 def _values_of(words: Pointer, records: Pointer) -> Pointer:
     return viewed(shifted(records, words[PAYLOAD] + RECORD_VALUE), float64)
 
@@ -35,7 +35,7 @@ class VectorVoting(NamedTuple):
             values = shifted(values, 1)
 
 
-@rule
+@device_function
 def _within(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
