@@ -154,7 +154,7 @@ class Ydf(ScikitLearn):
         n_classes, max_features, threads, seed = self.settings
         self.model = self.library.RandomForestLearner(
             label="target",
-            task=self.library.NodeTask.CLASSIFICATION if n_classes else self.library.NodeTask.REGRESSION,
+            task=self.library.Task.CLASSIFICATION if n_classes else self.library.Task.REGRESSION,
             num_trees=trees,
             max_depth=-1,
             min_examples=1,

@@ -126,7 +126,7 @@ def _generate(shape: dict[str, Any]) -> TrainingData:
 
     X, y, categorical = generate(**shape)
     task = "classification" if shape["classes"] else "regression"
-    report("NodeTask", f"{task}, {shape['classes']:,} classes" if shape["classes"] else task)
+    report("Task", f"{task}, {shape['classes']:,} classes" if shape["classes"] else task)
     report(
         "Data",
         f"{len(X):,} generated rows, {X.shape[1]:,} features, {len(categorical):,} of them categorical",

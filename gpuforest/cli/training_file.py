@@ -120,7 +120,7 @@ def _choose_task(dataset: "FileDataset", y: Any, arguments: argparse.Namespace) 
     from gpuforest.data.labels import NamedColumn
 
     if arguments.task:
-        report("NodeTask", arguments.task)
+        report("Task", arguments.task)
         return arguments.task
     if getattr(arguments, "criterion", None) in _REGRESSION_CRITERIA:
         task, reason = "regression", f"the criterion is {arguments.criterion}"
@@ -133,7 +133,7 @@ def _choose_task(dataset: "FileDataset", y: Any, arguments: argparse.Namespace) 
         task, reason = infer_task(to_column(y, "the target"), "y")
     else:
         task, reason = "regression", "there are several targets"
-    report("NodeTask", f"{task}, inferred because {reason} (--task overrides this)")
+    report("Task", f"{task}, inferred because {reason} (--task overrides this)")
     return task
 
 

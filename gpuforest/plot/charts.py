@@ -106,7 +106,7 @@ def _plot_choice(curve: Any, alpha: float, n_trees: int, ax: Any) -> Any:
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    ax.set_xlabel("LeafSpec" if n_trees == 1 else "Leaves per tree")
+    ax.set_xlabel("Leaves" if n_trees == 1 else "Leaves per tree")
     ax.set_ylabel(f"Held-out {loss_name(curve)}", **LITERAL)
     ax.legend(frameon=False)
     return ax
@@ -128,7 +128,7 @@ def _plot_path(path: Mapping[str, np.ndarray], ax: Any) -> Any:
     if "n_leaves" in path:
         sizes, leaves = ax.twinx(), path["n_leaves"][kept]
         sizes.step(alphas, leaves, color=ORANGE, **style)
-        sizes.set_ylabel("LeafSpec", color=ORANGE)
+        sizes.set_ylabel("Leaves", color=ORANGE)
         sizes.spines["top"].set_visible(False)
         if leaves.max() > _MAX_MARKERS:
             sizes.set_yscale("log")

@@ -187,7 +187,7 @@ def _trees(forest: Forest, read: Forest, source: str) -> Section:
     size = f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
     rows = [
         ("Size", f"{count(forest.n_trees, 'tree')}, {count(len(forest.nodes), 'node')}, {size}"),
-        ("LeafSpec", spread(leaves)),
+        ("Leaves", spread(leaves)),
         ("Depth", spread(depths) + (source and f", in {source}")),
     ]
     return Section("Trees", rows)

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("table")
 PAUSING = """
 import pathlib, sys, time
 from gpuforest.cli import main
-from gpuforest.estimators.fitting import Fit
+from gpuforest.fit.driver import Fit
 
 def pausing(fit, trees, parts=Fit.parts):
     for tree in trees:

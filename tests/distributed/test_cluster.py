@@ -299,7 +299,7 @@ def test_trees_come_in_any_ranges_even_after_one_was_abandoned(client, customers
         with closing(fit.parts(range(1000))) as abandoned:
             next(abandoned)
         halves = [join([part for part, _ in fit.parts(trees)]) for trees in (range(2), range(2, 6))]
-        votes = fit.training.out_of_bag(halves[0], False).plus(fit.training.out_of_bag(halves[1], False, 2))
+        votes = fit.trainer.out_of_bag(halves[0], False).plus(fit.trainer.out_of_bag(halves[1], False, 2))
     assert join(halves).fingerprint() == expected.fingerprint()
     np.testing.assert_array_equal(votes.average(expected.forest_), expected.oob_decision_function_)
 
@@ -315,7 +315,7 @@ def test_a_fit_that_kills_every_new_worker_gives_up(monkeypatch):
     from gpuforest.distributed import worker_pool
 
     class Doomed:
-        is_lost, error, least_trees = True, None, 0
+        is_lost, error, min_trees = True, None, 0
 
         def __init__(self, *_):
             started.append(self)

@@ -177,7 +177,7 @@ def test_more_classes_than_shared_memory_holds(on_cuda):
     kind = tables.CLASSES_WITH_LEVELS._replace(n_classes=400)
     model = on_cuda(kind, kind.sample(8, 600, values=(20, 500), levels=(4, 30)), n_estimators=1, max_depth=9)
     assert model.n_classes_ > 200
-    assert not on_cuda.batches[0][1].close_is_shared
+    assert not on_cuda.batches[0][1].fits_shared_memory
 
 
 @gpu

@@ -52,7 +52,7 @@ def test_a_scratch_file_vanishes_when_its_process_is_killed(tmp_path, pytestconf
 import sys
 sys.path[:0] = {[str(path) for path in pytestconfig.getini("pythonpath")]}
 import numpy
-from gpuforest.streaming.store import ScratchStore
+from gpuforest.engine.streaming.store import ScratchStore
 store = ScratchStore({str(tmp_path)!r}, 4)
 store.write(3, numpy.full((2, 4), 7, numpy.uint16))
 print(store.read(3, 5).sum(), flush=True)

@@ -157,7 +157,7 @@ def test_growing_stays_within_the_limit(trainings):
     model = CLASSES.fit(gpuforest, sample, max_depth=8, n_estimators=1, memory_limit=limit)
     first = trainings[-1]
     with closing(
-        trainer.DeviceTrainer(first.table, first._targets, first._growth, CpuBackend(2), limit)
+        trainer.DeviceTrainer(first.table, first._targets, first._tree_params, CpuBackend(2), limit)
     ) as fresh:
         tracemalloc.start()
         [(forest, _)] = fresh.parts(range(1))

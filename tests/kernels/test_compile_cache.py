@@ -24,7 +24,7 @@ print(total.item(), len(checksum.dispatcher.stats.cache_hits))
 """,
 }
 NEW_RULE = """
-@rule
+@device_function
 def checksum_term(place, value):
     return uint64(7)
 """

@@ -7,7 +7,7 @@ from numba import njit
 import gpuforest
 from gpuforest_kernels.shared.arithmetic import log2
 from gpuforest_kernels.shared.criteria import Entropy, Gini, NodeInfo, SquaredError, group_score
-from gpuforest_kernels.shared.node_stats import Column
+from gpuforest_kernels.shared.node_stats import StatsGroup
 from gpuforest_kernels.shared.primitives import pointers, shifted
 from tests.oracles import tables
 from tests.oracles.splits import Node, level_members
@@ -22,7 +22,7 @@ def engine_score(criterion, groups, n_labels):
     """The sum of the scores of a matrix's lines."""
     total, scene = 0.0, NodeInfo(n_labels, n_labels, 0.0, 0.0, 0, 0, 0, 0, 0)
     for index in range(len(groups)):
-        total += group_score(criterion, Column(shifted(pointers(groups), index * groups.shape[1]), 1), scene)
+        total += group_score(criterion, StatsGroup(shifted(pointers(groups), index * groups.shape[1]), 1), scene)
     return total
 
 

@@ -82,7 +82,7 @@ def test_everything_comes_back(model, memory_map, path):
     loaded = gpuforest.load(path, memory_map=memory_map)
     assert (type(loaded), loaded.get_params()) == (type(model), model.get_params())
     assert loaded.fingerprint() == model.fingerprint()
-    for name in vars(model).keys() - {"_fitted", "forest_", "oob_decision_function_", "oob_prediction_"}:
+    for name in vars(model).keys() - {"_state", "forest_", "oob_decision_function_", "oob_prediction_"}:
         np.testing.assert_equal(getattr(loaded, name), getattr(model, name), name)
     np.testing.assert_array_equal(loaded.predict(table), model.predict(table))
     np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)

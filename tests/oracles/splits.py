@@ -74,7 +74,7 @@ class Node:
 
     def _best_gain(self, sides, parts):
         left, right = sides @ parts, ~sides @ parts
-        legal = (np.minimum(left, right)[:, :2] >= (self.min_draws, self.min_weight)).all(axis=1)
+        legal = (np.minimum(left, right)[:, :2] >= (self.least_draws, self.least_weight)).all(axis=1)
         return (self.loss - self._losses(left[legal]) - self._losses(right[legal])).max(initial=-np.inf)
 
     def gain(self, goes_left):

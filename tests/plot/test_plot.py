@@ -32,7 +32,7 @@ def hostile():
 
 
 def cards_of(ax):
-    return [patch.get_window_dims() for patch in ax.patches if isinstance(patch, FancyBboxPatch)]
+    return [patch.get_window_extent() for patch in ax.patches if isinstance(patch, FancyBboxPatch)]
 
 
 def drawn_text(ax):
@@ -57,7 +57,7 @@ def test_cards_hold_their_text_and_do_not_overlap(kind):
     assert len(cards) == model.tree_.node_count
     assert not any(one.overlaps(other) for one, other in itertools.combinations(cards, 2))
     for text in ax.texts[:-2] if kind == "classes" else ax.texts:  # the last two are the legend
-        assert any(card.count_contains(text.get_window_dims().corners()) == 4 for card in cards)
+        assert any(card.count_contains(text.get_window_extent().corners()) == 4 for card in cards)
     assert all(ax.figure.bbox.count_contains(card.corners()) == 4 for card in cards)
 
 
