@@ -4,10 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .._numba.caching import cache_on_disk
+from .._numba.codegen import cgutils
 from .._numba.compiling import Function
 from .._numba.vectors import spread
 from ..shared.arithmetic import REALS, VECTOR

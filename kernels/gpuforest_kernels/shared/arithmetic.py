@@ -118,7 +118,7 @@ def with_lane(_: Any, value: Any, number: Any, lane: Any) -> Any:
 
 
 # log2(m) = 2 atanh(s) / ln 2, with s = (m - 1) / (m + 1). |s| < 0.172, so ten terms reach the last bit.
-_LN2 = math.log(2)
+LN2 = math.log(2)
 _SERIES = tuple(2 / math.log(2) / power for power in range(19, 0, -2))
 
 
@@ -136,7 +136,7 @@ def log2(value: Real) -> Real:
 
 @device_function
 def log(value: Real) -> Real:
-    return product(log2(value), _LN2)
+    return product(log2(value), LN2)
 
 
 @device_function

@@ -7,9 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .._numba.codegen import array_data, cgutils
 from .._numba.vectors import Vector, converted
 
 Pointer = Any
@@ -39,7 +39,7 @@ def pointers(_: Any, source: Any) -> Any:
 
     def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.Array):
-            return context.make_array(kind)(context, builder, value).data
+            return array_data(context, builder, kind, value)
         if _pointer_type(kind) == kind:
             return value
         members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
