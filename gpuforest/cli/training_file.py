@@ -97,7 +97,7 @@ def _with_listed(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
 
 def _targets(dataset: "FileDataset", arguments: argparse.Namespace) -> Any:
     from gpuforest.data.names import match_names
-    from gpuforest.data.slices import is_array_file
+    from gpuforest.io.npy import is_array_file
 
     source = dataset.source
     given = [arguments.target] if isinstance(arguments.target, str) else arguments.target

@@ -15,10 +15,11 @@ from gpuforest.data.columns import Column
 from gpuforest.data.levels import Levels
 from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
-from gpuforest.data.slices import SlicedTable, Slices, is_array_file, load_array, open_slices
+from gpuforest.data.slices import SlicedTable, Slices, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
 from gpuforest.data.summaries import OverBatches, Summary, finish, merge, summarise, summarise_whole
 from gpuforest.data.tables import ColumnEncoder, ColumnTable, MatrixTable
+from gpuforest.io.npy import is_array_file, load_array
 from gpuforest.io.options import is_on_file
 from gpuforest.io.tables import FileTable, KeptTable, read_ahead
 from gpuforest_kernels.layout import MAX_BIN

@@ -1,7 +1,6 @@
 """Arrays that are only looked at some rows at a time: sparse matrices, and large memory-mapped files."""
 
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,8 +12,6 @@ from gpuforest.data.columns import is_from
 from gpuforest.data.scales import FLOAT64_WHOLE
 from gpuforest.data.sources import check_shape
 from gpuforest.data.tables import largest_size
-from gpuforest.io.options import is_location
-from gpuforest.io.urls import Location, is_url
 
 PIECE_CELLS = 1 << 22
 # A smaller mapped array may as well stay in memory.
@@ -60,26 +57,11 @@ def open_slices(X: Any) -> Slices | None:
     return Slices(X) if is_sparse else None
 
 
-def is_array_file(value: Any) -> bool:
-    return is_location(value) and not is_url(value) and _has_npy_name(value) and os.path.isfile(value)
-
-
-def load_array(path: Location) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
-
-
 def release_pages(array: np.ndarray) -> None:
     """Stop counting a mapped file's pages as this process's memory. They come back when they are used."""
     if (mapping := _shared_mapping(array)) is not None and hasattr(mmap, "MADV_DONTNEED"):
         with suppress(OSError):  # locked pages
             mapping.madvise(mmap.MADV_DONTNEED)
-
-
-def _has_npy_name(path: Location) -> bool:
-    return os.fspath(path).lower().endswith(".npy")
 
 
 def _shared_mapping(array: np.ndarray) -> mmap.mmap | None:

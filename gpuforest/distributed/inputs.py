@@ -9,9 +9,9 @@ from dask import is_dask_collection
 from distributed import Client
 
 from gpuforest.data.schema import Schema
-from gpuforest.data.slices import is_array_file, load_array
 from gpuforest.distributed.client import current_client
 from gpuforest.distributed.table import ClusterTable, learn_partitions
+from gpuforest.io.npy import is_array_file, load_array
 
 
 def in_whole_rows(X: Any) -> Any:

@@ -9,8 +9,8 @@ import pyarrow as pa
 from gpuforest.data.columns import decoded, is_from, to_column
 from gpuforest.data.labels import NamedColumn
 from gpuforest.data.names import listing, match_names
-from gpuforest.data.slices import is_array_file, load_array
 from gpuforest.data.sources import open_source
+from gpuforest.io.npy import is_array_file, load_array
 from gpuforest.io.options import is_location, is_on_file
 
 # By the name of an argument: the columns that it names, each after its name.

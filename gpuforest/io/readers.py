@@ -18,8 +18,9 @@ from pyarrow import csv, parquet
 
 from gpuforest.data.columns import to_column
 from gpuforest.data.scales import FLOAT64_WHOLE
-from gpuforest.data.slices import load_array, release_pages
+from gpuforest.data.slices import release_pages
 from gpuforest.io.discovery import Found
+from gpuforest.io.npy import load_array
 from gpuforest.io.options import Files, OptionNeeded
 from gpuforest.io.urls import redacted
 
