@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuforest.io.options import Files
     from gpuforest.reporting import export_text
 
+__version__ = "0.2.0"
 __all__ = [
     "Criterion",
     "DecisionTreeClassifier",

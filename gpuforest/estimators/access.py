@@ -12,3 +12,11 @@ def state_of(model: Any) -> ModelState:
             "Of a Pipeline pass its last step, and of a search its best_estimator_."
         )
     return model._require_fit()
+
+
+def prediction_inputs(model: Any, X: Any) -> tuple[Any, Any, Any]:
+    return model._prepare(X)
+
+
+def votes_hard(model: Any) -> bool:
+    return model._votes_hard()
