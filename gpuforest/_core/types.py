@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuforest._core.leaf_models import MODEL_OF_LINK, LeafModel
+
 # A NumPy or a CuPy array.
 Array = Any
 
@@ -52,6 +54,11 @@ class LeafSpec(NamedTuple):
     regressors: tuple[int, ...] = ()  # columns
     fills: tuple[float, ...] = ()  # what stands for a missing value of each
 
+    @property
+    def model(self) -> LeafModel:
+        """The kind of model in the leaves. Raises a KeyError for an unknown link."""
+        return MODEL_OF_LINK[self.link]
+
 
 class Targets(NamedTuple):
     """What is known of each row besides its features, on the host or on the GPU."""
@@ -70,7 +77,7 @@ class Targets(NamedTuple):
     @property
     def outcomes(self) -> Array:
         """What a prediction, times any exposure, is to be compared with. For survival, the event flags."""
-        return self.values[:, 1] if self.leaves.link == "exp" else self.values
+        return self.values[:, 1] if self.leaves.model.is_survival else self.values
 
     @property
     def arrays(self) -> list[Array]:
