@@ -157,7 +157,7 @@ def test_balanced_samples_drawn_by_weight_and_voting_hard_out_of_bag(kind, on_cu
 @gpu
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_bootstrap_over_several_blocks_of_rows(weighted, on_cuda, monkeypatch):
-    for name in ("block_cells", "most_block_cells"):
+    for name in ("block_cells", "max_block_cells"):
         monkeypatch.setattr(select_backend("cuda", None), name, 1 << 14)
     sample = tables.VALUES._replace(weighted=weighted).sample(6, 20_000, values=(20, 5000))
     on_cuda(tables.VALUES, sample, {}, max_samples=3000, max_depth=3)

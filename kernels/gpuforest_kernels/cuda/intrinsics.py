@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from .._numba.caching import cache_on_disk
 from .._numba.compiling import device_function, share_methods_with
-from .._numba.cuda_arguments import marshal
+from .._numba.gpu_arguments import marshal
 from ..shared.casts import int64, uint32
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 
