@@ -1,7 +1,8 @@
-"""What a tree loses on an out-of-bag row when one column takes its value from a donor, another such row.
+"""Out-of-bag permutation importance: how much a tree's loss on a row rises when one column is shuffled.
 
-Only a column that sends the donor the other way somewhere on the row's own path can change the leaf, so a row
-costs a few partial walks, however many columns there are.
+The shuffled value comes from a donor, another out-of-bag row. Only a column that sends the donor the other
+way somewhere on the row's own path can change the leaf, so a row costs a few partial walks, however many
+columns there are.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .rng import below, derive, tree_key
 from .routing import ONE, goes_left
 
 SQUARED_ERROR, ABSOLUTE_ERROR, POISSON_DEVIANCE, WRONG_SIDE = range(4)
-# Rows are pooled at random into this many batches, whose spread gives the sampling error.
+# Rows fall at random into this many batches, whose spread gives the sampling error.
 N_BATCHES = 128
 # Adding and subtracting these rounds to multiples of 2**-24 and 2**-52.
 _COARSE, _FINE = 1.5 * 2.0**28, 1.5
@@ -23,54 +24,65 @@ N_PARTS = 2
 
 
 class RowBlock(NamedTuple):
+    """Consecutive rows of the training table, with their targets and the trees that drew them."""
+
     values: Pointer  # float64, row-major
     n_rows: int
     n_columns: int
     first_row: int
-    in_bag: Pointer  # (trees, rows)
-    units: Pointer  # each row's group, or its own number
+    in_bag: Pointer  # uint8 (trees, rows): nonzero where the tree is not to score the row
+    units: Pointer  # each row's group, or else its row number: what decides its batch
     truths: Pointer  # float64 (rows, outputs): class numbers, or targets on the scale of the losses
-    factors: Pointer  # what brings the first limb of a vote to that scale, with the row's exposure
+    factors: Pointer  # by row: what brings the first limb of a vote to that scale, times the exposure
 
 
 class Donors(NamedTuple):
+    """A sample of the table's rows, which supplies the shuffled values."""
+
     values: Pointer  # like `RowBlock.values`
     choices: Pointer  # for each tree in turn, the donors that it never drew
-    choice_starts: Pointer
+    choice_starts: Pointer  # where each tree's choices begin, then where the last end
     seed: int
 
 
 class Scoring(NamedTuple):
-    voting: Any  # if it reads regressors, it takes them side by side
+    """How to read a leaf's prediction, and which loss to apply to it."""
+
+    voting: Any  # a linear leaf reads its regressors from consecutive items, not from a whole row
     loss: int
     classifies: bool  # then the loss is half the squared error of the class shares
     n_outputs: int
     n_limbs: int
-    regressors: Pointer
+    regressors: Pointer  # the columns that linear leaves read
     n_regressors: int
 
 
 class LossTotals(NamedTuple):
-    """Each is (lines, columns + 1, N_PARTS), with an `add` method. The last column counts the rows scored."""
+    """Sums of the rise in loss, each with an `add(index, amount)` method.
+
+    Their shape is (trees or batches, columns + 1, N_PARTS). The extra column counts the rows scored.
+    """
 
     by_tree: Any
     by_batch: Any
 
 
 class Case(NamedTuple):
-    """A row and its donor, in a tree."""
+    """A row and its donor, with the tree that they go down."""
 
     nodes: Pointer
     records: Pointer
-    own: Pointer
+    own: Pointer  # the row's values
     donor: Pointer
     row: int
 
 
 @with_methods
 class _LeafReader(NamedTuple):
+    """Receives one leaf's vote: keeps a regressor's limbs, or sums the squared error of class shares."""
+
     sums: Pointer
-    label: int  # -1 to keep a regressor's limbs
+    label: int  # the true class; -1 for a regressor
 
     def add(self, index: int, amount: int) -> None:
         if self.label < 0:
@@ -81,20 +93,23 @@ class _LeafReader(NamedTuple):
 
 
 def scratch_length(scoring: Scoring) -> int:
+    """Return the number of float64 that `loss_at` needs as scratch."""
     return scoring.n_regressors + scoring.n_outputs * scoring.n_limbs
 
 
 @device_function
 def exact_parts(amount: Any) -> tuple[Any, Any]:
-    """A number or an array as N_PARTS floats. Each adds up exactly, and so in any order, while the total
-    stays under 2**29. Past that it only rounds, where an integer would overflow."""
+    """Split a number or an array into N_PARTS floats that can be summed exactly, and so in any order.
+
+    Sums are exact under 2**29. Past that they only round, where an integer would overflow.
+    """
     coarse = (amount + _COARSE) - _COARSE
     return coarse, ((amount - coarse) + _FINE) - _FINE
 
 
 @device_function
 def donor_of(rows: RowBlock, donors: Donors, tree: int, row: int) -> int:
-    """The offset of its values."""
+    """Return the offset in `donors.values` of this row's donor in this tree."""
     first = donors.choice_starts[tree]
     key = derive(tree_key(donors.seed, tree), rows.first_row + row)
     choice = donors.choices[first + below(key, donors.choice_starts[tree + 1] - first)]
@@ -103,22 +118,25 @@ def donor_of(rows: RowBlock, donors: Donors, tree: int, row: int) -> int:
 
 @device_function
 def column_of(words: Pointer) -> int:
+    """Return the column that a split node tests."""
     return int64(words[TEST]) & FEATURE_MASK
 
 
 @device_function
 def child_for(words: Pointer, records: Pointer, value: float) -> int:
+    """Return the child of a split node to which `value` goes."""
     return int64(words[LINK]) + 1 - goes_left(int64(words[TEST]), int64(words[PAYLOAD]), records, value)
 
 
 @device_function
 def value_in(case: Case, swapped: int, column: int) -> float:
+    """Return the row's value in `column`, or the donor's if that column is the `swapped` one."""
     return (case.donor if column == swapped else case.own)[column]
 
 
 @device_function
 def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
-    """From `node` to a leaf, or to the first node that is numbered `stop` or more."""
+    """Walk down from `node` with one column swapped. Return the leaf, or the first node numbered >= `stop`."""
     while node < stop and case.nodes[node * NODE_WORDS + LINK] < LEAF:
         words = shifted(case.nodes, node * NODE_WORDS)
         node = child_for(words, case.records, value_in(case, swapped, column_of(words)))
@@ -127,7 +145,11 @@ def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
 
 @device_function
 def parts_first_at(case: Case, n_columns: int, column: int, node: int, parted: int) -> bool:
-    """Whether a column has not yet led off the row's path. `parted` marks those that have, modulo 64."""
+    """True if swapping `column` has not led off the row's path above `node`.
+
+    `parted` has bit `column % 64` set for each column that has. With more than 64 columns a set bit may be
+    another's, so the path is walked again.
+    """
     if (parted >> (column & 63)) & 1 == 0:
         return True
     return n_columns > 64 and walk_swapped(case, column, 0, node) == node
@@ -147,6 +169,7 @@ def _loss_of(loss: int, truth: float, predicted: float) -> float:
 
 @device_function
 def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: int, scratch: Pointer) -> float:
+    """Return the loss of predicting the row from `leaf`, with the column `swapped` (-1 for none)."""
     for number in range(scoring.n_regressors):
         scratch[number] = value_in(case, swapped, scoring.regressors[number])
     sums, truths = shifted(scratch, scoring.n_regressors), shifted(rows.truths, case.row * scoring.n_outputs)
@@ -165,40 +188,33 @@ def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: in
 
 
 @device_function
-def add_loss(rows: RowBlock, pass_stats: LossTotals, tree: int, row: int, column: int, amount: float) -> None:
+def add_loss(rows: RowBlock, totals: LossTotals, tree: int, row: int, column: int, amount: float) -> None:
+    """Add `amount` to a column's totals, for the tree and for the row's batch."""
     batch = derive(0, rows.units[row]) & (N_BATCHES - 1)
     in_tree, in_batch = tree * (rows.n_columns + 1) + column, batch * (rows.n_columns + 1) + column
     coarse, fine = exact_parts(amount)
     if coarse != 0.0:
-        pass_stats.by_tree.add(in_tree * N_PARTS, coarse)
-        pass_stats.by_batch.add(in_batch * N_PARTS, coarse)
+        totals.by_tree.add(in_tree * N_PARTS, coarse)
+        totals.by_batch.add(in_batch * N_PARTS, coarse)
     if fine != 0.0:
-        pass_stats.by_tree.add(in_tree * N_PARTS + 1, fine)
-        pass_stats.by_batch.add(in_batch * N_PARTS + 1, fine)
+        totals.by_tree.add(in_tree * N_PARTS + 1, fine)
+        totals.by_batch.add(in_batch * N_PARTS + 1, fine)
 
 
 @device_function
 def add_own_leaf_loss(
-    rows: RowBlock,
-    scoring: Scoring,
-    pass_stats: LossTotals,
-    tree: int,
-    case: Case,
-    leaf: int,
-    scratch: Pointer,
+    rows: RowBlock, scoring: Scoring, totals: LossTotals, tree: int, case: Case, leaf: int, scratch: Pointer
 ) -> float:
-    """Counts the row, tallies the regressors that leave it in its leaf, and returns its loss as it is."""
+    """Count the row as scored, and return its loss with no column swapped.
+
+    Also adds the rise in loss for each regressor whose swap keeps the row in `leaf`, since a linear leaf's
+    prediction changes even then.
+    """
     loss = loss_at(rows, scoring, case, -1, leaf, scratch)
-    add_loss(rows, pass_stats, tree, case.row, rows.n_columns, 1.0)
+    add_loss(rows, totals, tree, case.row, rows.n_columns, 1.0)
     for number in range(scoring.n_regressors):
         column = scoring.regressors[number]
         if walk_swapped(case, column, 0, LEAF) == leaf:
-            add_loss(
-                rows,
-                pass_stats,
-                tree,
-                case.row,
-                column,
-                loss_at(rows, scoring, case, column, leaf, scratch) - loss,
-            )
+            rise = loss_at(rows, scoring, case, column, leaf, scratch) - loss
+            add_loss(rows, totals, tree, case.row, column, rise)
     return loss
