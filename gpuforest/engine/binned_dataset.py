@@ -8,9 +8,10 @@ from gpuforest._core.types import Array, Table, Targets, TreeParams
 from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.engine.bin_edges import find_bin_edges
 from gpuforest.engine.binned_rows import TableLayout, blocks_to_bin, checksum_of_rows, digest_of, row_stride
-from gpuforest.engine.grow_context import Finisher, integer_weights, make_context
+from gpuforest.engine.grow_context import integer_weights, make_context
 from gpuforest.engine.memory_plan import IN_SCRATCH, MemoryPlan
 from gpuforest.engine.streaming.store import MemoryStore, ScratchStore, Store
+from gpuforest.engine.tree_completion import TreeCompleter
 from gpuforest_kernels.shared.params import BinMapper
 
 
@@ -32,7 +33,7 @@ class BinnedDataset:
     ) -> None:
         self.plan, self.home, self.n_users, self._lock = plan, home, 1, threading.Lock()
         brought, stride = targets.with_arrays(home.to_device), row_stride(len(table.n_levels))
-        self.finish = Finisher(brought, tree_params)
+        self.finish = TreeCompleter(brought)
         self.targets = brought._replace(weights=integer_weights(home.xp, brought.weights))
         blocks = partial(blocks_to_bin, table, home) if not isinstance(table, TableLayout) else tuple
         mapper = map_arrays(mapper, home.to_device) or find_bin_edges(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
 from types import ModuleType
@@ -11,9 +10,7 @@ import numpy as np
 
 from gpuforest._core.types import Array, FastStats, Targets, TreeParams
 from gpuforest.backends.interface import Backend, GrowContext
-from gpuforest.tree.forest import SPLITS, Forest, PerTree, exponents_of, on_host
-from gpuforest.tree.validation import find_value_error
-from gpuforest_kernels.cpu.summaries import unwrap_splits
+from gpuforest.tree.forest import Forest
 from gpuforest_kernels.criteria.chi2 import ChiSquared
 from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS, RECORD_VALUE
 from gpuforest_kernels.shared.criteria import Criterion, Entropy, Gini, SquaredError
@@ -71,43 +68,6 @@ def grow_parts(
     from gpuforest.criteria.survival import grow_survival
 
     return grow_survival(backend, context, targets, trees)
-
-
-class Finisher:
-    """Completes trees as a backend yields them."""
-
-    def __init__(self, targets: Targets, tree_params: TreeParams) -> None:
-        self._leaves, self._is_summarised = targets.leaves, targets.inputs is not None
-        self._exponents = targets.exponents or ((0, 0) if targets.n_classes else exponents_of(targets.values))
-
-    def __call__(self, part: Forest) -> Forest:
-        top, bottom = self._exponents
-        part = replace(part, top_exponent=top, bottom_exponent=bottom, leaves=self._leaves)
-        if not self._is_summarised:
-            return part
-        part = _unwrapped(on_host(replace(part, records=part.records[: part.record_starts[-1]])))
-        if fault := find_value_error(part):
-            raise ValueError(f"The criterion gave {fault}. Check it, and the scale of the targets.")
-        return part
-
-
-def _unwrapped(part: Forest) -> Forest:
-    length = RECORD_VALUE + part.leaves.n_values
-    pair_starts = (part.node_starts - np.arange(part.n_trees + 1)) // 2
-    nodes, summaries = part.nodes.copy(), np.empty((pair_starts[-1], length), np.int64)
-    records, record_starts = np.empty_like(part.records), np.zeros_like(part.record_starts)
-    _, wrapped, node_starts, wrapped_starts = part.arrays
-    unwrap_splits(nodes, node_starts, wrapped, wrapped_starts, records, record_starts, summaries)
-    return replace(
-        part,
-        nodes=nodes,
-        records=records[: record_starts[-1]],
-        record_starts=record_starts,
-        attached={
-            **part.attached,
-            SPLITS: PerTree(summaries.reshape(-1).view(np.float64), pair_starts * length),
-        },
-    )
 
 
 def _poisson_cdf(mean: float) -> np.ndarray:
