@@ -1,4 +1,4 @@
-"""How a command ends when it fails: a message, and an exit code that tells whether to try again."""
+"""How a command ends when it fails: a message, and an exit code that tells whether to retry."""
 
 import errno
 import os
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuforest.cli.console import complain
+from gpuforest.io.errors import OptionError
 from gpuforest.io.urls import redacted
 
 WORTH_RETRYING = 1
@@ -20,12 +21,12 @@ INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
 OUTPUT_CLOSED = 141  # as if by SIGPIPE, which Windows lacks
 
-_ECHO_SECONDS = 5
+_REPEATED_SIGNAL_SECONDS = 5
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
-_WRONG_PATH_NUMBERS = (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
-# Arrow gives an S3 error no number, only its name in the message.
+_WRONG_PATH_ERRNOS = (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
+# Arrow gives an S3 error no errno, only its name in the message.
 _S3_ERROR = re.compile(r"AWS Error (\w+)")
-_LASTING_S3_ERRORS = (
+_PERMANENT_S3_ERRORS = (
     "ACCESS_DENIED",
     "INVALID_ACCESS_KEY_ID",
     "NO_SUCH_BUCKET",
@@ -35,76 +36,73 @@ _LASTING_S3_ERRORS = (
 
 
 class Terminated(BaseException):
-    """SIGTERM, as an exception, so that a checkpoint is saved and scratch files are removed."""
+    """Raised on SIGTERM, so that a checkpoint is saved and scratch files are removed."""
 
 
 @contextmanager
 def raising_on_sigterm() -> Iterator[None]:
+    """Raise `Terminated` on SIGTERM within the block. Only the main thread can handle signals."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
-    deaf_until = 0.0
+    ignore_until = 0.0
 
     def stop(*_: object) -> None:
-        # A wrapper may pass on a signal that its whole group got. The echo must not cut short the saving.
-        nonlocal deaf_until
-        if time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + _ECHO_SECONDS
+        # A wrapper may forward a signal that its whole process group got. The repeat must not stop the save.
+        nonlocal ignore_until
+        if time.monotonic() >= ignore_until:
+            ignore_until = time.monotonic() + _REPEATED_SIGNAL_SECONDS
             raise Terminated
 
-    earlier = signal.signal(signal.SIGTERM, stop)
+    previous = signal.signal(signal.SIGTERM, stop)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, previous)
 
 
 def explain(error: BaseException) -> int:
-    """Tell what went wrong, and return the exit code."""
+    """Print what went wrong, and return the exit code."""
     if isinstance(error, KeyboardInterrupt | Terminated):
         is_terminated = isinstance(error, Terminated)
         print("Terminated." if is_terminated else "Interrupted.", file=sys.stderr)
         return TERMINATED if is_terminated else INTERRUPTED
-    if isinstance(error, BrokenPipeError) and _nobody_reads_the_output():
+    if isinstance(error, BrokenPipeError) and _is_stdout_closed():
         return OUTPUT_CLOSED
     if isinstance(error, MemoryError):
         from gpuforest.backends.interface import DoesNotFit
 
-        is_lasting = isinstance(error, DoesNotFit)
-        complain("error", error if is_lasting else f"Out of memory. {error}")
-        return BAD_INPUT if is_lasting else WORTH_RETRYING
+        is_permanent = isinstance(error, DoesNotFit)
+        complain("error", error if is_permanent else f"Out of memory. {error}")
+        return BAD_INPUT if is_permanent else WORTH_RETRYING
     if isinstance(error, ValueError | TypeError | OSError | ModuleNotFoundError):
-        complain("error", error)
-        return WORTH_RETRYING if _may_pass(error) else BAD_INPUT
+        complain("error", error.for_command_line() if isinstance(error, OptionError) else error)
+        return WORTH_RETRYING if _is_transient(error) else BAD_INPUT
     # Python's own traceback would show any credentials in the message.
     print(redacted("".join(traceback.format_exception(error))), end="", file=sys.stderr)
     return WORTH_RETRYING
 
 
-def _nobody_reads_the_output() -> bool:
-    """As after `| head`. A broken connection is the same kind of error."""
+def _is_stdout_closed() -> bool:
+    """True if stdout is a closed pipe, as after `| head`. Sockets raise BrokenPipeError too."""
     try:
         print(flush=True)
     except BrokenPipeError:
-        # Python would complain when it flushes once more, on its way out.
+        # Otherwise Python reports the same error when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return True
     return False
 
 
-def _may_pass(error: BaseException) -> bool:
-    """Whether the cause is the machine or the network, such as a full disk, rather than what was asked."""
+def _is_transient(error: BaseException) -> bool:
+    """True if the cause is the machine or the network, such as a full disk, and not the user's input."""
     if isinstance(error, OSError):
-        return not _is_about_the_request(error)
-    # Arrow's OSError for a damaged file has no number, and whoever knows that it is damaged has said so.
+        if s3_error := _S3_ERROR.search(str(error)):
+            return s3_error[1] not in _PERMANENT_S3_ERRORS
+        return not isinstance(error, _WRONG_PATH) and error.errno not in _WRONG_PATH_ERRNOS
+    # Arrow reports a damaged file as an OSError without an errno. As a cause, that is not worth a retry.
     cause = error.__cause__
-    return (
-        isinstance(cause, OSError) and bool(cause.errno or _S3_ERROR.search(str(cause))) and _may_pass(cause)
-    )
-
-
-def _is_about_the_request(error: OSError) -> bool:
-    if named := _S3_ERROR.search(str(error)):
-        return named[1] in _LASTING_S3_ERRORS
-    return isinstance(error, _WRONG_PATH) or error.errno in _WRONG_PATH_NUMBERS
+    if isinstance(cause, OSError) and (cause.errno or _S3_ERROR.search(str(cause))):
+        return _is_transient(cause)
+    return False

@@ -7,40 +7,55 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from gpuforest._core.docstrings import parameter_docs
 from gpuforest.cli.parsing import at_least, column_names
+from gpuforest.io.errors import Option
+from gpuforest.io.options import FORMATS, Files
 from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
     from gpuforest.io.dataset import FileDataset
 
 COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
-DATA_HELP = "Parquet, CSV or .npy files, folders, globs or object-store URLs"
+_FILES_DOCS = parameter_docs(Files.__doc__)
+
+
+def option_help(name: str) -> str:
+    """Return the help for a parameter of `gpuforest.Files`: the first paragraph of its docstring entry."""
+    _, description = _FILES_DOCS.get(name, ("", ""))  # `python -OO` strips docstrings
+    text = description.partition("\n\n")[0].removesuffix(".").replace("%", "%%")
+    return text[:1].lower() + text[1:]
+
+
+DATA_HELP = option_help("path")
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """The options of `gpuforest.Files`. Returns the group of those for CSV."""
-    add = parser.add_argument_group("input files", argument_default=argparse.SUPPRESS).add_argument
-    add("--ignore", help="columns that are not features, separated by commas", **COLUMN_LIST)
-    add("--format", choices=["parquet", "csv", "npy"], help="(default: by suffix, or else csv)")
-    add("--absent-as-missing", action="store_true", help="a column that some files lack is missing in them")
-    group = parser.add_argument_group("CSV input", argument_default=argparse.SUPPRESS)
-    add = group.add_argument
-    add(
-        "--delimiter", type=_character, metavar="CHAR", help="such as ';' or tab (default: ',', tab for .tsv)"
-    )
-    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--skip-rows", type=at_least(0), metavar="N", help="lines above the header (default: 0)")
-    add("--skip-blank-rows", action="store_true", help="rows with every cell empty get no result")
-    add("--decimal-point", type=_character, metavar="CHAR", help="(default: '.')")
-    add("--thousands", type=_character, metavar="CHAR", help="the separator in numbers such as 1,200")
-    add("--date-format", metavar="FORMAT", help="for dates that are not ISO 8601, such as %%d/%%m/%%Y")
-    add("--missing", action="append", metavar="WORD", help="marks a missing value in any column; repeatable")
-    return group
+    """Add the options of `gpuforest.Files`, and return the group of those for CSV."""
+    files = parser.add_argument_group("input files", argument_default=argparse.SUPPRESS)
+    csv = parser.add_argument_group("CSV input", argument_default=argparse.SUPPRESS)
+
+    def add(group: argparse._ArgumentGroup, name: str, syntax: str = "", **settings: Any) -> None:
+        text = option_help(name) + (syntax and f" ({syntax})")
+        group.add_argument(Option(name).for_command_line(), help=text, **settings)
+
+    add(files, "drop", "separated by commas", **COLUMN_LIST)
+    add(files, "format", choices=FORMATS)
+    add(files, "absent_as_missing", action="store_true")
+    add(csv, "delimiter", "write a tab as 'tab'", type=_character, metavar="CHAR")
+    add(csv, "encoding", type=_encoding, metavar="NAME")
+    add(csv, "skip_rows", type=at_least(0), metavar="N")
+    add(csv, "skip_blank_rows", action="store_true")
+    add(csv, "decimal_point", type=_character, metavar="CHAR")
+    add(csv, "thousands", type=_character, metavar="CHAR")
+    add(csv, "date_format", metavar="FORMAT")
+    add(csv, "missing", "one word; repeatable", action="append", metavar="WORD")
+    return csv
 
 
 def open_data(arguments: argparse.Namespace) -> "FileDataset":
+    """Open the files of the DATA argument, with the reading options that were given."""
     from gpuforest.io.dataset import open_dataset
-    from gpuforest.io.options import Files
 
     # A command may have a --columns of its own.
     given = ({field.name for field in fields(Files)} - {"columns"}) & vars(arguments).keys()
@@ -49,22 +64,22 @@ def open_data(arguments: argparse.Namespace) -> "FileDataset":
 
 
 def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
-    """Refuse now, rather than after the work, a file that cannot or must not be written."""
+    """Raise before the work starts if `out` cannot be written, or would change one of the inputs."""
     from gpuforest.io.atomic import check_writable
     from gpuforest.io.discovery import includes
 
     if os.path.exists(out) and not os.path.isfile(out):
         raise ValueError(f"Cannot write {out}: it is not a regular file.")
-    for given in inputs:
-        for path in [given] if isinstance(given, str | os.PathLike) else given:
-            is_link = os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path)
-            if is_link or includes(os.fspath(path), os.fspath(out)):
-                raise ValueError(
-                    f"--out would overwrite the input {redacted(path)}, or add to it. Choose another name."
-                )
+    for path in (path for given in inputs for path in Files(given).locations):
+        is_link = os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path)
+        if is_link or includes(path, os.fspath(out)):
+            raise ValueError(
+                f"--out would overwrite the input {redacted(path)}, or add to it. Choose another name."
+            )
     check_writable(out)
 
 
+# `Files` makes these two checks as well, but a usage error should come before a model is loaded.
 def _character(text: str) -> str:
     character = "\t" if text in ("tab", r"\t") else text
     if len(character) != 1 or not character.isascii():

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuforest.data.libraries import is_from
+
 # A column may change type between fit and predict, but not kind. The values are worded for messages.
 NUMBERS = "numbers"
 TEXT = "text"
@@ -80,11 +82,6 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType:
     if pa.uint64() in types and not any(map(pa.types.is_floating, types)):
         return pa.uint64()
     return pa.from_numpy_dtype(np.result_type(*(type_.to_pandas_dtype() for type_ in types)))
-
-
-def is_from(library: str, class_name: str, data: object) -> bool:
-    """Whether `data` is of a class in an optional library, which is not imported to find out."""
-    return library in sys.modules and isinstance(data, getattr(sys.modules[library], class_name, ()))
 
 
 def open_column(data: Any, label: str) -> Column:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, as_array, is_on_gpu, on_device_of, to_host
-from gpuforest.data.columns import NOTHING, NUMBERS, compacted, decoded, is_from, kind_of, to_column
+from gpuforest.data.columns import NOTHING, NUMBERS, compacted, decoded, kind_of, to_column
+from gpuforest.data.libraries import is_from
 from gpuforest_kernels.layout import MAX_CLASSES
 
 _ROWS_AT_ONCE = 1 << 20

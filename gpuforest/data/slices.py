@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._core.types import Table
-from gpuforest.data.columns import is_from
+from gpuforest.data.libraries import is_from
 from gpuforest.data.scales import FLOAT64_WHOLE
 from gpuforest.data.sources import check_shape
 from gpuforest.data.tables import largest_size

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuforest._core.dask_internals import is_dask
 from gpuforest._core.types import Array
 from gpuforest.data.arrays import as_array
-from gpuforest.data.columns import Column, is_from, open_column
+from gpuforest.data.columns import Column, open_column
+from gpuforest.data.libraries import is_from
 from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
 
 
@@ -49,7 +51,7 @@ def open_source(X: Any) -> Source:
         return _from_vectors(X.shape, X.schema.names, X.columns)
     if is_from("polars", "LazyFrame", X):
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
-    if hasattr(type(X), "__dask_graph__") and hasattr(X, "columns"):
+    if is_dask(X) and hasattr(X, "columns"):
         raise TypeError("X is a Dask DataFrame, which this cannot take in partitions. Pass X.compute().")
     return _from_array(X)
 

@@ -12,7 +12,8 @@ from pyarrow import csv
 from gpuforest.data.columns import BYTES, DATES, DURATIONS, NOTHING, NUMBERS, TEXT, ZONED_DATES
 from gpuforest.data.levels import Levels
 from gpuforest.data.tables import ColumnEncoder
-from gpuforest.io.options import Files, OptionNeeded
+from gpuforest.io.errors import Message, Option, OptionError
+from gpuforest.io.options import Files
 
 Cells: TypeAlias = pa.ChunkedArray
 
@@ -136,7 +137,7 @@ def as_values(
     if reading := read_cells(cells, readers, options):
         return reading.values
     value, fix = find_stray(cells, readers, options, place)
-    raise OptionNeeded(f"Column {name!r} holds {value}, but {reason}. {fix}.")
+    raise OptionError(f"Column {name!r} holds {value}, but {reason}. ", *fix)
 
 
 def as_learnt(name: str, encoder: ColumnEncoder, options: Files, cells: Cells, place: Place) -> Cells:
@@ -149,7 +150,7 @@ def as_learnt(name: str, encoder: ColumnEncoder, options: Files, cells: Cells, p
     return as_values(name, readers_of(encoder.kind), reason, options, cells, place)
 
 
-def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: Place) -> tuple[str, str]:
+def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: Place) -> tuple[str, Message]:
     """The first cell that keeps these readers from suiting, with its place, and what to do about it."""
     cells = cleaned(cells, options)
     good, bad = 0, len(cells)
@@ -158,14 +159,15 @@ def find_stray(cells: Cells, readers: Sequence[Reader], options: Files, place: P
         good, bad = (middle, bad) if _first_reading(cells[:middle], readers, options) else (good, middle)
     cell, is_number = cells[good : good + 1], readers[0].kind == NUMBERS
     value = cell[0].as_py()
-    if not pc.match_substring_regex(cell, NUMBER_LIKE if is_number else f"{NUMBER_LIKE}|{DATE_LIKE}")[
-        0
-    ].as_py():
-        fix = f"If that marks a missing value, pass --missing={value!r}"
+    pattern = NUMBER_LIKE if is_number else f"{NUMBER_LIKE}|{DATE_LIKE}"
+    if not pc.match_substring_regex(cell, pattern)[0].as_py():
+        fix: Message = "If that marks a missing value, pass ", Option("missing", [value]), "."
     elif is_number:
-        fix = "Set --decimal-point and --thousands as the file uses them, and remove any other symbols"
+        separators = Option("decimal_point"), " and ", Option("thousands")
+        fix = "Set ", *separators, " as the file uses them, and remove any other symbols."
     else:
-        fix = "Write its dates in one ISO 8601 form, or give their layout, as in --date-format '%d/%m/%Y'"
+        example = Option("date_format", "%d/%m/%Y")
+        fix = "Write its dates in one ISO 8601 form, or give their layout, as in ", example, "."
     return f"{value!r} in {place.of(good)}", fix
 
 

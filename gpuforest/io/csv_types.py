@@ -26,7 +26,8 @@ from gpuforest.io.csv_cells import (
     read_cells,
     readers_of,
 )
-from gpuforest.io.options import Files, OptionNeeded
+from gpuforest.io.errors import Message, Option, OptionError
+from gpuforest.io.options import Files
 
 # Gives a batch of a column the type that the whole column has.
 Converter = Callable[[pa.ChunkedArray, Place], pa.ChunkedArray]
@@ -94,7 +95,7 @@ class Survey:
         name, options = self._name, self._options
         if name in options.numeric and not self._readers:
             value, fix = self._find_stray(readers_of(NUMBERS), reread)
-            raise OptionNeeded(f"Column {name!r} holds {value}, but --numeric lists it. {fix}.")
+            raise OptionError(f"Column {name!r} holds {value}, but ", Option("numeric"), " lists it. ", *fix)
         if not self._readers:
             if not is_categorical:
                 self._refuse_near_misses(reread)
@@ -141,18 +142,17 @@ class Survey:
             if alike.n_cells > unlike.n_cells or len(alike.distinct) > len(unlike.distinct):
                 kinds = [NUMBERS] if kind == NUMBERS else [DATES, ZONED_DATES, DURATIONS]
                 value, fix = self._find_stray(readers_of(*kinds), reread)
-                raise OptionNeeded(
-                    f"Column {self._name!r} looks like {kind}, but holds {value}. {fix}. "
-                    f"If the column holds categories, pass --text {self._name!r}."
-                )
+                fix += " If the column holds categories, pass ", Option("text", [self._name]), "."
+                raise OptionError(f"Column {self._name!r} looks like {kind}, but holds {value}. ", *fix)
 
-    def _find_stray(self, readers: Sequence[Reader], reread: Rereading) -> tuple[str, str]:
+    def _find_stray(self, readers: Sequence[Reader], reread: Rereading) -> tuple[str, Message]:
         for cells, place in reread():
             if (reading := read_cells(cells, readers, self._options)) is None:
                 return find_stray(cells, readers, self._options, place)
             if reading.values.null_count < len(cells):
                 readers = _still_suiting(readers, reading, self._options)
-        raise OptionNeeded(f"Column {self._name!r} has cells of several types. Pass --text {self._name!r}.")
+        name = self._name
+        raise OptionError(f"Column {name!r} has cells of several types. Pass ", Option("text", [name]), ".")
 
 
 def _still_suiting(readers: Sequence[Reader], reading: Reading, options: Files) -> list[Reader]:

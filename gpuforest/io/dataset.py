@@ -15,6 +15,7 @@ from gpuforest.data.schema import Schema
 from gpuforest.data.sources import check_shape
 from gpuforest.io.csv_cells import Place, as_learnt, as_values, readers_of
 from gpuforest.io.csv_types import Converter
+from gpuforest.io.errors import Option
 from gpuforest.io.file_set import FileSet, key_cell
 from gpuforest.io.options import Files
 from gpuforest.io.readers import CsvFile, Run, TableFile
@@ -222,7 +223,7 @@ def open_dataset(X: Any) -> FileDataset:
         return X
     source = FileSet(X if isinstance(X, Files) else Files(X))
     options = source.options
-    left_out = set(source.resolve(options.drop, "--ignore lists"))
+    left_out = set(source.resolve(options.drop, Option("drop"), " lists"))
     if options.columns is None:
         left_out |= {*source.index_names(), *source.outer_keys()} - {*options.text, *options.numeric}
     names = source.names if options.columns is None else source.resolve(options.columns, "`columns` lists")

@@ -13,12 +13,14 @@ from gpuforest.data.sources import check_unique_names
 from gpuforest.io.csv_cells import Cells, Place, as_written
 from gpuforest.io.csv_types import Converter, Survey
 from gpuforest.io.discovery import find_files
-from gpuforest.io.options import Files, OptionNeeded
+from gpuforest.io.errors import Option, OptionError
+from gpuforest.io.options import Files
 from gpuforest.io.readers import CsvFile, TableFile, file_class
 from gpuforest.io.tables import read_ahead
 from gpuforest.io.urls import redacted
 
 _OPENED_AT_ONCE = 8
+_OR_DROP_IT = ", or leave it out with ", Option("drop"), "."
 
 
 class FileSet:
@@ -32,21 +34,17 @@ class FileSet:
         self.spellings = [self._learn_names(file) for file in self.files]
         keys = {key for file in self.files for key in file.found.keys}
         self.names.sort(key=lambda name: name in keys and name not in self.files[0].names)
-        self.options = replace(
-            options,
-            text=self.resolve(options.text, "--text lists"),
-            numeric=self.resolve(options.numeric, "--numeric lists"),
-        )
+        text = self.resolve(options.text, Option("text"), " lists")
+        numeric = self.resolve(options.numeric, Option("numeric"), " lists")
+        self.options = replace(options, text=text, numeric=numeric)
         self._surveys: dict[str, Survey] = {}
 
-    def resolve(self, names: Sequence[str], needed_by: str) -> list[str]:
+    def resolve(self, names: Sequence[str], *needed_by: str | Option) -> list[str]:
         """The names as the files spell them."""
         matches = match_names(names, self.names)
         if missing := sorted(set(names) - matches.keys()):
-            raise OptionNeeded(
-                f"{self.shown} has no column {listing(missing)}, which {needed_by}. "
-                f"Its columns are {listing(self.names)}.{self.files[0].advice}"
-            )
+            problem = f"{self.shown} has no column {listing(missing)}, which ", *needed_by
+            raise OptionError(*problem, f". Its columns are {listing(self.names)}.", *self.files[0].advice)
         return [matches[name] for name in names]
 
     def index_names(self) -> list[str]:
@@ -59,24 +57,21 @@ class FileSet:
     def check(self, names: Sequence[str]) -> None:
         """Refuse columns that some file lacks, or has twice."""
         for file, spelling in zip(self.files, self.spellings, strict=True):
-            if (absent := [name for name in names if name not in spelling]) and (
-                not self.options.absent_as_missing
-            ):
+            absent = [name for name in names if name not in spelling]
+            if absent and not self.options.absent_as_missing:
                 other = next(self._holders(absent[0]))[0]
-                raise OptionNeeded(
-                    f"{file.found.shown} has no column {listing(absent)}, unlike {other.found.shown}. Leave "
-                    "such columns out with --ignore, or count them as missing there with --absent-as-missing."
-                )
+                problem = f"{file.found.shown} has no column {listing(absent)}, unlike {other.found.shown}. "
+                drop = "Leave such columns out with ", Option("drop")
+                allow = ", or count them as missing there with ", Option("absent_as_missing", True)
+                raise OptionError(problem, *drop, *allow, ".")
             wanted = set(map(spelling.get, names))
             check_unique_names([name for name in file.names if name in wanted])
 
     def is_written(self, name: str) -> bool:
         ways = {own not in file.types for file, own in self._holders(name)}
         if len(ways) > 1:
-            raise OptionNeeded(
-                f"{name!r} is a column in some files of {self.shown}, and only a folder's name for others. "
-                "Write them alike, or leave it out with --ignore."
-            )
+            problem = f"is a column in some files of {self.shown}, and only a folder's name for others"
+            raise OptionError(f"{name!r} {problem}. Write them alike", *_OR_DROP_IT)
         return ways.pop()
 
     def is_plain(self, name: str) -> bool:
@@ -149,9 +144,7 @@ class FileSet:
         simple = {_simple_type(name, type_): shown for type_, shown in by_type.items()}
         if len(by_kind := {kind_of(type_): shown for type_, shown in simple.items()}) > 1:
             where = " but ".join(f"{kind} in {shown}" for kind, shown in by_kind.items())
-            raise OptionNeeded(
-                f"Column {name!r} holds {where}. Write it with one type, or leave it out with --ignore."
-            )
+            raise OptionError(f"Column {name!r} holds {where}. Write it with one type", *_OR_DROP_IT)
         return common_type(simple)
 
 
@@ -163,10 +156,9 @@ def _open_all(options: Files) -> list[TableFile]:
     found = find_files(options.locations)
     classes = {file_class(file.path, options): file.shown for file in found}
     if len(classes) > 1:
-        raise OptionNeeded(
-            f"The files of a table must have one format, but {' and '.join(classes.values())} differ. "
-            "Choose among them with a glob, such as FOLDER/**/*.parquet, or set --format."
-        )
+        problem = f"The files of a table must have one format, but {' and '.join(classes.values())} differ. "
+        fix = "Choose among them with a glob, such as FOLDER/**/*.parquet, or set ", Option("format"), "."
+        raise OptionError(problem, *fix)
     (kind,) = classes
     if kind is CsvFile:
         found = [file for file in found if file.size] or found[:1]  # Spark writes empty parts
@@ -197,9 +189,9 @@ def _conform(name: str, type_: pa.DataType, column: pa.ChunkedArray, place: Plac
     try:
         return to_column(column, f"column {name!r}").cast(type_)
     except pa.ArrowInvalid as error:
-        raise OptionNeeded(
-            f"Column {name!r} is {column.type} in {place.file}, and the {type_} that suits its other files "
-            f"cannot hold that: {error}. Write it with one type, or leave it out with --ignore."
+        problem = f"is {column.type} in {place.file}, and the {type_} that suits its other files cannot hold"
+        raise OptionError(
+            f"Column {name!r} {problem} that: {error}. Write it with one type", *_OR_DROP_IT
         ) from error
 
 

@@ -20,8 +20,9 @@ from gpuforest.data.columns import to_column
 from gpuforest.data.scales import FLOAT64_WHOLE
 from gpuforest.data.slices import release_pages
 from gpuforest.io.discovery import Found
+from gpuforest.io.errors import Message, Option, OptionError
 from gpuforest.io.npy import load_array
-from gpuforest.io.options import Files, OptionNeeded
+from gpuforest.io.options import Files
 from gpuforest.io.urls import redacted
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -48,7 +49,7 @@ class TableFile(ABC):
 
     names: list[str]
     runs: list[Run]
-    advice = ""
+    advice: Message = ()  # appended to errors that may come from a wrong layout
 
     def __init__(self, found: Found, options: Files) -> None:
         self.found, self.options = found, options
@@ -97,7 +98,7 @@ class TableFile(ABC):
             # Arrow raises a bare OSError for damaged contents too, which no second try would cure.
             if isinstance(error, OSError) and (error.errno or _STORE_ERROR.search(str(error))):
                 raise type(error)(message) from error
-            raise OptionNeeded(message + self.advice) from error
+            raise OptionError(message, *self.advice) from error
 
 
 class ParquetFile(TableFile):
@@ -160,7 +161,10 @@ class ParquetFile(TableFile):
 class CsvFile(TableFile):
     """Arrow splits the file into text cells, and `cells` gives them types."""
 
-    advice = " If the file is laid out differently, set --delimiter, --encoding, --skip-rows or --format."
+    advice = (
+        " If the file is laid out differently, set ", Option("delimiter"), ", ", Option("encoding"),
+        ", ", Option("skip_rows"), " or ", Option("format"), ".",
+    )  # fmt: skip
 
     def _read_header(self) -> None:
         # A reader of the file itself would run far ahead. It parses one block, which may reach into the next.

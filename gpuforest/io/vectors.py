@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from gpuforest.data.columns import compacted, decoded
 from gpuforest.io.csv_cells import Place, cleaned, missing_word
 from gpuforest.io.dataset import FileDataset, Output, without_rows
-from gpuforest.io.options import Files, OptionNeeded
+from gpuforest.io.errors import Option, OptionError
+from gpuforest.io.options import Files
 from gpuforest.io.tables import read_ahead
 
 _FEW_NUMBERS = 127  # an int8 tells them apart
@@ -53,7 +54,7 @@ def read_vectors(
     named = {argument: source.resolve(names, f"{argument} names") for argument, names in named.items()}
     targets = named.get("y", [])
     wanted = list(dict.fromkeys(name for names in named.values() for name in names))
-    left_out = {*targets, *set(wanted).difference(source.resolve(source.options.columns or (), ""))}
+    left_out = {*targets, *set(wanted).difference(source.resolve(source.options.columns or ()))}
     features = dataset.select([name for name in dataset.names if name not in left_out])
     if not features.names:
         raise ValueError(f"{source.shown} has no feature columns besides {', '.join(map(repr, wanted))}.")
@@ -131,7 +132,5 @@ def _refuse_missing_words(labels: pa.ChunkedArray, target: str, options: Files) 
     if getattr(labels.type, "value_type", None) != pa.string():
         return
     if word := missing_word(pa.chunked_array(chunk.dictionary for chunk in labels.chunks), options):
-        raise OptionNeeded(
-            f"The target {target!r} holds {word!r}. If that marks a missing label, remove those rows. "
-            f"If it is a class, pass --text {target!r}."
-        )
+        problem = f"The target {target!r} holds {word!r}. If that marks a missing label, remove those rows."
+        raise OptionError(problem, " If it is a class, pass ", Option("text", [target]), ".")

@@ -2,6 +2,8 @@
 
 import datetime
 import gzip
+import pickle
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from gpuforest.data.generated import higgs_shaped, mixed_table
 from gpuforest.data.schema import learn_schema
 from gpuforest.io import readers
 from gpuforest.io.dataset import open_dataset
+from gpuforest.io.errors import OptionError
 from gpuforest.io.writers import write_tables
 
 MARCH = datetime.datetime(2024, 3, 1)
@@ -138,8 +141,9 @@ def test_columns_declared_categorical_are_numbers_unless_that_loses_a_level(save
     ],
 )
 def test_numbers_and_dates_never_silently_become_categories(saved, cells, options, message):
-    with pytest.raises(ValueError, match=f"Column 'c' .*{message}"):
+    with pytest.raises(OptionError) as caught:
         saved(one_column(cells), **options).read()
+    assert re.search(f"Column 'c' .*{message}", caught.value.for_command_line())
 
 
 @pytest.mark.parametrize(
@@ -195,9 +199,19 @@ def test_a_word_for_missing_among_text_is_pointed_out(saved):
     assert saved(content, missing="NA").read()["c"].to_pylist() == ["FR", "DE", None]
 
 
-def test_errors_name_the_option_in_python_too(saved):
-    with pytest.raises(ValueError, match=r"Files\(path, missing=..., text=...\)"):
-        saved(one_column("12?")).read()
+def test_errors_spell_options_for_their_audience_even_after_pickling(saved):
+    with pytest.raises(ValueError, match=r"Files\(path, missing=..., text=...\)") as caught:
+        saved(one_column(["1", "2", "--drop {it}"])).read()
+    error = pickle.loads(pickle.dumps(caught.value))
+    message = (
+        "Column 'c' looks like numbers, but holds {0!r} in data row 3. "
+        "If that marks a missing value, pass {1}. If the column holds categories, pass {2}."
+    )
+    assert error.for_command_line() == message.format("--drop {it}", "--missing='--drop {it}'", "--text 'c'")
+    assert str(error) == (
+        message.format("--drop {it}", "missing=['--drop {it}']", "text=['c']")
+        + " Options are given as gpuforest.Files(path, missing=..., text=...)."
+    )
 
 
 def test_pandas_categories_and_index_in_parquet(tmp_path):

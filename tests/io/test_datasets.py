@@ -168,7 +168,7 @@ def test_parts_whose_schemas_differ():
 def test_a_column_that_a_part_lacks(suffix):
     save({"a": [1]}, f"p/0.{suffix}")
     save({"a": [2], "b": ["x"]}, f"p/1.{suffix}")
-    with pytest.raises(ValueError, match=r"0\.\w+ has no column 'b', unlike .*1\..*--absent-as-missing"):
+    with pytest.raises(ValueError, match=r"0\.\w+ has no column 'b', unlike .*1\..*absent_as_missing=True"):
         learn_schema("p")
     assert whole(learn_schema(Files("p", absent_as_missing=True))[1]).tolist() == [[1, 0], [2, 1]]
     assert whole(learn_schema(Files("p", drop="b"))[1]).tolist() == [[1], [2]]
