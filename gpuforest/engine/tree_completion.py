@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from gpuforest._core.types import Targets
 from gpuforest.backends.cpu.summaries import detach_summaries
+from gpuforest.backends.cpu.validation import find_value_error
 from gpuforest.tree.forest import Forest, exponents_of, on_host
-from gpuforest.tree.validation import find_value_error
 
 
 class TreeCompleter:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.backends.cpu.node_stats import node_values
+from gpuforest.backends.cpu.node_stats import class_weights, encoded_view, node_values
 from gpuforest.estimators.access import state_of
-from gpuforest.tree.decoding import Codes, class_weights, encoded_view, left_codes
+from gpuforest.tree.decoding import Codes
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.view import TreeView
 from gpuforest_kernels.layout import LEAF_RECORD, TEST
@@ -41,7 +41,7 @@ class Exported:
             is_leaf = view.children_left < 0
             threshold = self._round_down(np.where(is_leaf | view.is_categorical, 0.0, view.threshold))
             values = self._shares(tree) if tree.n_classes else self._checked(node_values(tree)[is_leaf])
-            yield PlainTree(view, is_leaf, threshold, left_codes(tree), values)
+            yield PlainTree(view, is_leaf, threshold, view.left_codes, values)
 
     def _round_down(self, threshold: np.ndarray) -> np.ndarray:
         """No number of the type lies between a threshold and its result, so none changes sides."""

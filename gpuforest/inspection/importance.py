@@ -9,9 +9,9 @@ from gpuforest._core.checks import check_count
 from gpuforest._core.types import Array
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, map_arrays
+from gpuforest.criteria.losses import Loss, choose_loss
 from gpuforest.engine.bootstrap import BootstrapSamples
 from gpuforest.fit.parameters import RULES, check, choose_seed
-from gpuforest.inspection.losses import Loss, choose_loss
 from gpuforest.inspection.training_data import (
     TrainingRows,
     bootstrapped_state_of,

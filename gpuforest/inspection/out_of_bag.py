@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.inspection.losses import Loss, choose_loss
+from gpuforest.criteria.losses import Loss, choose_loss
 from gpuforest.inspection.training_data import bootstrapped_state_of, training_rows
 from gpuforest.tree.voting import average, voting_of
 from gpuforest_kernels.shared.permutation_importance import N_PARTS, exact_parts

@@ -1,91 +1,80 @@
-"""Checks that what a file holds is safe to use, since compiled code trusts every index in it."""
+"""Validates a model that was read from a file, since compiled code trusts every index in it.
+
+Each `_find_*_error` function returns what is wrong, as part of a sentence, or None.
+"""
 
 import math
-from collections.abc import Callable
 
-import numpy as np
-
+from gpuforest.backends.cpu.validation import find_forest_error
 from gpuforest.criteria.survival import find_baseline_error
 from gpuforest.data.scales import Scale
-from gpuforest.postprocess import pruning, quantiles
+from gpuforest.data.schema import Schema
+from gpuforest.postprocess.pruning.curves import find_curve_error
+from gpuforest.postprocess.quantiles.validation import find_quantile_error
+from gpuforest.tree.forest import Forest
 from gpuforest.tree.model_state import ModelState
-from gpuforest.tree.validation import find_error
+from gpuforest.tree.validation import are_offsets_valid
 from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
 
 
-def _fault_in_figures(state: ModelState) -> str | None:
-    tree_params, stats, names = state.tree_params, state.fast_stats, state.output_names
-    is_possible = {
+def _find_range_error(state: ModelState) -> str | None:
+    params, stats, names = state.tree_params, state.fast_stats, state.output_names
+    times = state.stage_seconds.values()
+    is_valid = {
         "n_rows": 0 < state.n_rows <= MAX_ROWS,
         "root_weight": 0 < state.root_weight < math.inf,
-        "seed": 0 <= tree_params.seed < 2**64,
-        "n_draws": tree_params.n_draws is None or 0 < tree_params.n_draws <= MAX_ROWS,
+        "seed": 0 <= params.seed < 2**64,
+        "n_draws": params.n_draws is None or 0 < params.n_draws <= MAX_ROWS,
         "fast_stats": min(stats) >= 0
         and max(stats.skipped, stats.exact, stats.heuristic) <= stats.due < 2**63,
-        "stage_seconds": all(
-            isinstance(seconds, int | float) and 0 <= seconds < 2**63
-            for seconds in state.stage_seconds.values()
-        ),
+        "stage_seconds": all(isinstance(time, int | float) and 0 <= time < 2**63 for time in times),
         "output_names": names is None or state.forest.leaves.link or len(names) == state.forest.width,
     }
-    return next((f"{name} is out of range" for name, holds in is_possible.items() if not holds), None)
+    return next((f"{name} is out of range" for name, holds in is_valid.items() if not holds), None)
 
 
-def _fault_in_offsets(state: ModelState) -> str | None:
-    for name, (values, starts) in state.forest.attached.items():
-        has_ends = len(starts) == len(state.forest.node_starts) > 0
-        if not (
-            has_ends and (starts[0], starts[-1]) == (0, len(values)) and np.all(starts[:-1] <= starts[1:])
-        ):
+def _find_attachment_error(forest: Forest) -> str | None:
+    for name, (values, starts) in forest.attached.items():
+        if not are_offsets_valid(starts, forest.n_trees, len(values)):
             return f"the offsets of {name} do not match its array"
     return None
 
 
-def _fault_in_columns(state: ModelState) -> str | None:
-    schema, names = state.schema, state.schema.names or ()
+def _find_schema_error(schema: Schema) -> str | None:
     if not (type(schema.n_columns) is int and 0 < schema.n_columns <= MAX_COLUMNS):
         return "the number of columns is out of range"
+    names = schema.names or ()
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         return "its columns' names are not distinct strings"
     for column, encoder in schema.encoders.items():
         if isinstance(encoder, Scale):
-            is_sound = (
-                isinstance(encoder.kind, str) and type(encoder.offset) is int and abs(encoder.offset) <= 2**64
-            )
+            offset = encoder.offset
+            is_valid = isinstance(encoder.kind, str) and type(offset) is int and abs(offset) <= 2**64
         else:
-            is_sound = (
-                type(encoder.n_pooled) is int and encoder.n_pooled >= 0 and not encoder.values.null_count
-            )
-        if not (is_sound and type(column) is int):
+            n_pooled = encoder.n_pooled
+            is_valid = type(n_pooled) is int and n_pooled >= 0 and not encoder.values.null_count
+        if not (is_valid and type(column) is int):
             return f"the description of column {column} is out of range"
     return None
 
 
-def _fault_in_trees(state: ModelState) -> str | None:
-    return find_error(state.forest, state.schema.n_levels)
-
-
-def _fault_in_classes(state: ModelState) -> str | None:
+def _find_class_error(state: ModelState) -> str | None:
     n_classes = 0 if state.classes is None else len(state.classes)
-    expected = 2 if state.forest.leaves.link == "logistic" else state.forest.n_classes
+    expected = state.forest.leaves.model.n_classes or state.forest.n_classes
     return None if n_classes == expected else "its classes do not match its trees"
 
 
-# Each says what is wrong, or gives None, and may rely on those before it. Whatever reads an attachment or
-# an extra has one here. They also see checkpoints and shards, which hold only some of a forest's trees.
-_CHECKS: tuple[Callable[[ModelState], str | None], ...] = (
-    _fault_in_figures,
-    _fault_in_offsets,
-    _fault_in_columns,
-    _fault_in_trees,
-    _fault_in_classes,
-    lambda state: pruning.find_error(state.extras),
-    lambda state: quantiles.find_error(state.forest),
-    find_baseline_error,
-)
-
-
 def validate(state: ModelState) -> None:
-    for check in _CHECKS:
-        if fault := check(state):
-            raise ValueError(fault)
+    """Raise a ValueError unless the model is safe to use. It may be a checkpoint or a shard of a forest."""
+    # Each check may rely on those before it. Every attachment or extra that some code reads needs one here.
+    if error := (
+        _find_range_error(state)
+        or _find_attachment_error(state.forest)
+        or _find_schema_error(state.schema)
+        or find_forest_error(state.forest, state.schema.n_levels)
+        or _find_class_error(state)
+        or find_curve_error(state.extras)
+        or find_quantile_error(state.forest)
+        or find_baseline_error(state)
+    ):
+        raise ValueError(error)

@@ -1,1 +1,1 @@
-"""What is done to grown trees: pruning, and indexing samples for quantiles."""
+"""Post-processing of grown trees: pruning, and storing the training rows that quantile prediction needs."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest._core.checks import check_count
-from gpuforest.backends.cpu.node_stats import add_up, node_values
+from gpuforest.backends.cpu.node_stats import ClassWeights, add_up, class_weights, encoded_view, node_values
 from gpuforest.estimators.access import state_of
 from gpuforest.reporting.formatting import Columns, as_label, count, listing, number, percent, shorten
-from gpuforest.tree.decoding import ClassWeights, class_weights, encoded_view, left_codes
+from gpuforest.tree.decoding import left_codes
 
 _CLASSES_SHOWN = 3
 _OUTPUTS_SHOWN = 8

@@ -1,4 +1,7 @@
-"""How leaves add up to a prediction: in fixed point, so that trees can be taken in any order."""
+"""Sums leaves into predictions. The sums are in fixed point, so the order of the trees cannot matter.
+
+A regressor's sum is a long integer, held in several int64 limbs of LIMB_BITS bits, most significant first.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,7 @@ from gpuforest.tree.forest import Forest
 from gpuforest_kernels.shared.routing import LIMB_BITS, ONE, Voting
 from gpuforest_kernels.shared.voting import LINKS, ModelVoting, VectorVoting
 
-# The three have the same `n_totals` and `add_leaf`, which is all that kernels use.
+# A Voting, VectorVoting or ModelVoting. Each has `n_totals` and `add_leaf`, which is all that kernels use.
 AnyVoting = Any
 
 # A regressor's sums keep this many limbs below its largest target: 76 decimal digits.
@@ -17,20 +20,22 @@ _MAX_LIMBS = 6
 
 
 class Votes(NamedTuple):
-    """Rows' totals, on the host. Those of different trees add up."""
+    """Each row's fixed-point sum over some trees, and the number of those trees, on the host."""
 
     totals: np.ndarray  # int64 (rows, Voting.n_totals)
     n_voters: np.ndarray  # int32
 
     def plus(self, other: "Votes") -> "Votes":
+        """Return the votes of both sets of trees together."""
         return Votes(self.totals + other.totals, self.n_voters + other.n_voters)
 
     def average(self, forest: Forest) -> np.ndarray:
-        """float64 (rows, forest.width), with NaN where no tree voted."""
+        """Return the predictions as float64 (rows, forest.width), with NaN where no tree voted."""
         return average(voting_of(forest, False), self.totals, self.n_voters[:, None])
 
 
 def voting_of(forest: Forest, hard: bool) -> AnyVoting:
+    """Return how kernels sum this forest's leaves. If `hard`, a leaf votes only for its majority class."""
     if forest.n_classes:
         return Voting(forest.n_classes, True, bool(hard), 1.0)
     top, leaves = max(forest.top_exponent, LIMB_BITS - 1023), forest.leaves
@@ -45,7 +50,10 @@ def voting_of(forest: Forest, hard: bool) -> AnyVoting:
 
 
 def average(voting: AnyVoting, totals: Array, n_voters: Array | int) -> Array:
-    """Fixed-point totals as float64. Each step is a separate array operation, so a GPU fuses none."""
+    """Return fixed-point totals divided by the number of trees that voted, as float64.
+
+    Each step is a separate array operation, so that a GPU fuses none and rounds as the CPU does.
+    """
     with np.errstate(invalid="ignore"):
         if isinstance(voting, Voting) and voting.classifies:
             return totals / (n_voters * float(ONE))

@@ -6,7 +6,7 @@ import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuforest
-from gpuforest.tree.validation import find_error
+from gpuforest.backends.cpu.validation import find_forest_error
 from tests.oracles.tables import (
     CLASSES_WITH_LEVELS,
     TWO_CLASSES,
@@ -99,7 +99,7 @@ def test_every_node_of_a_pruned_tree_equals_a_recount(kind, pruning):
     X, y, weights, _ = sample = kind.sample(1, 600, levels=(3, 40, 300))
     whole, model = (kind.fit(gpuforest, sample, bootstrap=False, **more) for more in ({}, pruning))
     assert 20 < len(model.forest_.nodes) < len(whole.forest_.nodes)
-    assert find_error(model.forest_, model.schema_.n_levels) is None
+    assert find_forest_error(model.forest_, model.schema_.n_levels) is None
     weights = np.ones(len(y)) if weights is None else weights
     tree = model.estimators_[1].tree_
     for node, rows, _ in walk(tree, X, np.flatnonzero(weights)):

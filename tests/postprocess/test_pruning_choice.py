@@ -31,7 +31,7 @@ def test_cross_validation_equals_refitting_every_fold_at_every_alpha():
     assert_array_equal(curve.n_leaves, path.n_leaves[steps])
     assert_array_equal(curve.n_leaves[curve.n_leaves < 20], path.n_leaves[path.n_leaves < 20])
 
-    folds, shares = alpha_search.deal_folds(Targets(y, 3, weights), 0), weights / weights.sum()
+    folds, shares = alpha_search.assign_folds(Targets(y, 3, weights), 0), weights / weights.sum()
     assert np.ptp([np.bincount(y[folds == fold]) for fold in range(10)], axis=0).max() == 1
     for index in (0, len(steps) // 2, -4, -1):
         following = np.append(path.ccp_alphas, 1e9)[steps[index] + 1]
@@ -120,10 +120,10 @@ def test_a_rare_class_is_not_pruned_away_for_want_of_rows_in_the_sample(monkeypa
 
 
 def test_balanced_samples_are_judged_with_balanced_classes(monkeypatch):
-    monkeypatch.setattr(alpha_search, "_RUN_ROWS", 700)
+    monkeypatch.setattr(alpha_search, "_CHUNK_ROWS", 700)
     y = (np.arange(9000) % 50 == 0).astype(np.int32)
     growth = TreeParams("gini", 2**64 - 1, 1, 9000, balance_each_sample=True)
-    rows, weights = alpha_search._sample(Targets(y, 2), growth, 2000)
+    rows, weights = alpha_search._sample_rows(Targets(y, 2), growth, 2000)
     assert y[rows].sum() == y.sum()
     assert_allclose([len(rows) / 2140, *np.bincount(y[rows], weights)], 1, atol=0.06)
 

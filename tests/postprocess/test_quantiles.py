@@ -10,31 +10,33 @@ from scipy.stats import norm
 
 import gpuforest
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.postprocess.quantiles import find_error
-from gpuforest.postprocess.quantiles.leaf_samples import NODES, PROBES, RANKS, SHARES, TARGETS
+from gpuforest.postprocess.quantiles.validation import find_quantile_error
 from gpuforest.tree.forest import PerTree
+from gpuforest.tree.quantile_trees import NODES, PROBES, RANKS, SHARES, TARGETS
 from tests.oracles.tables import VALUES, WEIGHTED_VALUES
 from tests.oracles.trees import count_draws, goes_left
 
 LEVELS = np.array([0.9137, 0, 0.0513, 0.3331, 0.5003, 1])
 
 
-def cells_of(tree, X):
+def quantile_leaves(tree, X):
     """Each row's leaf, if it passes by every split with under 5 draws on a side."""
-    cells = np.zeros(len(X), int)
+    leaves = np.zeros(len(X), int)
     for node in np.flatnonzero(tree.children_left >= 0):
-        left, is_here = tree.children_left[node], cells == node
+        left, is_here = tree.children_left[node], leaves == node
         sizes = tree.n_node_samples[left : left + 2]
         step = sizes.argmax() if sizes.min() < 5 else ~goes_left(tree, node, X[is_here, tree.feature[node]])
-        cells[is_here] = left + step
-    return cells
+        leaves[is_here] = left + step
+    return leaves
 
 
 def neighbours(model, X, new, weights=None):
-    """The weight that each tree gives each training row for each new one, and each new row's cell size."""
+    """The weight that each tree gives each training row for each new one, and each new row's leaf size."""
     weights = np.ones(len(X)) if weights is None else weights
     trees = [tree.tree_ for tree in model.estimators_]
-    shared = np.array([(cells_of(tree, new)[:, None] == cells_of(tree, X)) * weights for tree in trees])
+    shared = np.array(
+        [(quantile_leaves(tree, new)[:, None] == quantile_leaves(tree, X)) * weights for tree in trees]
+    )
     return shared / shared.sum(axis=2, keepdims=True), (shared > 0).sum(axis=2, keepdims=True)
 
 
@@ -69,7 +71,7 @@ def test_quantiles_equal_brute_force(kind, shape):
     assert model.fingerprint() == kind.fit(gpuforest, sample, n_estimators=5, **shape).fingerprint()
 
 
-def test_with_leaves_of_five_the_cells_are_the_leaves():
+def test_with_leaves_of_five_the_quantile_trees_are_the_trees():
     sample = VALUES.sample(0, 300)
     tree = VALUES.fit(gpuforest, sample, n_estimators=1, min_samples_leaf=5, quantiles=True)
     leaves = tree.apply(sample.X)[:, 0]
@@ -189,14 +191,14 @@ def test_quantiles_must_be_switched_on():
         (SHARES, 3, np.nan),
     ],
 )
-def test_altered_cells_are_refused(name, place, wrong, tmp_path):
+def test_altered_quantile_trees_are_refused(name, place, wrong, tmp_path):
     kind = WEIGHTED_VALUES if name == SHARES else VALUES
     model = kind.fit(gpuforest, kind.sample(0, 200), quantiles=True)
     forest, (values, starts) = model.forest_, model.forest_.attached[name]
-    assert find_error(forest) is find_error(forest.tree(1)) is None
+    assert find_quantile_error(forest) is find_quantile_error(forest.tree(1)) is None
     short = PerTree(values[:-1], starts.clip(max=len(values) - 1))
     for item in (short, PerTree(values.astype(np.int64), starts)):
-        assert find_error(replace(forest, attached=forest.attached | {name: item}))
+        assert find_quantile_error(replace(forest, attached=forest.attached | {name: item}))
     values[place] = wrong
     model.save(tmp_path / "model")
     with pytest.raises(gpuforest.ModelFileError, match="quantiles"):

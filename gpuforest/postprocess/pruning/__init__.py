@@ -1,16 +1,8 @@
 """Makes fitted trees smaller: best-first trimming, and CART's cost-complexity pruning."""
 
+from gpuforest.criteria.losses import loss_name
 from gpuforest.postprocess.pruning.alpha_search import cross_validated_curve, out_of_bag_curve
-from gpuforest.postprocess.pruning.curves import curve_in, find_error
+from gpuforest.postprocess.pruning.curves import curve_in
 from gpuforest.postprocess.pruning.forests import prune, pruning_path
-from gpuforest.postprocess.pruning.losses import loss_name
 
-__all__ = [
-    "cross_validated_curve",
-    "curve_in",
-    "find_error",
-    "loss_name",
-    "out_of_bag_curve",
-    "prune",
-    "pruning_path",
-]
+__all__ = ["cross_validated_curve", "curve_in", "loss_name", "out_of_bag_curve", "prune", "pruning_path"]

@@ -1,4 +1,4 @@
-"""Held-out loss by alpha, as a model keeps it, and the rules that pick an alpha from it."""
+"""The pruning curve, which is the held-out loss at each alpha, and the rules that choose an alpha from it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 _PREFIX = "pruning_"
-# A forest is pruned only for a gain that chance is unlikely to explain.
-_STANDARD_ERRORS_OF_DOUBT = 2
-# A smaller forest is worth this share of the highest loss, which is about that of predicting a constant.
-_NEGLIGIBLE = 0.001
+# A forest is pruned only for a gain of this many standard errors, which chance is unlikely to explain.
+_N_STANDARD_ERRORS = 2
+# A smaller forest may lose this share of the highest loss, which is about the loss of predicting a constant.
+_TOLERANCE = 0.001
 
 
 class Curve(NamedTuple):
-    """float64 arrays, by rising alpha. The first is 0."""
+    """A pruning curve: float64 arrays by ascending alpha, starting at 0."""
 
     ccp_alphas: np.ndarray
     n_leaves: np.ndarray
@@ -21,37 +21,49 @@ class Curve(NamedTuple):
     standard_errors: np.ndarray
 
     def as_extras(self) -> dict[str, np.ndarray]:
+        """Return the arrays under the names that they have in `ModelState.extras`."""
         return {_PREFIX + name: array for name, array in self._asdict().items()}
 
     def within_one_standard_error(self) -> float:
-        """CART's rule: the highest alpha whose loss is within a standard error of the lowest."""
+        """Return the highest alpha whose loss is within one standard error of the lowest, as CART does."""
         if not np.isfinite(self.losses).all():
             return 0.0
         best = self.losses.argmin()
         return float(self.ccp_alphas[self.losses <= self.losses[best] + self.standard_errors[best]][-1])
 
     def surest_gain(self) -> float:
-        """The highest alpha with about the lowest upper bound. Standard errors are of the change in loss."""
+        """Return the highest alpha whose loss has nearly the lowest upper confidence bound.
+
+        The standard errors must be those of the change from the unpruned loss.
+        """
         if not np.isfinite(self.losses).all():
             return 0.0
-        bounds = self.losses + _STANDARD_ERRORS_OF_DOUBT * self.standard_errors
-        return float(self.ccp_alphas[bounds <= bounds.min() + _NEGLIGIBLE * abs(self.losses).max()][-1])
+        bounds = self.losses + _N_STANDARD_ERRORS * self.standard_errors
+        return float(self.ccp_alphas[bounds <= bounds.min() + _TOLERANCE * abs(self.losses).max()][-1])
+
+
+def _stored_arrays(extras: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    return [extras[_PREFIX + name] for name in Curve._fields if _PREFIX + name in extras]
 
 
 def curve_in(extras: Mapping[str, np.ndarray]) -> Curve | None:
-    arrays = [extras[_PREFIX + name] for name in Curve._fields if _PREFIX + name in extras]
-    return Curve(*arrays) if arrays else None
+    """Return the pruning curve in a model's `extras`, or None if it has none."""
+    return Curve(*arrays) if (arrays := _stored_arrays(extras)) else None
 
 
-def find_error(extras: Mapping[str, np.ndarray]) -> str | None:
-    lengths = [len(extras[_PREFIX + name]) for name in Curve._fields if _PREFIX + name in extras]
+def find_curve_error(extras: Mapping[str, np.ndarray]) -> str | None:
+    """Return what is wrong with the pruning curve in a model's `extras`, as part of a sentence, or None."""
+    lengths = list(map(len, _stored_arrays(extras)))
     if lengths and (not lengths[0] or lengths != lengths[:1] * len(Curve._fields)):
         return "its pruning curve is incomplete"
     return None
 
 
-def summarise(losses: np.ndarray, weights: np.ndarray, against_first: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's weighted mean and standard error, over the rows that have losses. It uses them up."""
+def mean_and_error(losses: np.ndarray, weights: np.ndarray, paired: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted mean and standard error of each column of `losses`, which may be overwritten.
+
+    Rows of NaN are ignored. If `paired`, the standard errors are of the differences from the first column.
+    """
     if not (is_scored := ~np.isnan(losses[:, 0])).all():
         losses, weights = losses[is_scored], weights[is_scored]
     if not len(losses):
@@ -61,9 +73,9 @@ def summarise(losses: np.ndarray, weights: np.ndarray, against_first: bool) -> t
         shares /= shares.sum()
         means = (losses * shares).sum(axis=0)
         losses -= means
-        if against_first:
+        if paired:
             losses -= losses[:, :1].copy()
-        # Squares of squares would overflow long before the targets do.
+        # Squares of squared errors would overflow long before the targets do.
         unit = max(abs(means).max(), np.finfo(float).tiny)
         losses *= shares / unit
         return means, np.sqrt(np.square(losses, out=losses).sum(axis=0)) * unit

@@ -1,63 +1,49 @@
-"""Prunes each tree of a forest, and lists the steps in which it could be pruned."""
+"""Prunes each tree of a forest, and computes its cost-complexity pruning path."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cpu.node_stats import measure
-from gpuforest.postprocess.pruning.collapsing import collapse
-from gpuforest.postprocess.pruning.splits import best_splits, drop_weak_splits, weakest_links
+from gpuforest.backends.cpu.pruning import prune_tree, threads_for, weakest_links
 from gpuforest.tree.forest import Forest, join
 from gpuforest_kernels.layout import LEAF, LINK
 
-_TREES_FOR_EACH_THREAD = 8
-# Smaller trees take less time than handing the interpreter from thread to thread.
-_MIN_THREADED_NODES = 4096
-
-
-def threads_for(forest: Forest, cpu: CpuBackend) -> CpuBackend:
-    return cpu if len(forest.nodes) >= _MIN_THREADED_NODES * forest.n_trees else CpuBackend(1)
+# Trees are pruned in batches, so that few wait in memory to be joined.
+_BATCH_TREES_PER_THREAD = 8
 
 
 def prune(forest: Forest, criterion: str, max_leaves: int | None, alpha: float, cpu: CpuBackend) -> Forest:
-    """Trims each tree to its best-first leaves, and then prunes it by cost-complexity."""
+    """Return the trees cut back best first to `max_leaves`, and then pruned by cost-complexity at `alpha`."""
     if max_leaves is None and not alpha:
         return forest
-
-    def prune_tree(index: int) -> Forest:
-        tree = forest.tree(index)
-        nodes, n_splits = tree.arrays[0], len(tree.nodes) // 2
-        if not n_splits:
-            return tree
-        measures = measure(tree, criterion)
-        if max_leaves is None or max_leaves > n_splits:
-            kept = nodes[:, LINK] < LEAF
-        else:
-            kept = best_splits(nodes, measures.gain, max_leaves - 1)
-        if alpha:
-            drop_weak_splits(nodes, measures.weight, measures.impurity, alpha, kept)
-        return collapse(tree, measures, kept)
+    prune_one = partial(prune_tree, criterion=criterion, max_leaves=max_leaves, alpha=alpha)
 
     def pruned_trees() -> Iterator[Forest]:
-        trees, step = list(range(forest.n_trees)), cpu.n_threads * _TREES_FOR_EACH_THREAD
+        trees, step = range(forest.n_trees), cpu.n_threads * _BATCH_TREES_PER_THREAD
         for first in trees[::step]:
-            yield from threads_for(forest, cpu).map_parallel(prune_tree, trees[first : first + step])
+            batch = list(map(forest.tree, trees[first : first + step]))
+            yield from threads_for(forest, cpu).map_parallel(prune_one, batch)
 
     return join(pruned_trees(), forest.n_trees)
 
 
 def pruning_path(forest: Forest, criterion: str) -> Bunch:
-    """The trees as they are, then after each weakest link is cut. A forest's figures are means per tree."""
-    impurity, alphas, n_splits = 0.0, [], []
+    """Return the alpha, total impurity and number of leaves, unpruned and after each weakest link is cut.
+
+    For a forest, the impurities and leaves are means per tree.
+    """
+    impurity, alphas, sizes = 0.0, [], []
     for tree in map(forest.tree, range(forest.n_trees)):
-        measures, is_leaf = measure(tree, criterion), tree.nodes[:, LINK] >= LEAF
-        impurity += (measures.weight / measures.weight[0] * measures.impurity)[is_leaf].sum()
-        links = weakest_links(tree.arrays[0], measures)
-        alphas.append(links.alphas[links.n_splits > 0])
-        n_splits.append(links.n_splits[links.n_splits > 0])
-    steps, removed = np.concatenate([[0.0], *alphas]), np.concatenate([[0], *n_splits])
+        stats, is_leaf = measure(tree, criterion), tree.nodes[:, LINK] >= LEAF
+        impurity += (stats.weight / stats.weight[0] * stats.impurity)[is_leaf].sum()
+        criticals, n_splits = weakest_links(tree, stats)
+        alphas.append(criticals[n_splits > 0])
+        sizes.append(n_splits[n_splits > 0])
+    steps, removed = np.concatenate([[0.0], *alphas]), np.concatenate([[0], *sizes])
     order = steps.argsort(kind="stable")
     steps, removed = steps[order], removed[order]
     return Bunch(

@@ -1,7 +1,6 @@
-"""Quantile regression forests."""
+"""Quantile regression forests (Meinshausen). `gpuforest.tree.quantile_trees` describes their arrays."""
 
 from gpuforest.postprocess.quantiles.leaf_samples import LeafSampleIndexer
 from gpuforest.postprocess.quantiles.prediction import calibrated, has_quantiles, predict_quantiles
-from gpuforest.postprocess.quantiles.validation import find_error
 
-__all__ = ["LeafSampleIndexer", "calibrated", "find_error", "has_quantiles", "predict_quantiles"]
+__all__ = ["LeafSampleIndexer", "calibrated", "has_quantiles", "predict_quantiles"]
