@@ -1,7 +1,6 @@
 """The options and checks of commands that read a table and write a file."""
 
 import argparse
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import fields
@@ -43,7 +42,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
     add(files, "format", choices=FORMATS)
     add(files, "absent_as_missing", action="store_true")
     add(csv, "delimiter", "write a tab as 'tab'", type=_character, metavar="CHAR")
-    add(csv, "encoding", type=_encoding, metavar="NAME")
+    add(csv, "encoding", metavar="NAME")
     add(csv, "skip_rows", type=at_least(0), metavar="N")
     add(csv, "skip_blank_rows", action="store_true")
     add(csv, "decimal_point", type=_character, metavar="CHAR")
@@ -79,17 +78,5 @@ def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
     check_writable(out)
 
 
-# `Files` makes these two checks as well, but a usage error should come before a model is loaded.
 def _character(text: str) -> str:
-    character = "\t" if text in ("tab", r"\t") else text
-    if len(character) != 1 or not character.isascii():
-        raise argparse.ArgumentTypeError(f"must be one ASCII character, not {text!r}")
-    return character
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{name!r} is not a known text encoding") from None
-    return codecs.lookup(name).name
+    return "\t" if text in ("tab", r"\t") else text

@@ -1,1 +1,1 @@
-"""Users' tables and labels, turned into the numbers that the engine reads."""
+"""Tables and labels in memory, and their encoding as the numbers that the engine reads."""

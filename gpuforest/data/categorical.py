@@ -1,4 +1,4 @@
-"""The meaning of the `categorical_features` parameter."""
+"""Interpreting the `categorical_features` parameter."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _ACCEPTED = "'auto', None, or an array-like of column names, indices or booleans
 
 
 def chosen_columns(categorical_features: Any, source: Source) -> set[int] | None:
-    """The columns that the parameter makes categorical, or None if their types decide."""
+    """Return the indices of the columns that the parameter makes categorical, or None if types decide."""
     if categorical_features is None:
         return set()
     if isinstance(categorical_features, str):

@@ -1,4 +1,4 @@
-"""Seeded tables for the demo, tests and benchmarks."""
+"""Seeded synthetic tables for the demo, tests and benchmarks."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +8,10 @@ _CATEGORY_SIZES = {"channel": 3, "device": 6, "region": 9, "sector": 12, "produc
 
 
 def mixed_table(n_rows: int, seed: int = 0) -> pa.Table:
-    """Made-up customers: numbers, a flag, strings of 3 to 200 levels, gaps, and a `target` of 5 plans.
+    """Return a table of made-up customers, with a `target` column of 5 plans.
 
-    The plan depends on most columns, on one interaction, and on noise. Every seed draws from one population.
+    It has numbers, a flag, strings of 3 to 200 levels and missing values. The plan depends on most columns,
+    on one interaction, and on noise. Every seed draws from the same population.
     """
     population, rng = np.random.default_rng(2**32), np.random.default_rng(seed)
 
@@ -40,13 +41,35 @@ def mixed_table(n_rows: int, seed: int = 0) -> pa.Table:
 
 
 def higgs_shaped(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """28 standard normal float32 columns, and a noisy 0/1 label that depends on the first 12."""
+    """Generate a synthetic two-class table with as many columns as the HIGGS data set.
+
+    Parameters
+    ----------
+    n_rows : int
+        The number of rows.
+    seed : int, default=0
+        The seed of the random generator. The same seed and `n_rows` give the same table.
+
+    Returns
+    -------
+    X : ndarray of shape (n_rows, 28), dtype float32
+        Independent standard normal features.
+    y : ndarray of shape (n_rows,), dtype int32
+        Labels 0 and 1: a noisy, partly nonlinear function of the first 12 features.
+
+    Examples
+    --------
+    >>> from gpuforest.data.generated import higgs_shaped
+    >>> X, y = higgs_shaped(1000)
+    >>> X.shape, sorted(set(y.tolist()))
+    ((1000, 28), [0, 1])
+    """
     X, signal = noisy_signal(n_rows, 28, np.random.default_rng(seed))
     return X, (signal > 0).astype(np.int32)
 
 
 def noisy_signal(n_rows: int, n_columns: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Standard normal float32 columns, and a noisy function of the first 12. Fewer are reused."""
+    """Return standard normal float32 columns, and a noisy function of the first 12 (reused, if fewer)."""
     X = rng.standard_normal((n_rows, n_columns), dtype=np.float32)
     x8, x9, x10, x11 = (X[:, column % n_columns] for column in range(8, 12))
     signal = 0.4 * X[:, :8].sum(axis=1) + x8 * x9 + np.sin(2 * x10) + 0.5 * (x11**2 - 1)

@@ -1,4 +1,4 @@
-"""Targets and weights: checked, turned into numbers, and for classes turned back again."""
+"""Validating targets and sample weights, encoding them as numbers, and decoding predicted classes."""
 
 import numbers
 import warnings
@@ -18,14 +18,14 @@ _ROWS_AT_ONCE = 1 << 20
 
 
 class NamedColumn(NamedTuple):
-    """An Arrow column with a name, as a pandas or Polars series has, for the model to remember."""
+    """An Arrow column with a name, like a pandas or Polars series, so that a model can record the name."""
 
     name: str
     values: pa.ChunkedArray
 
 
 def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
-    """The distinct labels, sorted and typed as given, and each row's place among them (int32)."""
+    """Return the sorted distinct labels, in their given type, and each row's class index (int32)."""
     vector = _target_vector(y, n_rows)
     if _is_numeric_array(vector):
         with on_device_of(vector):
@@ -34,31 +34,31 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
     is_declared = isinstance(column.type, pa.DictionaryType)
     present, positions, example_rows = _factorize(column)
     if not is_declared and pa.types.is_floating(present.type):
-        _refuse_continuous(present.to_numpy())
-    _refuse_too_many(len(present))
+        _check_discrete(present.to_numpy())
+    _check_n_classes(len(present))
     # Taking one row of each class from the user's own vector keeps types that Arrow would change.
-    classes, places = np.unique(_take_as_given(vector, example_rows), return_inverse=True)
+    classes, indices = np.unique(_take_as_given(vector, example_rows), return_inverse=True)
     for start in range(0, n_rows, _ROWS_AT_ONCE):
-        part = positions[start : start + _ROWS_AT_ONCE]
-        part[:] = places[part]
+        batch = positions[start : start + _ROWS_AT_ONCE]
+        batch[:] = indices[batch]
     return classes, positions
 
 
-def decode_classes(classes: np.ndarray, class_numbers: Array) -> Array:
-    """Labels for class numbers. They stay on the GPU if CuPy can hold them."""
-    if is_on_gpu(class_numbers) and classes.dtype.kind in "biuf":
-        with on_device_of(class_numbers):
-            return array_module(class_numbers).asarray(classes)[class_numbers]
-    return classes[to_host(class_numbers)]
+def decode_classes(classes: np.ndarray, class_indices: Array) -> Array:
+    """Return the label of each class index. They stay on the GPU if CuPy can hold them."""
+    if is_on_gpu(class_indices) and classes.dtype.kind in "biuf":
+        with on_device_of(class_indices):
+            return array_module(class_indices).asarray(classes)[class_indices]
+    return classes[to_host(class_indices)]
 
 
 def encode_values(y: Any, n_rows: int) -> Array:
-    """A regression target as finite float64."""
+    """Return a regression target as finite float64 values."""
     return _finite_floats(_target_vector(y, n_rows), "y")
 
 
 def encode_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Weights as float64: finite, not negative and not all zero."""
+    """Return weights as float64, or None for none. They must be finite, not negative and not all 0."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, numbers.Real):
@@ -76,7 +76,7 @@ def encode_weights(sample_weight: Any, n_rows: int) -> Array | None:
 
 
 def classes_to_arrow(classes: np.ndarray) -> pa.Array:
-    """Objects that Arrow cannot hold, such as intervals, become their text."""
+    """Return the classes as an Arrow array, as text if Arrow cannot hold them (such as intervals)."""
     try:
         return pa.array(classes)
     except (pa.ArrowException, OverflowError):
@@ -84,7 +84,7 @@ def classes_to_arrow(classes: np.ndarray) -> pa.Array:
 
 
 def classes_to_parts(classes: np.ndarray) -> tuple[dict, pa.Array]:
-    """Classes as JSON values and an Arrow array."""
+    """Return the classes for saving: their dtype as JSON, and their values as an Arrow array."""
     kind = classes.dtype.kind
     # Arrow lacks some of NumPy's time units, string types and byte orders.
     stored = classes.astype({"m": "i8", "M": "i8", "u": "u8"}.get(kind, "O"))
@@ -92,11 +92,12 @@ def classes_to_parts(classes: np.ndarray) -> tuple[dict, pa.Array]:
 
 
 def classes_from_parts(json_part: dict, array: pa.Array) -> np.ndarray:
+    """Return the classes that `classes_to_parts` saved."""
     return np.array(array.to_pylist(), dtype=json_part["dtype"])
 
 
 def as_vector(data: Any) -> Any:
-    """Arrow and Polars vectors and pandas's own types stay as they are; all else becomes an array."""
+    """Return `data` as an array, unless it is an Arrow or Polars vector or has a pandas extension type."""
     if isinstance(data, NamedColumn):
         return data.values
     if isinstance(data, pa.Array | pa.ChunkedArray) or is_from("polars", "Series", data):
@@ -111,10 +112,12 @@ def as_vector(data: Any) -> Any:
 
 
 def shape_of(vector: Any) -> tuple[int, ...]:
+    """Return the shape of any vector, including Arrow's, which have no `shape`."""
     return vector.shape if hasattr(vector, "shape") else (len(vector),)
 
 
 def _target_vector(y: Any, n_rows: int) -> Any:
+    """Return `y` as a vector of `n_rows` values, with scikit-learn's errors and warnings."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if hasattr(y, "tocsr"):
@@ -143,6 +146,7 @@ def _target_vector(y: Any, n_rows: int) -> Any:
 
 
 def _is_numeric_array(vector: Any) -> bool:
+    """True for a plain NumPy or CuPy array of real numbers or booleans. Complex ones raise."""
     if type(vector) is not np.ndarray and not is_on_gpu(vector):
         return False
     if vector.dtype.kind == "c":
@@ -156,18 +160,19 @@ def _finite_floats(vector: Any, name: str) -> Array:
         if (kind := kind_of(column.type)) not in (NUMBERS, NOTHING):
             raise ValueError(f"{name} must hold numbers, but it holds {kind}.")
         vector = np.empty(len(column))
-        for rows, part in _in_parts(column):
-            vector[rows] = decoded(part).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        for rows, batch in _batches(column):
+            vector[rows] = decoded(batch).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     with on_device_of(vector):
         values = array_module(vector).ascontiguousarray(vector, dtype=np.float64)
-        _refuse_not_finite(values, name)
+        _check_finite(values, name)
     return values
 
 
 def _classes_of_numbers(labels: Array) -> tuple[np.ndarray, Array]:
+    """Return the result of `encode_classes` for a numeric array, on the array's own device."""
     xp = array_module(labels)
     if labels.dtype.kind == "f":
-        _refuse_not_finite(labels, "y")
+        _check_finite(labels, "y")
     elif labels.min() >= 0 and int(labels.max()) < MAX_CLASSES:
         # The usual labels, small whole numbers, need no sort.
         small = labels.astype(np.int32)
@@ -180,33 +185,33 @@ def _classes_of_numbers(labels: Array) -> tuple[np.ndarray, Array]:
     distinct = xp.unique(labels)
     classes = to_host(distinct)
     if labels.dtype.kind == "f":
-        _refuse_continuous(classes)
-    _refuse_too_many(len(classes))
+        _check_discrete(classes)
+    _check_n_classes(len(classes))
     return classes, xp.searchsorted(distinct, labels).astype(np.int32)
 
 
-def _in_parts(column: pa.ChunkedArray) -> Iterator[tuple[slice, pa.Array]]:
-    """Short parts of a column after their rows, so that no step copies all of a long one."""
+def _batches(column: pa.ChunkedArray) -> Iterator[tuple[slice, pa.Array]]:
+    """Yield (rows, values) for short slices of a column, so that no step copies all of a long one."""
     start = 0
     for chunk in column.chunks:
         for first in range(0, len(chunk), _ROWS_AT_ONCE):
-            part = chunk[first : first + _ROWS_AT_ONCE]
-            yield slice(start, start := start + len(part)), part
+            batch = chunk[first : first + _ROWS_AT_ONCE]
+            yield slice(start, start := start + len(batch)), batch
 
 
 def _factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The values that are present, in any order; each row's position among them; and a row of each."""
+    """Return the distinct values in any order, each row's index among them, and one row that has each."""
     present, example_rows = decoded(pa.nulls(0, column.type)), np.empty(0, np.int64)
     positions = np.empty(len(column), np.int32)
-    for rows, part in _in_parts(column):
-        coded = compacted(part)
-        values = coded.dictionary
-        if coded.null_count:
-            _refuse_missing(decoded(column))
+    for rows, batch in _batches(column):
+        encoded = compacted(batch)
+        values = encoded.dictionary
+        if encoded.null_count:
+            raise _missing_error("y", np.asarray(decoded(column).is_null()))
         if pa.types.is_floating(values.type) and not np.isfinite(values.to_numpy()).all():
-            _refuse_not_finite(decoded(column).to_numpy(), "y")
+            _check_finite(decoded(column).to_numpy(), "y")
         known = pa.concat_arrays([present, values]).dictionary_encode()
-        positions[rows] = known.indices.to_numpy()[len(present) :][coded.indices.to_numpy()]
+        positions[rows] = known.indices.to_numpy()[len(present) :][encoded.indices.to_numpy()]
         if len(known.dictionary) > len(present):
             present, example_rows = known.dictionary, np.resize(example_rows, len(known.dictionary))
             example_rows[positions[rows]] = np.arange(rows.start, rows.stop)
@@ -216,20 +221,21 @@ def _factorize(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, np.ndarra
 
 
 def _take_as_given(vector: Any, rows: np.ndarray) -> np.ndarray:
+    """Return the labels in these rows as a NumPy array, in the type that the user gave them."""
     if is_from("polars", "Series", vector):
         vector, rows = vector.gather(rows).to_arrow(), np.arange(len(rows))
     if not isinstance(vector, pa.Array | pa.ChunkedArray):
         return np.asarray(vector.take(rows))
-    labels = pa.array(
-        [vector[int(row)].as_py() for row in rows], getattr(vector.type, "value_type", vector.type)
-    )
+    value_type = getattr(vector.type, "value_type", vector.type)
+    labels = pa.array([vector[int(row)].as_py() for row in rows], value_type)
     if getattr(labels.type, "tz", None):
         return np.array(labels.to_pylist(), dtype=object)
     return labels.to_numpy(zero_copy_only=False, writable=True)
 
 
-def _first(flags: Array) -> int:
-    return int(flags.argmax())
+def _first(mask: Array) -> int:
+    """Return the index of the first True."""
+    return int(mask.argmax())
 
 
 def _missing_error(name: str, is_missing: Array) -> ValueError:
@@ -239,12 +245,7 @@ def _missing_error(name: str, is_missing: Array) -> ValueError:
     )
 
 
-def _refuse_missing(column: pa.Array | pa.ChunkedArray) -> None:
-    if column.null_count:
-        raise _missing_error("y", np.asarray(column.is_null()))
-
-
-def _refuse_not_finite(values: Array, name: str) -> None:
+def _check_finite(values: Array, name: str) -> None:
     xp = array_module(values)
     if xp.isfinite(values).all():
         return
@@ -253,7 +254,7 @@ def _refuse_not_finite(values: Array, name: str) -> None:
     raise ValueError(f"Input {name} contains infinity, first in row {_first(xp.isinf(values))}.")
 
 
-def _refuse_continuous(labels: np.ndarray) -> None:
+def _check_discrete(labels: np.ndarray) -> None:
     if (is_fraction := labels != np.floor(labels)).any():
         raise ValueError(
             f"Unknown label type: continuous. y holds values such as {labels[_first(is_fraction)]}, "
@@ -261,7 +262,7 @@ def _refuse_continuous(labels: np.ndarray) -> None:
         )
 
 
-def _refuse_too_many(n_classes: int) -> None:
+def _check_n_classes(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
         count = f"over {_ROWS_AT_ONCE:,}" if n_classes > _ROWS_AT_ONCE else f"{n_classes:,}"
         raise ValueError(f"y has {count} classes, and the limit is {MAX_CLASSES:,}. Is it a regression?")

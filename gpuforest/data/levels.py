@@ -1,6 +1,7 @@
-"""A categorical column's dictionary: learnt from counts of its chunks, and used to turn values into codes."""
+"""The levels of a categorical column: counting them, and encoding values as their integer codes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -12,11 +13,11 @@ import pyarrow.compute as pc
 
 from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, to_host
-from gpuforest.data.columns import BYTES, NUMBERS, TEXT, Coded, decoded, kind_of, to_numpy
+from gpuforest.data.columns import BYTES, NUMBERS, TEXT, PandasCategorical, decoded, kind_of, to_numpy
 from gpuforest_kernels.layout import MAX_BIN
 
 _STORED_AS = {TEXT: pa.large_string(), BYTES: pa.large_binary()}
-# Python handles this many values in less time than a call to Arrow takes.
+# Python handles up to this many values in less time than one call to Arrow takes.
 FEW_VALUES = 64
 
 
@@ -29,13 +30,14 @@ class LevelCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Levels:
-    """Code 0 is a missing value, code `i + 1` is `values[i]`, and the code after those is any other value.
+    """The encoder of a categorical column.
 
-    That last code is a level of the model if rare levels were pooled into it, and otherwise means unseen.
+    Code 0 is a missing value, code `i + 1` is `values[i]`, and the next code is any other value. That last
+    code is a level of the model if rare levels were pooled into it, and otherwise means unseen.
     """
 
     values: pa.Array  # ascending
-    n_pooled: int = 0
+    n_pooled: int = 0  # how many rare levels were left out of `values`, to share the last code
 
     def __reduce__(self) -> tuple:
         return Levels, (self.values, self.n_pooled)  # without the cached properties
@@ -46,19 +48,21 @@ class Levels:
 
     @property
     def n_levels(self) -> int:
+        """The number of levels, counting the pooled ones as one."""
         return len(self.values) + (self.n_pooled > 0)
 
     @cached_property
     def code_of(self) -> dict[Any, int]:
-        """The codes of None and of each level as a Python object."""
+        """The code of each level as a Python object, and of None."""
         return {level: code for code, level in enumerate([None, *self.values.to_pylist()])}
 
     @cached_property
     def other_code(self) -> int:
+        """The code of a value that is not among `values`."""
         return len(self.values) + 1
 
     def encode(self, values: Array) -> Array:
-        """The codes of a NumPy or CuPy vector of numbers or times, whose type may differ from the levels'."""
+        """Return the codes of a NumPy or CuPy vector of numbers or times, of any type of the same kind."""
         xp = array_module(values)
         known = xp.asarray(self.values.to_numpy(zero_copy_only=False))
         with np.errstate(invalid="ignore", over="ignore"):
@@ -72,22 +76,23 @@ class Levels:
         codes = xp.where((nearest == cast) & (nearest == values), positions + 1, self.other_code)
         return xp.where(xp.isnan(values), 0, codes) if values.dtype.kind == "f" else codes
 
-    def translator(self, categories: pa.Array) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from places among these categories, or -1 for missing, to codes."""
+    def index_encoder(self, categories: pa.Array) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function that maps indices into `categories`, or -1 for missing, to codes."""
         if categories.equals(self.values):
-            return lambda places: places + 1
+            return lambda indices: indices + 1
         codes = np.zeros(len(categories) + 1, np.float32)
         if len(categories):
             codes[:-1] = self._codes(categories)
         return codes.take
 
     def write(self, chunk: pa.Array, out: np.ndarray) -> None:
+        """Write the codes of an Arrow chunk into `out`."""
         if not isinstance(chunk, pa.DictionaryArray) or len(chunk.dictionary) > len(chunk):
             out[:] = self._codes(decoded(chunk))
             return
-        places, is_null = to_numpy(chunk.indices)
-        # Unlike pandas, Arrow may use the highest value of a narrow type.
-        out[:] = self.translator(chunk.dictionary)(places.astype(np.int32, copy=False))
+        indices, is_null = to_numpy(chunk.indices)
+        # Unlike pandas, Arrow may use the highest index of a narrow type, which would overflow.
+        out[:] = self.index_encoder(chunk.dictionary)(indices.astype(np.int32, copy=False))
         if is_null is not None:
             out[is_null] = 0
 
@@ -107,6 +112,7 @@ class Levels:
 
 
 def count_chunk(chunk: pa.Array) -> LevelCounts:
+    """Count the values of an Arrow chunk."""
     if not isinstance(chunk, pa.DictionaryArray):
         values, counts = chunk.value_counts().flatten()
         return LevelCounts(values, counts.to_numpy())
@@ -115,13 +121,14 @@ def count_chunk(chunk: pa.Array) -> LevelCounts:
     return LevelCounts(dictionary, np.bincount(indices.to_numpy().astype(np.intp), minlength=len(dictionary)))
 
 
-def count_coded(column: Coded) -> LevelCounts:
-    places, categories = column
-    return LevelCounts(categories, np.bincount(places + 1, minlength=len(categories) + 1)[1:])
+def count_categorical(column: PandasCategorical) -> LevelCounts:
+    """Count the values of a pandas categorical."""
+    indices, categories = column
+    return LevelCounts(categories, np.bincount(indices + 1, minlength=len(categories) + 1)[1:])
 
 
 def count_vector(values: Array) -> LevelCounts:
-    """Count a NumPy or CuPy vector of numbers. Only its distinct values leave the GPU."""
+    """Count the values of a NumPy or CuPy vector of numbers. Only the distinct ones leave the GPU."""
     xp = array_module(values)
     if values.dtype.kind == "f":
         values = values[~xp.isnan(values)].astype(np.promote_types(values.dtype, np.float32), copy=False)
@@ -130,7 +137,7 @@ def count_vector(values: Array) -> LevelCounts:
 
 
 def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
-    """The counts of all the parts' rows: each value that is present once, in no particular order."""
+    """Return the summed counts, with each value that occurs listed once, in no particular order."""
     values, counts = parts[0]
     if len(parts) > 1:
         values = pa.concat_arrays([part.values for part in parts])
@@ -147,8 +154,11 @@ def merge_counts(parts: Sequence[LevelCounts]) -> LevelCounts:
     return LevelCounts(encoded.dictionary, np.bincount(encoded.indices.to_numpy(), counts).astype(np.int64))
 
 
-def learn_levels(parts: Sequence[LevelCounts]) -> Levels:
-    """The dictionary of the counted rows. It does not depend on how they were cut, ordered or typed."""
+def fit_levels(parts: Sequence[LevelCounts]) -> Levels:
+    """Return the levels of the counted rows, however those were batched, ordered or typed.
+
+    With more than `MAX_BIN` levels, the rarest are pooled into one.
+    """
     values, counts = parts[0]
     if len(parts) == 1 and len(values) <= FEW_VALUES and (type_ := _STORED_AS.get(kind_of(values.type))):
         # Python orders strings as Arrow orders their UTF-8.
@@ -159,18 +169,17 @@ def learn_levels(parts: Sequence[LevelCounts]) -> Levels:
     n_pooled = 0
     if len(values) > MAX_BIN:
         # Among equally rare levels, those that sort last are pooled.
-        commonest = np.argsort(-counts[order.to_numpy()], kind="stable")[: MAX_BIN - 1]
-        order, n_pooled = order.take(np.sort(commonest)), len(values) - len(commonest)
+        most_common = np.argsort(-counts[order.to_numpy()], kind="stable")[: MAX_BIN - 1]
+        order, n_pooled = order.take(np.sort(most_common)), len(values) - len(most_common)
     return Levels(_in_stored_type(values.take(order)), n_pooled)
 
 
 def _in_stored_type(values: pa.Array) -> pa.Array:
+    """Return levels in their canonical type: large strings or bytes, or int64 for whole numbers."""
     kind = kind_of(values.type)
     if kind in _STORED_AS:
         return values if values.type == _STORED_AS[kind] else values.cast(_STORED_AS[kind])
     if kind == NUMBERS and values.type != pa.bool_():
-        try:
+        with suppress(pa.ArrowInvalid):
             return values.cast(pa.int64())
-        except pa.ArrowInvalid:
-            pass
     return values

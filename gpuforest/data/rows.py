@@ -1,6 +1,6 @@
-"""Encodes a few rows of Python objects cell by cell, which is far quicker than making columns of them.
+"""A fast path for predicting a few rows of Python objects: encoding cell by cell, without making columns.
 
-Only the plainest cells are read here. Anything else, and so every error, is left to `ColumnTable`.
+It handles only the simplest cells. Anything else, and so every error, is left to `ColumnTable`.
 """
 
 from collections.abc import Mapping
@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from gpuforest.data.columns import NOTHING, NUMBERS, TEXT
 from gpuforest.data.levels import FEW_VALUES, Levels
-from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN
+from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, max_abs
 from gpuforest.data.sources import Source
-from gpuforest.data.tables import ColumnEncoder, largest_size, missing_value
+from gpuforest.data.tables import ColumnEncoder, missing_value
 
 _KINDS: dict[type, str] = {
     **dict.fromkeys([bool, int, float, np.int64, np.float64], NUMBERS),
@@ -23,6 +23,8 @@ _KINDS: dict[type, str] = {
 
 
 class EncodedTable(NamedTuple):
+    """A `Table` over a matrix in host memory that is encoded already."""
+
     matrix: np.ndarray
     n_rows: int
     n_levels: np.ndarray
@@ -33,19 +35,20 @@ class EncodedTable(NamedTuple):
 
 
 class RowEncoder:
+    """Encodes a few rows of Python objects with a model's column encoders."""
+
     def __init__(self, encoders: Mapping[int, ColumnEncoder], n_levels: np.ndarray) -> None:
         self._n_levels = n_levels
-        # For each column: the kind of cell that is read here, its levels if any, and what missing becomes.
+        # For each column: the kind of cell that is accepted, its levels if any, and its missing value.
         self._columns: list[tuple[str, Levels | None, float]] = []
         for index, count in enumerate(n_levels):
             encoder = encoders.get(index, PLAIN)
-            kind = encoder.kind if _is_plain(encoder) else NOTHING
-            self._columns.append(
-                (kind, encoder if isinstance(encoder, Levels) else None, missing_value(count))
-            )
+            kind = encoder.kind if _has_fast_path(encoder) else NOTHING
+            levels = encoder if isinstance(encoder, Levels) else None
+            self._columns.append((kind, levels, missing_value(count)))
 
     def encode(self, source: Source) -> EncodedTable | None:
-        """The table of a source that `is_few_objects`, or None if some cell needs more care."""
+        """Encode a source for which `is_few_objects` holds. Return None if a cell needs the slow path."""
         numbers: list[Any] = []
         for row in np.transpose(source.vectors).tolist():
             for cell, (kind, levels, missing) in zip(row, self._columns, strict=True):
@@ -60,7 +63,7 @@ class RowEncoder:
                     numbers.append(cell)
                 elif code := levels.code_of.get(cell):
                     numbers.append(code)
-                elif given == NUMBERS or cell.isprintable():  # Arrow refuses half of a surrogate pair
+                elif given == NUMBERS or cell.isprintable():  # a lone surrogate is an error in Arrow
                     numbers.append(levels.other_code)
                 else:
                     return None
@@ -69,13 +72,14 @@ class RowEncoder:
 
 
 def is_few_objects(source: Source) -> bool:
+    """True if the source is an object array with few enough rows for `RowEncoder`."""
     return source.n_rows <= FEW_VALUES and type(source.vectors) is np.ndarray and source.vectors.dtype == "O"
 
 
-def _is_plain(encoder: ColumnEncoder) -> bool:
-    """Whether Python's own equality and conversion give what the coder would."""
+def _has_fast_path(encoder: ColumnEncoder) -> bool:
+    """True if Python's own equality and conversion to float give what the encoder would."""
     if not isinstance(encoder, Levels):
         return encoder == PLAIN
     if encoder.values.type == pa.int64():
-        return largest_size(encoder.values.to_numpy()) < FLOAT64_WHOLE
+        return max_abs(encoder.values.to_numpy()) < FLOAT64_WHOLE
     return encoder.kind == TEXT or encoder.values.type == pa.bool_()

@@ -1,4 +1,4 @@
-"""A user's feature table as one of two things: a numeric matrix, or separate columns."""
+"""Opening a feature table in memory, from any library, as a numeric matrix or as separate columns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,29 +18,31 @@ from gpuforest_kernels.layout import MAX_COLUMNS, MAX_ROWS
 
 @dataclass(slots=True)
 class Source:
-    """Exactly one of `matrix` and `vectors` is set."""
+    """A user's table before any value is converted. Exactly one of `matrix` and `vectors` is set."""
 
     n_rows: int
     n_columns: int
     names: tuple[str, ...] | None
     matrix: Array | None = None  # NumPy or CuPy; bools, integers or floats
-    vectors: Sequence[Any] | np.ndarray = ()  # an array has a line for each column
+    vectors: Sequence[Any] | np.ndarray = ()  # one for each column; if an array, the transposed table
 
     def label(self, index: int) -> str:
-        """What messages call a column."""
+        """Return a column's description for messages, such as "column 'age'"."""
         return f"column {index}" if self.names is None else f"column {self.names[index]!r}"
 
     def columns(self) -> list[Column]:
+        """Return the vectors, each opened as a `Column`. The list is empty for a matrix."""
         return [open_column(vector, self.label(index)) for index, vector in enumerate(self.vectors)]
 
     def select(self, names: tuple[str, ...]) -> "Source":
+        """Return a source of the named columns, in this order."""
         position = {name: index for index, name in enumerate(self.names or ())}
         vectors = self.vectors if self.matrix is None else self.matrix.T
         return Source(self.n_rows, len(names), names, vectors=[vectors[position[name]] for name in names])
 
 
 def open_source(X: Any) -> Source:
-    """Find the shape and names of `X`, and refuse what no model can take. No values are converted yet."""
+    """Return the shape, names and values of `X`, unconverted. Raise if no model can take it."""
     if isinstance(X, np.ndarray):
         return _from_array(X)
     if is_from("pandas", "DataFrame", X):
@@ -57,6 +59,7 @@ def open_source(X: Any) -> Source:
 
 
 def check_unique_names(names: Sequence[str]) -> None:
+    """Raise if any column name is repeated."""
     if len(set(names)) < len(names):
         repeated = ", ".join(repr(name) for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"Column names must be unique, but these are repeated: {repeated}.")
@@ -113,6 +116,7 @@ def _is_plain_number(dtype: object) -> bool:
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
+    """Raise if a table has no rows or columns, or more than the engine can index."""
     for size, what, limit in ((shape[0], "sample", MAX_ROWS), (shape[1], "feature", MAX_COLUMNS)):
         if size == 0:
             raise ValueError(

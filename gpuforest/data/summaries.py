@@ -1,4 +1,7 @@
-"""What a piece of a table says about its columns. Summaries merge, so a table can be learnt in any pieces."""
+"""Summaries of a table's columns, from which their encoders are built.
+
+Summaries of batches of rows can be merged, so the encoders do not depend on how a table is divided.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from functools import partial, reduce
@@ -8,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest._core.types import Array
+from gpuforest.data import levels, scales
 from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.data.categorical import chosen_columns
 from gpuforest.data.columns import (
@@ -15,8 +19,8 @@ from gpuforest.data.columns import (
     NOTHING,
     NUMBERS,
     TEXT,
-    Coded,
     Column,
+    PandasCategorical,
     common_type,
     decoded,
     is_all_missing,
@@ -24,125 +28,121 @@ from gpuforest.data.columns import (
     kind_of,
     to_column,
 )
-from gpuforest.data.levels import (
-    LevelCounts,
-    count_chunk,
-    count_coded,
-    count_vector,
-    learn_levels,
-    merge_counts,
-)
-from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale, distinct, learn_scale, times_may_merge
+from gpuforest.data.levels import LevelCounts
+from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale
 from gpuforest.data.sources import Source, open_source
-from gpuforest.data.tables import ColumnEncoder, largest_size, number_format
+from gpuforest.data.tables import ColumnEncoder, number_format
 
-# For a column with no value in training. No tree can use it, so it may hold anything later.
+# The encoder of a column that had no value in training. No tree uses it, so it may hold anything later.
 IGNORED = Scale(NOTHING)
 
 
-class Facts(NamedTuple):
-    """About one column."""
+class ColumnSummary(NamedTuple):
+    """What some rows show about one column."""
 
     kind: str = NUMBERS
-    is_blank: bool = False  # if so, it goes with any kind
-    counts: tuple[LevelCounts, ...] = ()  # of a categorical column
-    may_merge: bool = False  # whether float64 might fail to tell two of its values apart
-    values: tuple[Array, ...] = ()  # only on request
+    is_blank: bool = False  # every value is missing, so it merges with any kind
+    counts: tuple[LevelCounts, ...] = ()  # only for a categorical column
+    may_collide: bool = False  # two of its values might become the same float64
+    values: tuple[Array, ...] = ()  # distinct values, collected by a second pass only if they may collide
 
 
-_PLAIN_NUMBERS = Facts()
-_NULLS = Facts(NOTHING, is_blank=True)
-_NANS = Facts(NUMBERS, is_blank=True)
+_PLAIN_NUMBERS = ColumnSummary()
+_NULLS = ColumnSummary(NOTHING, is_blank=True)
+_NANS = ColumnSummary(NUMBERS, is_blank=True)
 
 
 class Summary(NamedTuple):
+    """What some rows show about all columns of a table."""
+
     n_rows: int
     n_columns: int
     names: tuple[str, ...] | None
     # Plain numeric columns have no entry, so that a wide matrix costs nothing per column.
-    columns: dict[int, Facts]
+    columns: dict[int, ColumnSummary]
 
 
 NO_ROWS = Summary(0, 0, None, {})
-# Applies a picklable function to every piece of a table, and merges the results.
+# Applies a picklable function to every batch of a table, and merges the results.
 OverBatches = Callable[[Callable[[Any], Summary]], Summary]
 
 
-def summarise(piece: Any, categorical_features: Any = "auto") -> Summary:
-    """The summary of some rows, perhaps none, of any table in memory."""
-    if not len(piece):
+def summarise(batch: Any, categorical_features: Any = "auto") -> Summary:
+    """Return the summary of a batch of rows, which may be empty, from any table in memory."""
+    if not len(batch):
         return NO_ROWS
-    source = open_source(piece)
+    source = open_source(batch)
     chosen, columns = chosen_columns(categorical_features, source), source.columns()
     summary = summarise_whole(source, columns, chosen)
     for index in _blank_columns(source, columns):
-        facts = summary.columns.get(index, _PLAIN_NUMBERS)
-        summary.columns[index] = _NANS if facts is _PLAIN_NUMBERS else _NULLS
+        observed = summary.columns.get(index, _PLAIN_NUMBERS)
+        summary.columns[index] = _NANS if observed is _PLAIN_NUMBERS else _NULLS
     return summary
 
 
 def summarise_whole(source: Source, columns: list[Column], chosen: set[int] | None) -> Summary:
-    """Quicker than `summarise`, for a summary that is never merged."""
+    """Return the summary of a whole table. It skips looking for blank columns, so cannot be merged."""
     if source.matrix is not None:
         with on_device_of(source.matrix):
-            found = _matrix_facts(source.matrix, chosen or set())
+            by_index = _summarise_matrix(source.matrix, chosen or set())
     else:
-        found = {}
+        by_index = {}
         for index, column in enumerate(columns):
             is_categorical = _holds_categories(column) if chosen is None else index in chosen
-            if (facts := _column_facts(column, is_categorical, source.label(index))) is not _PLAIN_NUMBERS:
-                found[index] = facts
-    return Summary(source.n_rows, source.n_columns, source.names, found)
+            observed = _summarise_column(column, is_categorical, source.label(index))
+            if observed is not _PLAIN_NUMBERS:
+                by_index[index] = observed
+    return Summary(source.n_rows, source.n_columns, source.names, by_index)
 
 
 def merge(summaries: Iterable[Summary]) -> Summary:
-    """The summary of all their rows. Order and grouping make no difference."""
+    """Return the summary of all the summaries' rows. Their order and grouping make no difference."""
     return reduce(_merge_two, summaries, NO_ROWS)
 
 
-def finish(summary: Summary, over_pieces: OverBatches) -> dict[int, ColumnEncoder]:
-    """The coders of the columns that need one.
+def finish(summary: Summary, over_batches: OverBatches) -> dict[int, ColumnEncoder]:
+    """Return the encoders of the columns that need one, by column index.
 
-    The pieces are visited again only for 64-bit integers or times that float64 might merge.
+    The batches are visited again only for 64-bit integers or times that might collide as float64.
     """
-    crowded = [index for index, facts in summary.columns.items() if facts.may_merge]
-    seen = over_pieces(partial(_distinct_values, indices=crowded)).columns if crowded else {}
+    colliding = [index for index, observed in summary.columns.items() if observed.may_collide]
+    seen = over_batches(partial(_distinct_values, indices=colliding)).columns if colliding else {}
     encoders: dict[int, ColumnEncoder] = {}
-    for index, facts in sorted(summary.columns.items()):
-        if facts.counts:
-            levels = learn_levels(facts.counts)
-            encoders[index] = levels if levels.n_levels else IGNORED
-        elif facts.may_merge:
+    for index, observed in sorted(summary.columns.items()):
+        if observed.counts:
+            encoder = levels.fit_levels(observed.counts)
+            encoders[index] = encoder if encoder.n_levels else IGNORED
+        elif observed.may_collide:
             with on_device_of(seen[index].values[0]):
-                scale = learn_scale(_joined(seen[index].values), facts.kind)
+                scale = scales.fit_scale(_concatenate(seen[index].values), observed.kind)
             if scale != PLAIN:
                 encoders[index] = scale
-        elif facts.kind != NUMBERS:
-            encoders[index] = Scale(facts.kind)
+        elif observed.kind != NUMBERS:
+            encoders[index] = Scale(observed.kind)
     return encoders
 
 
 def _holds_categories(column: Column) -> bool:
-    return (
-        is_categorical_type(column.type) if isinstance(column, pa.ChunkedArray) else isinstance(column, Coded)
-    )
+    if isinstance(column, pa.ChunkedArray):
+        return is_categorical_type(column.type)
+    return isinstance(column, PandasCategorical)
 
 
-def _matrix_facts(matrix: Array, categorical: set[int]) -> dict[int, Facts]:
-    found = {}
+def _summarise_matrix(matrix: Array, categorical: set[int]) -> dict[int, ColumnSummary]:
+    by_index = {}
     if matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8:
         is_large = (matrix.max(axis=0) > FLOAT64_WHOLE) | (matrix.min(axis=0).astype(float) <= -FLOAT64_WHOLE)
-        found = dict.fromkeys(np.flatnonzero(to_host(is_large)).tolist(), Facts(may_merge=True))
-    return found | {index: Facts(counts=(count_vector(matrix[:, index]),)) for index in categorical}
+        by_index = dict.fromkeys(np.flatnonzero(to_host(is_large)).tolist(), ColumnSummary(may_collide=True))
+    return by_index | {i: ColumnSummary(counts=(levels.count_vector(matrix[:, i]),)) for i in categorical}
 
 
-def _column_facts(column: Column, is_categorical: bool, label: str) -> Facts:
-    if isinstance(column, Coded) and is_categorical:
-        return Facts(kind_of(column.categories.type), counts=(count_coded(column),))
+def _summarise_column(column: Column, is_categorical: bool, label: str) -> ColumnSummary:
+    if isinstance(column, PandasCategorical) and is_categorical:
+        return ColumnSummary(kind_of(column.categories.type), counts=(levels.count_categorical(column),))
     if not isinstance(column, np.ndarray) or is_categorical:
         column = to_column(column, label)
         if is_categorical and column.null_count < len(column):
-            return Facts(kind_of(column.type), counts=tuple(map(count_chunk, column.chunks)))
+            return ColumnSummary(kind_of(column.type), counts=tuple(map(levels.count_chunk, column.chunks)))
         column = decoded(column)
         if column.null_count == len(column):
             return _NULLS
@@ -152,28 +152,29 @@ def _column_facts(column: Column, is_categorical: bool, label: str) -> Facts:
                 "List it there, use categorical_features='auto', or convert it to numbers."
             )
         if kind != NUMBERS:
-            return Facts(kind, may_merge=times_may_merge(column.drop_null().to_numpy()))
+            return ColumnSummary(kind, may_collide=scales.times_may_collide(column.drop_null().to_numpy()))
     is_float, bits = number_format(column)
-    is_large = not is_float and bits == 64 and largest_size(column) > FLOAT64_WHOLE
-    return Facts(may_merge=True) if is_large else _PLAIN_NUMBERS
+    is_large = not is_float and bits == 64 and scales.max_abs(column) > FLOAT64_WHOLE
+    return ColumnSummary(may_collide=True) if is_large else _PLAIN_NUMBERS
 
 
 def _blank_columns(source: Source, columns: list[Column]) -> list[int]:
+    """Return the indices of the columns in which every value is missing."""
     if (matrix := source.matrix) is not None:
         with on_device_of(matrix):
             suspects = np.flatnonzero(to_host(matrix[0] != matrix[0])).tolist()
             return [index for index in suspects if (matrix[:, index] != matrix[:, index]).all()]
     converted = (to_column(column, source.label(index)) for index, column in enumerate(columns))
-    return [
-        at for at, column in enumerate(converted) if is_all_missing(column[:1]) and is_all_missing(column)
-    ]
+    # The first cell settles most columns.
+    return [i for i, column in enumerate(converted) if is_all_missing(column[:1]) and is_all_missing(column)]
 
 
-def _distinct_values(piece: Any, indices: Collection[int]) -> Summary:
-    if not len(piece):
+def _distinct_values(batch: Any, indices: Collection[int]) -> Summary:
+    """Return a summary that holds the distinct values of these columns in a batch."""
+    if not len(batch):
         return NO_ROWS
-    source = open_source(piece)
-    found = dict.fromkeys(indices, _NULLS)
+    source = open_source(batch)
+    by_index = dict.fromkeys(indices, _NULLS)
     for index in indices:
         if source.matrix is not None:
             values = source.matrix[:, index]
@@ -182,11 +183,12 @@ def _distinct_values(piece: Any, indices: Collection[int]) -> Summary:
             values = column.drop_null().to_numpy()
         with on_device_of(values):
             if len(values) and (values == values).any():
-                found[index] = Facts(values=(distinct(values),))
-    return Summary(source.n_rows, source.n_columns, source.names, found)
+                by_index[index] = ColumnSummary(values=(scales.distinct(values),))
+    return Summary(source.n_rows, source.n_columns, source.names, by_index)
 
 
-def _joined(parts: tuple[Array, ...]) -> Array:
+def _concatenate(parts: tuple[Array, ...]) -> Array:
+    """Concatenate sorted arrays of distinct values, without rounding large integers."""
     if len(parts) == 1:
         return parts[0]
     parts = tuple(map(to_host, parts))
@@ -204,13 +206,13 @@ def _merge_two(first: Summary, second: Summary) -> Summary:
     for index in first.columns.keys() | second.columns.keys():
         label = f"column {first.names[index]!r}" if first.names else f"column {index}"
         one, other = (summary.columns.get(index, _PLAIN_NUMBERS) for summary in (first, second))
-        columns[index] = _merge_facts(one, other, label)
+        columns[index] = _merge_columns(one, other, label)
     return Summary(first.n_rows + second.n_rows, first.n_columns, first.names, columns)
 
 
-def _merge_facts(first: Facts, second: Facts, label: str) -> Facts:
+def _merge_columns(first: ColumnSummary, second: ColumnSummary, label: str) -> ColumnSummary:
     if first.is_blank or second.is_blank:
-        return min(first, second, key=lambda facts: (facts.is_blank, facts.kind == NOTHING))
+        return min(first, second, key=lambda observed: (observed.is_blank, observed.kind == NOTHING))
     if first.kind != second.kind:
         raise ValueError(f"In X, {label} holds {first.kind} in one part and {second.kind} in another.")
     if bool(first.counts) != bool(second.counts):
@@ -225,5 +227,6 @@ def _merge_facts(first: Facts, second: Facts, label: str) -> Facts:
     # Waiting until the other lists outgrow the longest keeps the work linear in the number of levels.
     sizes = [len(part.values) for part in counts]
     if len(sizes) > 1 and sum(sizes) >= 2 * max(sizes):
-        counts = (merge_counts(counts),)
-    return Facts(first.kind, False, counts, first.may_merge or second.may_merge, first.values + second.values)
+        counts = (levels.merge_counts(counts),)
+    may_collide = first.may_collide or second.may_collide
+    return ColumnSummary(first.kind, False, counts, may_collide, first.values + second.values)

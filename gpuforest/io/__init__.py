@@ -1,1 +1,1 @@
-"""Files and URLs: Parquet and CSV tables, and atomic writes."""
+"""Files and URLs: reading and writing Parquet, CSV and .npy tables, and atomic writes."""

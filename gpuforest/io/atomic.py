@@ -1,4 +1,4 @@
-"""Whole files, on a disk or in an object store. A failed write leaves no half, and harms no old file."""
+"""Reading and writing whole files, locally or in an object store. A failed write changes nothing."""
 
 import errno
 import os
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
 TEMPORARY_PREFIX = ".gpuforest-"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def inside(folder: Location, name: str) -> str:
+    """Return the path or URL of `name` in a folder. A URL's query stays at its end."""
     if not is_url(folder):
         return os.path.join(folder, name)
     path, mark, query = os.fspath(folder).partition("?")
@@ -26,24 +27,25 @@ def inside(folder: Location, name: str) -> str:
 
 
 def read_bytes(path: Location) -> bytes:
+    """Return the contents of a local file or URL."""
     if not is_url(path):
         return Path(path).read_bytes()
-    filesystem, located = locate(path)
-    with filesystem.open_input_file(located) as file:
+    filesystem, inner_path = locate(path)
+    with filesystem.open_input_file(inner_path) as file:
         return bytes(file.read())
 
 
 def check_writable(path: Location) -> None:
-    """Raise now the OSError that a write would raise after the work, as far as that can be foreseen."""
-    filesystem, path = _resolved(path)
+    """Raise now any OSError that writing `path` would foreseeably raise after the work is done."""
+    filesystem, path = _split_filesystem(path)
     if filesystem is None:
-        with _temporary_for(path, _replaceable(path).parent) as temporary:
+        with _temporary_for(path, _checked_target(path).parent) as temporary:
             temporary.touch()
         return
     from pyarrow.fs import FileType
 
     bucket, types = os.fspath(path).partition("/")[0], [None, None]
-    with suppress(OSError):  # a job may have the right to write there, but not to look
+    with suppress(OSError):  # a job may have permission to write there, but not to list
         types = [item.type for item in filesystem.get_file_info([bucket, path])]
     if types[0] == FileType.NotFound:
         raise FileNotFoundError(f"Cannot write {path}: there is no bucket {bucket}.")
@@ -53,35 +55,37 @@ def check_writable(path: Location) -> None:
 
 def atomic_write(path: Location) -> AbstractContextManager[Path]:
     """Yield a temporary local path, with the same file name, which replaces `path` if the block succeeds."""
-    filesystem, path = _resolved(path)
+    filesystem, path = _split_filesystem(path)
     return _renaming(path) if filesystem is None else _uploading(filesystem, os.fspath(path))
 
 
-def _resolved(path: Location) -> tuple["FileSystem | None", Location]:
-    """A remote file system and the path in it, or None and a local path."""
+def _split_filesystem(path: Location) -> tuple["FileSystem | None", Location]:
+    """Return a remote file system and the path within it, or None and a local path."""
     if not is_url(path):
         return None, path
-    filesystem, located = locate(path)
-    return None if filesystem.type_name == "local" else filesystem, located
+    filesystem, inner_path = locate(path)
+    return None if filesystem.type_name == "local" else filesystem, inner_path
 
 
 @contextmanager
 def _uploading(filesystem: "FileSystem", path: str) -> Iterator[Path]:
-    """An object store shows an object only when it is whole."""
+    """Yield a temporary file, then upload it. An object store shows an object only once it is complete."""
     from pyarrow import fs
 
     with _temporary_for(path, None) as temporary:
         yield temporary
-        # One call of compiled code. Ctrl-C in a Python loop would close the stream, and so publish a part.
+        # One native call. Ctrl-C in a Python loop would close the stream, and so publish a partial file.
         fs.copy_files(str(temporary), path, fs.LocalFileSystem(), filesystem)
 
 
 @contextmanager
 def _renaming(path: Location) -> Iterator[Path]:
-    """As with a plain write, a link is followed, a replaced file keeps its permissions and a new one obeys
-    the umask. A process that has the old file open or mapped goes on seeing the old contents.
+    """Yield a temporary file, then rename it to `path`.
+
+    As with a plain write, a link is followed, a replaced file keeps its permissions and a new one obeys the
+    umask. A process that has the old file open or mapped goes on seeing the old contents.
     """
-    target = _replaceable(path)
+    target = _checked_target(path)
     # Beside the target, because a rename is atomic only within one file system.
     with _temporary_for(path, target.parent) as temporary:
         yield temporary
@@ -94,19 +98,23 @@ def _renaming(path: Location) -> Iterator[Path]:
 
 @contextmanager
 def _temporary_for(path: Location, parent: Path | None) -> Iterator[Path]:
-    """The system's errors name the temporary file, or none, so these name the one that was wanted."""
+    """Yield a path with the same file name as `path`, in a new temporary folder under `parent`.
+
+    The system's errors name the temporary file, or none, so they are reworded to name `path`.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=parent) as folder:
             yield Path(folder, Path(path).name)
     except OSError as error:
-        if not error.errno or not (error.errno in _NO_ROOM or TEMPORARY_PREFIX in str(error)):
+        if not error.errno or not (error.errno in _NO_SPACE_ERRNOS or TEMPORARY_PREFIX in str(error)):
             raise
-        by_way_of = "" if parent else f" by way of {tempfile.gettempdir()}"
-        message = f"Cannot write {os.fspath(path)}{by_way_of}: {os.strerror(error.errno)}"
+        via = "" if parent else f" by way of {tempfile.gettempdir()}"
+        message = f"Cannot write {os.fspath(path)}{via}: {os.strerror(error.errno)}"
         raise OSError(error.errno, message) from error
 
 
-def _replaceable(path: Location) -> Path:
+def _checked_target(path: Location) -> Path:
+    """Return `path` with links resolved. Raise unless a regular file can be put there."""
     target = Path(os.path.realpath(path))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a folder.")

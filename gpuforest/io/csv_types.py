@@ -1,46 +1,31 @@
-"""The type of a CSV column, found from all of its cells, a batch at a time."""
+"""Inferring the type of a CSV column from all of its cells, a batch at a time."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, ZONED_DATES
-from gpuforest.data.scales import FLOAT64_WHOLE
-from gpuforest.data.tables import largest_size
-from gpuforest.io.csv_cells import (
-    DATE_LIKE,
-    NUMBER_LIKE,
-    READERS,
-    Cells,
-    Place,
-    Reader,
-    Reading,
-    as_text,
-    as_values,
-    cleaned,
-    find_stray,
-    missing_word,
-    read_cells,
-    readers_of,
-)
+from gpuforest.data.scales import FLOAT64_WHOLE, max_abs
+from gpuforest.io import csv_cells
+from gpuforest.io.csv_cells import CellOrigin, CellParser, Cells, ParsedCells, parse_cells, parsers_for
 from gpuforest.io.errors import Message, Option, OptionError
 from gpuforest.io.options import Files
 
-# Gives a batch of a column the type that the whole column has.
-Converter = Callable[[pa.ChunkedArray, Place], pa.ChunkedArray]
-# Reads the column again.
-Rereading = Callable[[], Iterator[tuple[Cells, Place]]]
+# Converts one batch of a column to the type of the whole column.
+Converter = Callable[[pa.ChunkedArray, CellOrigin], pa.ChunkedArray]
+# Reads the column's cells again, a batch at a time.
+Reread = Callable[[], Iterator[tuple[Cells, CellOrigin]]]
 
-_LOOKS = {DATES: DATE_LIKE, NUMBERS: NUMBER_LIKE}
-# Distinct values are counted up to here, which is far more than a few stray words.
+_PATTERNS = {DATES: csv_cells.DATE_LIKE, NUMBERS: csv_cells.NUMBER_LIKE}
+# Distinct values are counted only up to this, which is far more than a few stray words would give.
 _MAX_DISTINCT = 256
 
 
-class _Tally:
-    """How many cells, and how many distinct ones."""
+class _CellCounts:
+    """A count of cells, and up to `_MAX_DISTINCT` of their distinct values."""
 
     def __init__(self) -> None:
         self.n_cells = 0
@@ -57,116 +42,129 @@ class _Tally:
             self.distinct = joined[:_MAX_DISTINCT]
 
 
-class Survey:
+class TypeInference:
+    """Infers one column's type: `add` every batch of its cells, then ask for its `converter`."""
+
     def __init__(self, name: str, options: Files) -> None:
         self._name, self._options = name, options
-        self._readers: Sequence[Reader] = readers_of(NUMBERS) if name in options.numeric else READERS
-        self._type = pa.null()  # that the first of those gives
-        self._largest = 0
-        self._has_codes = False
+        # The parsers that accept every cell so far. If none is left, the column is text.
+        self._parsers = parsers_for(NUMBERS) if name in options.numeric else list(csv_cells.PARSERS)
+        self._type = pa.null()  # the type that the first of them gives
+        self._max_abs = 0  # the largest absolute value of any integer
+        self._has_ids = False  # numbers with leading zeros
         self._missing_word: str | None = None
-        # By kind: the cells that do not look like it, and those that do.
-        self._tallies = {kind: (_Tally(), _Tally()) for kind in _LOOKS}
+        # For dates and for numbers: counts of the cells that do not look like them, and of those that do.
+        self._counters = {kind: (_CellCounts(), _CellCounts()) for kind in _PATTERNS}
 
     def add(self, cells: Cells) -> None:
-        reading = read_cells(cells, self._readers, self._options) if self._readers else None
-        present = cleaned(cells, self._options) if reading is None else reading.cells
+        """Take in a batch of cells, and rule out the parsers that reject it."""
+        parsed = parse_cells(cells, self._parsers, self._options) if self._parsers else None
+        present = csv_cells.cleaned(cells, self._options) if parsed is None else parsed.cells
         if self._missing_word is None and present.null_count > cells.null_count:
-            self._missing_word = missing_word(cells, self._options)
-        if reading is None:
-            self._readers = ()
-            self._tally_text(present)
-        elif reading.values.null_count < len(cells):
-            self._readers = _still_suiting(self._readers, reading, self._options)
-            self._type = reading.values.type
+            self._missing_word = csv_cells.missing_word(cells, self._options)
+        if parsed is None:
+            self._parsers = []
+            self._count_text(present)
+        elif parsed.values.null_count < len(cells):
+            self._parsers = _remaining_parsers(self._parsers, parsed, self._options)
+            self._type = parsed.values.type
             if pa.types.is_integer(self._type):
-                self._largest = max(self._largest, largest_size(reading.values))
+                self._max_abs = max(self._max_abs, max_abs(parsed.values))
             if self._is_number and self._name not in self._options.numeric:
-                self._has_codes = self._has_codes or _has_leading_zeros(reading.cells)
-            self._tally_values(reading)
+                self._has_ids = self._has_ids or _has_leading_zeros(parsed.cells)
+            self._count_values(parsed)
 
     @property
     def is_plain(self) -> bool:
-        """Whether the column is known to hold numbers that need no coder."""
-        is_exact = self._type == pa.float64() or self._largest <= FLOAT64_WHOLE
-        return bool(self._readers) and self._is_number and is_exact and not self._has_codes
+        """True if the column is known to hold numbers that need no encoder."""
+        is_exact = self._type == pa.float64() or self._max_abs <= FLOAT64_WHOLE
+        return bool(self._parsers) and self._is_number and is_exact and not self._has_ids
 
-    def converter(self, is_categorical: bool, reread: Rereading) -> Converter:
+    def converter(self, is_categorical: bool, reread: Reread) -> Converter:
+        """Return the converter to the inferred type. Raise if the column is nearly numbers or dates.
+
+        Numbers are read as text if any has leading zeros, or if they are categories that parsing would merge.
+        """
         name, options = self._name, self._options
-        if name in options.numeric and not self._readers:
-            value, fix = self._find_stray(readers_of(NUMBERS), reread)
+        if name in options.numeric and not self._parsers:
+            value, fix = self._find_bad_cell(parsers_for(NUMBERS), reread)
             raise OptionError(f"Column {name!r} holds {value}, but ", Option("numeric"), " lists it. ", *fix)
-        if not self._readers:
+        if not self._parsers:
             if not is_categorical:
-                self._refuse_near_misses(reread)
-        elif not (self._is_number and (self._has_codes or (is_categorical and self._loses_levels(reread)))):
-            return partial(as_values, name, self._readers[:1], "its other rows are of another type", options)
+                self._check_really_text(reread)
+        elif not (self._is_number and (self._has_ids or (is_categorical and self._merges_levels(reread)))):
+            reason = "its other rows are of another type"
+            return partial(csv_cells.as_values, name, self._parsers[:1], reason, options)
         if word := self._missing_word:
             warnings.warn(
                 f"Column {name!r} is text, so {word!r} is one of its values. If that marks a missing value, "
                 f"pass --missing={word!r}; if not, --text {name!r} (options of gpuforest.Files too).",
                 stacklevel=1,
             )
-        return partial(as_text, options)
+        return partial(csv_cells.as_text, options)
 
     @property
     def _is_number(self) -> bool:
         return pa.types.is_integer(self._type) or pa.types.is_floating(self._type)
 
-    def _tally_values(self, reading: Reading) -> None:
-        looks_like = NUMBERS if self._is_number else DATES if reading.reader.kind != NUMBERS else None
-        tallies = [pair[kind == looks_like] for kind, pair in self._tallies.items()]
-        distinct = None if all(tally.is_full for tally in tallies) else reading.cells.unique().drop_null()
-        for tally in tallies:
-            tally.add(len(reading.cells) - reading.cells.null_count, distinct)
+    def _count_values(self, parsed: ParsedCells) -> None:
+        looks_like = NUMBERS if self._is_number else DATES if parsed.parser.kind != NUMBERS else None
+        counters = [pair[kind == looks_like] for kind, pair in self._counters.items()]
+        distinct = None if all(counter.is_full for counter in counters) else parsed.cells.unique().drop_null()
+        for counter in counters:
+            counter.add(len(parsed.cells) - parsed.cells.null_count, distinct)
 
-    def _tally_text(self, cells: Cells) -> None:
+    def _count_text(self, cells: Cells) -> None:
         values, counts = cells.drop_null().value_counts().flatten()
-        for kind, pattern in _LOOKS.items():
+        for kind, pattern in _PATTERNS.items():
             is_alike = pc.match_substring_regex(values, pattern)
-            for tally, chosen in zip(self._tallies[kind], (pc.invert(is_alike), is_alike), strict=True):
-                tally.add(int(counts.filter(chosen).to_numpy().sum()), values.filter(chosen))
+            for counter, chosen in zip(self._counters[kind], (pc.invert(is_alike), is_alike), strict=True):
+                counter.add(int(counts.filter(chosen).to_numpy().sum()), values.filter(chosen))
 
-    def _loses_levels(self, reread: Rereading) -> bool:
-        """As categories, 1.1 and 1.10 differ."""
+    def _merges_levels(self, reread: Reread) -> bool:
+        """True if parsing would merge two levels, such as 1.1 and 1.10."""
         options = self._options
         if self._name in options.numeric or not (self._type == pa.float64() or options.thousands):
             return False
-        batches = [cleaned(cells, options).unique() for cells, _ in reread()]
+        batches = [csv_cells.cleaned(cells, options).unique() for cells, _ in reread()]
         spellings = pa.chunked_array([pa.chunked_array(batches).unique()])
-        return len(self._readers[0].parse(spellings, options).unique()) < len(spellings)
+        return len(self._parsers[0].parse(spellings, options).unique()) < len(spellings)
 
-    def _refuse_near_misses(self, reread: Rereading) -> None:
-        """Stop if a column of text is mostly dates or numbers, by cells or by distinct values."""
-        for kind, (unlike, alike) in self._tallies.items():
+    def _check_really_text(self, reread: Reread) -> None:
+        """Raise if a text column is mostly dates or numbers, by cells or by distinct values."""
+        for kind, (unlike, alike) in self._counters.items():
             if alike.n_cells > unlike.n_cells or len(alike.distinct) > len(unlike.distinct):
                 kinds = [NUMBERS] if kind == NUMBERS else [DATES, ZONED_DATES, DURATIONS]
-                value, fix = self._find_stray(readers_of(*kinds), reread)
+                value, fix = self._find_bad_cell(parsers_for(*kinds), reread)
                 fix += " If the column holds categories, pass ", Option("text", [self._name]), "."
                 raise OptionError(f"Column {self._name!r} looks like {kind}, but holds {value}. ", *fix)
 
-    def _find_stray(self, readers: Sequence[Reader], reread: Rereading) -> tuple[str, Message]:
-        for cells, place in reread():
-            if (reading := read_cells(cells, readers, self._options)) is None:
-                return find_stray(cells, readers, self._options, place)
-            if reading.values.null_count < len(cells):
-                readers = _still_suiting(readers, reading, self._options)
+    def _find_bad_cell(self, parsers: list[CellParser], reread: Reread) -> tuple[str, Message]:
+        """Read the column again, and return its first cell that these parsers reject, with advice."""
+        for cells, origin in reread():
+            if (parsed := parse_cells(cells, parsers, self._options)) is None:
+                return csv_cells.find_bad_cell(cells, parsers, self._options, origin)
+            if parsed.values.null_count < len(cells):
+                parsers = _remaining_parsers(parsers, parsed, self._options)
         name = self._name
         raise OptionError(f"Column {name!r} has cells of several types. Pass ", Option("text", [name]), ".")
 
 
-def _still_suiting(readers: Sequence[Reader], reading: Reading, options: Files) -> list[Reader]:
-    """The reading's reader, and the later ones that would suit its cells too, as floats suit integers."""
-    values = reading.values
+def _remaining_parsers(parsers: list[CellParser], parsed: ParsedCells, options: Files) -> list[CellParser]:
+    """Return the parser that was used, and the later ones that accept the same cells.
+
+    Floats accept what integers do, for example. It is enough to try the lowest and highest values.
+    """
+    values = parsed.values
     if not (pa.types.is_integer(values.type) or pa.types.is_timestamp(values.type)):
-        return [reading.reader]
+        return [parsed.parser]
     rows = [pc.index(values, bound).as_py() for bound in pc.min_max(values).values()]
-    extremes = reading.cells.take(rows)
-    later = readers[readers.index(reading.reader) + 1 :]
-    return [reading.reader, *(reader for reader in later if read_cells(extremes, [reader], options))]
+    extremes = parsed.cells.take(rows)
+    later = parsers[parsers.index(parsed.parser) + 1 :]
+    return [parsed.parser, *(parser for parser in later if parse_cells(extremes, [parser], options))]
 
 
 def _has_leading_zeros(cells: Cells) -> bool:
-    """007 is a name, and no number."""
+    """True if any cell is an identifier such as 007 or 0x1F, and not a quantity."""
     zero_led = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1)))
     return pc.any(pc.match_substring_regex(zero_led, r"^0(\d+|[xX]\w+)$"), min_count=0).as_py()

@@ -1,4 +1,4 @@
-"""The files that paths, folders, globs and URLs stand for, in the order of their rows."""
+"""Expanding paths, folders, globs and URLs into the list of a table's files, in row order."""
 
 import os
 import posixpath
@@ -14,55 +14,54 @@ from gpuforest.io.urls import is_url, locate, redacted
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Beside these logs lie files whose rows have been deleted or replaced.
+# A folder with one of these logs also holds files whose rows have been deleted or replaced.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
-class Found(NamedTuple):
+class FileEntry(NamedTuple):
+    """One file of a table, as it was when it was listed."""
+
     filesystem: FileSystem
     path: str
-    shown: str  # for messages
+    shown: str  # the name in messages, without credentials
     size: int
-    modified: int | None
-    # From folders named KEY=VALUE. Those that hold the whole table are `outer`, and no features by default.
-    keys: dict[str, str | None]
-    outer: frozenset[str]
+    modified: int | None  # in nanoseconds
+    partitions: dict[str, str | None]  # from folders named KEY=VALUE
+    outer_keys: set[str]  # the keys of folders that hold the whole table; by default, not features
 
     def has_changed(self) -> bool:
+        """True if the file's size or modification time differs from when it was listed."""
         now = self.filesystem.get_file_info(self.path)
         # A store's listing may give times more finely than its answer about one object.
-        coarseness = 1 if self.filesystem.type_name == "local" else 10**9
-        return now.size != self.size or abs((now.mtime_ns or 0) - (self.modified or 0)) >= coarseness
+        resolution = 1 if self.filesystem.type_name == "local" else 10**9
+        return now.size != self.size or abs((now.mtime_ns or 0) - (self.modified or 0)) >= resolution
 
 
-def find_files(locations: Sequence[str]) -> list[Found]:
-    """Locations keep their order, and the files of each are in natural order: part.10 follows part.9."""
+def find_files(locations: Sequence[str]) -> list[FileEntry]:
+    """Return the files of all locations, in order. Within each, part.10 follows part.9."""
     listed = list(map(_expand, locations))
     if not listed:
         raise ValueError("The list of files is empty.")
-    shared = posixpath.commonpath([root.lstrip("/") for _, root, _ in listed])
-    found = []
+    common_root = posixpath.commonpath([root.lstrip("/") for _, root, _ in listed])
+    entries = []
     for filesystem, _, files in listed:
-        for shown, info in sorted(files.items(), key=lambda file: _natural(file[1].path)):
-            keys = _keys(posixpath.dirname(info.path))
-            outer = frozenset(keys) - frozenset(
-                _keys(posixpath.dirname(info.path.lstrip("/")[len(shared) :]))
-            )
-            found.append(Found(filesystem, info.path, shown, info.size, info.mtime_ns, keys, outer))
-    return found
+        for name, info in sorted(files.items(), key=lambda file: _natural_sort_key(file[1].path)):
+            keys = _partitions(posixpath.dirname(info.path))
+            outer = keys.keys() - _partitions(posixpath.dirname(info.path.lstrip("/")[len(common_root) :]))
+            entries.append(FileEntry(filesystem, info.path, name, info.size, info.mtime_ns, keys, outer))
+    return entries
 
 
 def includes(location: str, file: str) -> bool:
-    """Whether a file, which need not exist yet, would be among those of a location."""
-    (filesystem, path), (other, file_path) = (
-        locate(text if is_url(text) else os.path.realpath(text)) for text in (location, file)
-    )
-    if filesystem.type_name != other.type_name:
-        return False
-    return _matches(path.rstrip("/").split("/"), file_path.split("/"))
+    """True if `file`, which need not exist yet, would be among the files that `location` expands to."""
+    filesystem, path = locate(location if is_url(location) else os.path.realpath(location))
+    other, file_path = locate(file if is_url(file) else os.path.realpath(file))
+    is_same_store = filesystem.type_name == other.type_name
+    return is_same_store and _matches(path.rstrip("/").split("/"), file_path.split("/"))
 
 
 def _matches(pattern: list[str], parts: list[str]) -> bool:
+    """True if a path matches a glob, or lies in a folder that does. Both are given split at slashes."""
     if not pattern:
         return not any(map(_is_hidden, parts))
     if not parts:
@@ -73,11 +72,12 @@ def _matches(pattern: list[str], parts: list[str]) -> bool:
 
 
 def _name_matches(name: str, pattern: str) -> bool:
+    """True if a name matches one part of a glob. As in a shell, a wildcard skips hidden names."""
     return name == pattern or (fnmatchcase(name, pattern) and (not _is_hidden(name) or name[0] == pattern[0]))
 
 
 def _expand(location: str) -> tuple[FileSystem, str, dict[str, FileInfo]]:
-    """The file system, the folder that the location starts from, and the files by what messages call them."""
+    """Return a location's file system, its root folder, and its files by their names in messages."""
     filesystem, path = locate(location)
     path = path.rstrip("/") or path
     info = filesystem.get_file_info(path)
@@ -86,32 +86,32 @@ def _expand(location: str) -> tuple[FileSystem, str, dict[str, FileInfo]]:
     if info.type == FileType.Unknown:
         raise ValueError(f"Cannot read {redacted(location)}: it is not a regular file.")
     parts = path.split("/")
-    n_plain = len(parts)
-    while info.type == FileType.NotFound and any(map(_WILDCARD.search, parts[:n_plain])):
-        n_plain = max(at for at, part in enumerate(parts[:n_plain]) if _WILDCARD.search(part))
-        info = filesystem.get_file_info("/".join(parts[:n_plain]) or "/")
+    n_literal = len(parts)
+    while info.type == FileType.NotFound and any(map(_WILDCARD.search, parts[:n_literal])):
+        n_literal = max(index for index, part in enumerate(parts[:n_literal]) if _WILDCARD.search(part))
+        info = filesystem.get_file_info("/".join(parts[:n_literal]) or "/")
     is_folder = info.type == FileType.Directory
-    files = {file.path: file for file in _walk(filesystem, info, parts[n_plain:])} if is_folder else {}
+    files = {file.path: file for file in _walk(filesystem, info, parts[n_literal:])} if is_folder else {}
     if not files:
-        reason = "no file matches" if n_plain < len(parts) else "it is empty" if is_folder else "no such file"
+        reason = "no file matches" if parts[n_literal:] else "it is empty" if is_folder else "no such file"
         raise FileNotFoundError(f"Cannot read {redacted(location)}: {reason}.")
     return filesystem, info.path.rstrip("/"), files
 
 
-def _walk(filesystem: FileSystem, place: FileInfo, pattern: list[str]) -> Iterator[FileInfo]:
-    """The files in a place that match the rest of a glob. A folder that matches stands for all in it."""
-    if place.type != FileType.Directory:
-        if not pattern or pattern == ["**"]:
-            if not place.is_file:
-                raise ValueError(f"Cannot read {place.path}: it is not a regular file.")
-            yield place
+def _walk(filesystem: FileSystem, entry: FileInfo, pattern: list[str]) -> Iterator[FileInfo]:
+    """Yield the files under `entry` that match the rest of a glob. A matching folder yields all its files."""
+    if entry.type != FileType.Directory:
+        if pattern in ([], ["**"]):
+            if not entry.is_file:
+                raise ValueError(f"Cannot read {entry.path}: it is not a regular file.")
+            yield entry
         return
     if pattern[:1] == ["**"] and pattern[1:]:
-        yield from _walk(filesystem, place, pattern[1:])
-    for child in filesystem.get_file_info(FileSelector(place.path)):
+        yield from _walk(filesystem, entry, pattern[1:])
+    for child in filesystem.get_file_info(FileSelector(entry.path)):
         if not pattern and child.base_name in _TABLE_LOGS:
             raise ValueError(
-                f"{place.path} is a {_TABLE_LOGS[child.base_name]} table, whose folder also holds old "
+                f"{entry.path} is a {_TABLE_LOGS[child.base_name]} table, whose folder also holds old "
                 "versions of its rows. Pass the list of its current files."
             )
         if pattern and pattern[0] != "**":
@@ -122,11 +122,12 @@ def _walk(filesystem: FileSystem, place: FileInfo, pattern: list[str]) -> Iterat
 
 
 def _is_hidden(name: str) -> bool:
-    """Such as _SUCCESS, _metadata and .part-0.crc."""
+    """True for names that hold no data, such as _SUCCESS, _metadata and .part-0.crc."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _keys(folders: str) -> dict[str, str | None]:
+def _partitions(folders: str) -> dict[str, str | None]:
+    """Return the Hive partition keys and values of a path's KEY=VALUE folders."""
     pairs = (folder.partition("=") for folder in folders.split("/"))
     return {
         unquote(key): None if value in ("", _HIVE_NULL) else unquote(value)
@@ -135,8 +136,9 @@ def _keys(folders: str) -> dict[str, str | None]:
     }
 
 
-def _natural(path: str) -> list[tuple[list[str | int], str]]:
+def _natural_sort_key(path: str) -> list[tuple[list[str | int], str]]:
+    """Return a sort key that compares runs of digits as numbers."""
     return [
-        ([int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]+)", part))], part)
+        ([int(text) if index % 2 else text for index, text in enumerate(re.split(r"([0-9]+)", part))], part)
         for part in path.split("/")
     ]

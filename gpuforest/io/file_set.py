@@ -1,4 +1,4 @@
-"""The files of one table: which columns they have between them, and the type that each has in all."""
+"""The files of one table: the columns that they have between them, and one type for each column."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,11 +7,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from gpuforest.data.columns import BYTES, TEXT, common_type, decoded, kind_of, to_column
+from gpuforest.data.columns import BYTES, TEXT, common_type, decoded, kind_of, to_column, value_type
 from gpuforest.data.names import listing, match_names
 from gpuforest.data.sources import check_unique_names
-from gpuforest.io.csv_cells import Cells, Place, as_written
-from gpuforest.io.csv_types import Converter, Survey
+from gpuforest.io.csv_cells import CellOrigin, Cells, as_raw_text
+from gpuforest.io.csv_types import Converter, TypeInference
 from gpuforest.io.discovery import find_files
 from gpuforest.io.errors import Option, OptionError
 from gpuforest.io.options import Files
@@ -24,23 +24,27 @@ _OR_DROP_IT = ", or leave it out with ", Option("drop"), "."
 
 
 class FileSet:
-    """A column is *written* if its cells are text to be parsed: in a CSV file, or in a folder's name."""
+    """The opened files of one table, with their columns matched by name."""
 
     def __init__(self, options: Files) -> None:
         self.shown = ", ".join(map(redacted, options.locations[:2])) + ", ..." * (len(options.locations) > 2)
         self.files = _open_all(options)
-        # Each is spelled as in the first file that has it.
-        self.names: list[str] = []
-        self.spellings = [self._learn_names(file) for file in self.files]
-        keys = {key for file in self.files for key in file.found.keys}
+        self.names: list[str] = []  # each as spelled in the first file that has it
+        # For each file: {the table's name of a column: the file's own spelling}.
+        self.spellings = [self._add_names(file) for file in self.files]
+        # Partition keys come after the files' own columns.
+        keys = {key for file in self.files for key in file.entry.partitions}
         self.names.sort(key=lambda name: name in keys and name not in self.files[0].names)
         text = self.resolve(options.text, Option("text"), " lists")
         numeric = self.resolve(options.numeric, Option("numeric"), " lists")
         self.options = replace(options, text=text, numeric=numeric)
-        self._surveys: dict[str, Survey] = {}
+        self._inferences: dict[str, TypeInference] = {}
 
     def resolve(self, names: Sequence[str], *needed_by: str | Option) -> list[str]:
-        """The names as the files spell them."""
+        """Return the names as the table spells them.
+
+        An unknown name is an error, which says "no column 'x', which " and then `needed_by`.
+        """
         matches = match_names(names, self.names)
         if missing := sorted(set(names) - matches.keys()):
             problem = f"{self.shown} has no column {listing(missing)}, which ", *needed_by
@@ -48,97 +52,102 @@ class FileSet:
         return [matches[name] for name in names]
 
     def index_names(self) -> list[str]:
-        return [name for name in self.names if any(own in f.index_names for f, own in self._holders(name))]
+        """Return the columns that are unnamed or a saved index in any file."""
+        return [name for name in self.names if any(own in f.index_names for f, own in self._files_with(name))]
 
     def outer_keys(self) -> list[str]:
+        """Return the partition keys whose folders hold the whole table."""
         first = self.files[0]
-        return [name for name in first.found.outer if name not in first.names]
+        return [name for name in first.entry.outer_keys if name not in first.names]
 
     def check(self, names: Sequence[str]) -> None:
-        """Refuse columns that some file lacks, or has twice."""
+        """Raise if a file has one of these columns twice, or lacks one without `absent_as_missing`."""
         for file, spelling in zip(self.files, self.spellings, strict=True):
             absent = [name for name in names if name not in spelling]
             if absent and not self.options.absent_as_missing:
-                other = next(self._holders(absent[0]))[0]
-                problem = f"{file.found.shown} has no column {listing(absent)}, unlike {other.found.shown}. "
+                other = next(self._files_with(absent[0]))[0]
+                problem = f"{file.entry.shown} has no column {listing(absent)}, unlike {other.entry.shown}. "
                 drop = "Leave such columns out with ", Option("drop")
                 allow = ", or count them as missing there with ", Option("absent_as_missing", True)
                 raise OptionError(problem, *drop, *allow, ".")
             wanted = set(map(spelling.get, names))
             check_unique_names([name for name in file.names if name in wanted])
 
-    def is_written(self, name: str) -> bool:
-        ways = {own not in file.types for file, own in self._holders(name)}
-        if len(ways) > 1:
+    def needs_parsing(self, name: str) -> bool:
+        """True if the column's cells are untyped text, from CSV files or KEY=VALUE folder names."""
+        answers = {own not in file.types for file, own in self._files_with(name)}
+        if len(answers) > 1:
             problem = f"is a column in some files of {self.shown}, and only a folder's name for others"
             raise OptionError(f"{name!r} {problem}. Write them alike", *_OR_DROP_IT)
-        return ways.pop()
+        return answers.pop()
 
     def is_plain(self, name: str) -> bool:
-        """Whether the column is known to hold numbers that need no coder."""
-        if self.is_written(name):
-            return name in self._surveys and self._surveys[name].is_plain
-        filled = [(file, own) for file, own in self._holders(name) if own not in file.empty]
-        return bool(filled) and all(own in file.plain and own not in file.categories for file, own in filled)
+        """True if the column is known to hold numbers that need no encoder."""
+        if self.needs_parsing(name):
+            return name in self._inferences and self._inferences[name].is_plain
+        files = [(file, own) for file, own in self._files_with(name) if own not in file.empty]
+        return bool(files) and all(own in file.plain and own not in file.categories for file, own in files)
 
-    def survey(self, names: Sequence[str]) -> None:
-        """Find the types of the written columns among these, in one pass."""
-        new = (name for name in names if name not in self._surveys and name not in self.options.text)
-        surveys = {name: Survey(name, self.options) for name in new if self.is_written(name)}
-        if surveys:
+    def infer_types(self, names: Sequence[str]) -> None:
+        """Infer, in one pass, the types of those of these columns that need parsing."""
+        new = (name for name in names if name not in self._inferences and name not in self.options.text)
+        inferences = {name: TypeInference(name, self.options) for name in new if self.needs_parsing(name)}
+        if inferences:
             with ThreadPoolExecutor(pa.cpu_count()) as threads:
-                for cells, _ in read_ahead(self._written_cells(list(surveys))):
-                    list(threads.map(Survey.add, map(surveys.get, cells), cells.values()))
-            self._surveys |= surveys
+                for cells, _ in read_ahead(self._unparsed_cells(list(inferences))):
+                    list(threads.map(TypeInference.add, map(inferences.get, cells), cells.values()))
+            self._inferences |= inferences
 
     def converter(self, name: str, is_categorical: bool = False) -> Converter:
-        """To the type that the column has in the whole table. A written one must have been surveyed."""
-        if not self.is_written(name):
-            is_declared = any(own in file.categories for file, own in self._holders(name))
+        """Return the converter to a column's type in the whole table. Call `infer_types` first."""
+        if not self.needs_parsing(name):
+            is_declared = any(own in file.categories for file, own in self._files_with(name))
             return partial(_as_feature, name, self._stored_type(name), is_declared)
         if name in self.options.text:
-            return partial(as_written, self.options)
-        return self._surveys[name].converter(
-            is_categorical, lambda: ((cells[name], place) for cells, place in self._written_cells([name]))
+            return partial(as_raw_text, self.options)
+        return self._inferences[name].converter(
+            is_categorical, lambda: ((cells[name], origin) for cells, origin in self._unparsed_cells([name]))
         )
 
     def copier(self, name: str) -> Converter:
-        """Changes a column no more than its files need to agree."""
-        return _as_it_is if self.is_written(name) else partial(_conform, name, self._stored_type(name))
+        """Return a converter that changes a column only as far as its files need to agree on a type."""
+        return _unchanged if self.needs_parsing(name) else partial(_cast, name, self._stored_type(name))
 
     def label(self, file: TableFile) -> str | None:
-        return file.found.shown if len(self.files) > 1 else None
+        """Return the file's name for messages, or None if it is the table's only file."""
+        return file.entry.shown if len(self.files) > 1 else None
 
-    def _learn_names(self, file: TableFile) -> dict[str, str]:
-        own = list(dict.fromkeys([*file.names, *file.found.keys]))
+    def _add_names(self, file: TableFile) -> dict[str, str]:
+        """Add a file's new columns to `names`, and return its spelling of each that it has."""
+        own = list(dict.fromkeys([*file.names, *file.entry.partitions]))
         spelling = match_names(self.names, own)
         matched = set(spelling.values())
         new = [name for name in own if name not in matched]
         self.names += new
         return spelling | {name: name for name in new}
 
-    def _holders(self, name: str) -> Iterator[tuple[TableFile, str]]:
-        """Each file that has the column, and its name there."""
+    def _files_with(self, name: str) -> Iterator[tuple[TableFile, str]]:
+        """Yield each file that has the column, with the column's name in that file."""
         pairs = zip(self.files, self.spellings, strict=True)
         return ((file, spelling[name]) for file, spelling in pairs if name in spelling)
 
-    def _written_cells(self, names: list[str]) -> Iterator[tuple[dict[str, Cells], Place]]:
+    def _unparsed_cells(self, names: list[str]) -> Iterator[tuple[dict[str, Cells], CellOrigin]]:
+        """Yield the unparsed cells of these columns, by name, a batch at a time."""
         for file, spelling in zip(self.files, self.spellings, strict=True):
             own, in_file = {name: spelling[name] for name in names if name in spelling}, set(file.names)
-            if keys := {name: key_cell(file, key) for name, key in own.items() if key not in in_file}:
-                yield keys, Place(None, file.found.shown)
+            if keys := {name: partition_cell(file, key) for name, key in own.items() if key not in in_file}:
+                yield keys, CellOrigin(None, file.entry.shown)
             if own := {name: own[name] for name in own if name not in keys}:
                 first_row = 0
-                for batch in file.batches(list(own.values()), file.runs[0]):
-                    yield dict(zip(own, batch.columns, strict=True)), Place(first_row, self.label(file))
+                for batch in file.batches(list(own.values()), file.row_ranges[0]):
+                    yield dict(zip(own, batch.columns, strict=True)), CellOrigin(first_row, self.label(file))
                     first_row += len(batch)
 
     def _stored_type(self, name: str) -> pa.DataType:
-        holders = list(self._holders(name))
-        filled = [
-            (file, own) for file, own in holders if own not in file.empty and file.types[own] != pa.null()
-        ]
-        by_type = {_of_values(file.types[own]): file.found.shown for file, own in filled or holders[:1]}
+        """Return the type that holds a typed column's values in all files."""
+        files = list(self._files_with(name))
+        non_empty = [(f, own) for f, own in files if own not in f.empty and f.types[own] != pa.null()]
+        by_type = {value_type(file.types[own]): file.entry.shown for file, own in non_empty or files[:1]}
         if len(by_type) == 1:
             return next(iter(by_type))
         simple = {_simple_type(name, type_): shown for type_, shown in by_type.items()}
@@ -148,40 +157,40 @@ class FileSet:
         return common_type(simple)
 
 
-def key_cell(file: TableFile, key: str | None) -> Cells:
-    return pa.chunked_array([[None if key is None else file.found.keys[key]]], pa.string())
+def partition_cell(file: TableFile, key: str | None) -> Cells:
+    """Return the value of a file's partition key as a column of one cell, which is null for no key."""
+    return pa.chunked_array([[None if key is None else file.entry.partitions[key]]], pa.string())
 
 
 def _open_all(options: Files) -> list[TableFile]:
-    found = find_files(options.locations)
-    classes = {file_class(file.path, options): file.shown for file in found}
+    """Read the headers of a table's files, and return those that may have rows, or else the first."""
+    entries = find_files(options.locations)
+    classes = {file_class(entry.path, options): entry.shown for entry in entries}
     if len(classes) > 1:
         problem = f"The files of a table must have one format, but {' and '.join(classes.values())} differ. "
         fix = "Choose among them with a glob, such as FOLDER/**/*.parquet, or set ", Option("format"), "."
         raise OptionError(problem, *fix)
-    (kind,) = classes
-    if kind is CsvFile:
-        found = [file for file in found if file.size] or found[:1]  # Spark writes empty parts
+    (open_file,) = classes
+    if open_file is CsvFile:
+        entries = [entry for entry in entries if entry.size] or entries[:1]  # Spark writes empty parts
     with ThreadPoolExecutor(_OPENED_AT_ONCE) as threads:
-        files = list(threads.map(lambda file: kind(file, options), found))
-    return [file for file in files if file.runs] or files[:1]
-
-
-def _of_values(type_: pa.DataType) -> pa.DataType:
-    return type_.value_type if pa.types.is_dictionary(type_) else type_
+        files = list(threads.map(lambda entry: open_file(entry, options), entries))
+    return [file for file in files if file.row_ranges] or files[:1]
 
 
 def _simple_type(name: str, type_: pa.DataType) -> pa.DataType:
-    return (
-        pa.float64() if pa.types.is_decimal(type_) else to_column(pa.nulls(0, type_), f"column {name!r}").type
-    )
+    """Return the type that stands for a stored type when files differ."""
+    if pa.types.is_decimal(type_):
+        return pa.float64()
+    return to_column(pa.nulls(0, type_), f"column {name!r}").type
 
 
-def _as_it_is(column: pa.ChunkedArray, place: Place) -> pa.ChunkedArray:
+def _unchanged(column: pa.ChunkedArray, origin: CellOrigin) -> pa.ChunkedArray:
     return column
 
 
-def _conform(name: str, type_: pa.DataType, column: pa.ChunkedArray, place: Place) -> pa.ChunkedArray:
+def _cast(name: str, type_: pa.DataType, column: pa.ChunkedArray, origin: CellOrigin) -> pa.ChunkedArray:
+    """Convert a batch of a typed column to `type_`, the type that holds it in all files."""
     if (column := decoded(column)).type == type_:
         return column
     if column.null_count == len(column):
@@ -189,20 +198,17 @@ def _conform(name: str, type_: pa.DataType, column: pa.ChunkedArray, place: Plac
     try:
         return to_column(column, f"column {name!r}").cast(type_)
     except pa.ArrowInvalid as error:
-        problem = f"is {column.type} in {place.file}, and the {type_} that suits its other files cannot hold"
-        raise OptionError(
-            f"Column {name!r} {problem} that: {error}. Write it with one type", *_OR_DROP_IT
-        ) from error
+        where = f"Column {name!r} is {column.type} in {origin.file}"
+        problem = f"{where}, and the {type_} that suits its other files cannot hold that: {error}."
+        raise OptionError(problem, " Write it with one type", *_OR_DROP_IT) from error
 
 
 def _as_feature(
-    name: str, type_: pa.DataType, is_declared: bool, column: pa.ChunkedArray, place: Place
+    name: str, type_: pa.DataType, is_declared: bool, column: pa.ChunkedArray, origin: CellOrigin
 ) -> pa.ChunkedArray:
-    if (
-        pa.types.is_dictionary(column.type)
-        and kind_of(column.type) in (TEXT, BYTES)
-        and column.null_count < len(column)
-    ):
+    """Convert a batch like `_cast`, but keep text dictionaries, and encode declared categories."""
+    is_text_dictionary = pa.types.is_dictionary(column.type) and kind_of(column.type) in (TEXT, BYTES)
+    if is_text_dictionary and column.null_count < len(column):
         return column
-    column = _conform(name, type_, column, place)
+    column = _cast(name, type_, column, origin)
     return column.dictionary_encode() if is_declared and pa.types.is_primitive(type_) else column

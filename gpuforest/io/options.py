@@ -114,7 +114,7 @@ class Files:
                 object.__setattr__(self, name, (words,) if isinstance(words, str) else tuple(map(str, words)))
         for name in ("delimiter", "decimal_point", "thousands"):
             if (mark := getattr(self, name)) is not None and (len(mark) != 1 or not mark.isascii()):
-                raise ValueError(f"{name} must be one ASCII character, not {mark!r}.")
+                raise OptionError(Option(name), f" must be one ASCII character, not {mark!r}.")
         if self.thousands == self.decimal_point:
             both = Option("thousands"), " and ", Option("decimal_point")
             raise OptionError(*both, f" must differ, but both are {self.thousands!r}.")
@@ -125,7 +125,7 @@ class Files:
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise ValueError(f"{self.encoding!r} is not a known text encoding.") from None
+            raise OptionError(Option("encoding", self.encoding), " is not a known text encoding.") from None
         object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Where a path or an object-store URL leads, and how to show one without its credentials."""
+"""Resolving paths and object-store URLs, and showing them without their credentials."""
 
 import os
 import re
@@ -22,11 +22,12 @@ _QUERY_VALUE = re.compile(r"([?&])(?!(?:region|scheme|endpoint_override)=[^&@]*(
 
 
 def is_url(location: object) -> bool:
+    """True if `location` is a string that starts with a scheme, such as `s3://`."""
     return isinstance(location, str) and _URL.match(location) is not None
 
 
 def locate(location: Location) -> tuple["FileSystem", str]:
-    """The file system that holds a path or URL, and the path within it. Local paths become absolute."""
+    """Return the file system that holds a path or URL, and the path within it (absolute, if local)."""
     from pyarrow import ArrowException, fs
 
     text = os.fspath(location)
@@ -37,13 +38,13 @@ def locate(location: Location) -> tuple["FileSystem", str]:
     try:
         return fs.FileSystem.from_uri(start + quote(unquote(path), safe="/:=") + query)
     except (ArrowException, ImportError, OSError, ValueError) as error:
-        kind = OSError if isinstance(error, OSError) else ValueError
+        error_type = OSError if isinstance(error, OSError) else ValueError
         message = redacted(f"Cannot open {text}: {error}")
     # Outside the handler, so that Arrow's error, which may quote the URL, is not attached.
-    raise kind(message)
+    raise error_type(message)
 
 
 def redacted(text: object) -> str:
-    """The text, with `***` for the user, password and secret query values of each URL in it."""
+    """Return the text with `***` for the user, password and secret query values of each URL in it."""
     shown = _USERINFO.sub(lambda url: f"{url[1] or url[2]}***@", str(text))
     return _QUERY.sub(lambda url: url[1] + _QUERY_VALUE.sub(r"\1\2=***", url[2].replace("%40", "@")), shown)

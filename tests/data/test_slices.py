@@ -16,8 +16,8 @@ from gpuforest.data.schema import learn_schema
 
 
 @pytest.fixture(autouse=True)
-def _small_pieces(monkeypatch):
-    monkeypatch.setattr(slices, "PIECE_CELLS", 100)
+def _small_batches(monkeypatch):
+    monkeypatch.setattr(slices, "BATCH_CELLS", 100)
     monkeypatch.setattr(slices, "LARGE_BYTES", 0)
 
 

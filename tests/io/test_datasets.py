@@ -28,7 +28,7 @@ CUTS = [0, 1, 1, 20, 30, 50, 90, 100, 130, 170, 200, 239, 240]  # more than ten 
 def _small_batches(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(readers, "BATCH_CELLS", 100)
-    monkeypatch.setattr(readers, "RUN_BYTES", 3000)
+    monkeypatch.setattr(readers, "SEGMENT_BYTES", 3000)
     monkeypatch.setattr(readers, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(labels, "_ROWS_AT_ONCE", 50)
 
@@ -108,12 +108,12 @@ def test_a_block_widens_when_a_later_batch_needs_it():
     assert_array_equal(whole(learn_schema(save({"c": values}, "t.parquet"))[1])[:, 0], values)
 
 
-def test_pieces_can_be_read_alone(table):
-    pieces = pickle.loads(pickle.dumps(open_dataset(LAYOUTS["file"](table)).segments()))
-    assert len(pieces) > 2
-    for piece in pieces[::-1]:
-        ids = [cell for batch in piece() for cell in batch["id"].to_pylist()]
-        assert ids == table["id"].slice(piece.first_row, piece.n_rows).to_pylist()
+def test_segments_can_be_read_alone(table):
+    segments = pickle.loads(pickle.dumps(open_dataset(LAYOUTS["file"](table)).segments()))
+    assert len(segments) > 2
+    for segment in segments[::-1]:
+        ids = [cell for batch in segment() for cell in batch["id"].to_pylist()]
+        assert ids == table["id"].slice(segment.first_row, segment.n_rows).to_pylist()
 
 
 @pytest.fixture
