@@ -22,6 +22,8 @@ from gpuforest.benchmark.timing import warm_up
 from gpuforest.cli.parsing import at_least
 from gpuforest.distributed import tree_scheduler
 from gpuforest.distributed.multi_gpu import plan_batches
+from gpuforest.estimators.access import fit_spec
+from gpuforest.fit.driver import Fit
 from gpuforest.tree.forest import join
 
 N_GPUS = 8
@@ -73,7 +75,7 @@ def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float
     progress(f"Simulating depth {depth}")
     model, X, y = Job(SIMULATED_ROWS, max_depth=depth).prepare(device=["cuda:0", "cuda:1"])
     n_batches, runs = len(plan_batches(SIMULATED_TREES, SIMULATED_TREES, 2)), []
-    with closing(model._begin_fit(X, {"y": y, "sample_weight": None})) as fit:
+    with closing(Fit(fit_spec(model), X, {"y": y, "sample_weight": None})) as fit:
         for _ in range(1 + REPEATS):
             before = clock()
             join((part for part, _ in fit.parts(range(SIMULATED_TREES))), SIMULATED_TREES)
@@ -84,7 +86,7 @@ def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float
 
 def measure_costs() -> Costs:
     # Else the reader's waking would be counted for as long as the simulator takes.
-    tree_scheduler.WATCH_SECONDS = 60
+    tree_scheduler.POLL_SECONDS = 60
     with host_clock() as clock:
         (low, _), (high, simulator) = (time_a_batch(clock, depth) for depth in SIMULATED_DEPTHS)
     level = (high - low) / (SIMULATED_DEPTHS[1] - SIMULATED_DEPTHS[0])

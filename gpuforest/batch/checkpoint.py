@@ -4,27 +4,26 @@ import re
 import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import reduce
 from pathlib import Path
 
 from pyarrow.fs import FileSelector, FileType
 
 from gpuforest import model_file
 from gpuforest._core.progress import logger
-from gpuforest._core.types import FastStats
-from gpuforest.batch.pacing import Pace, Parts
-from gpuforest.fit.comparison import differences
+from gpuforest.batch.pacing import Pace
+from gpuforest.engine.trainer import Part, Parts, join_parts
+from gpuforest.fit.comparison import changed_model
 from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, inside, read_bytes
 from gpuforest.io.urls import Location, locate, redacted
 from gpuforest.model_file import Fragment, ModelFileError, SavedModel
-from gpuforest.tree.forest import Forest, join, on_host
+from gpuforest.tree.forest import on_host
 
 _SEED_FILE = "seed.txt"
 _TREES_FILE = re.compile(r"trees-(\d+)-(\d+)\.arrow")
 
 
 class Checkpoint:
-    """Each file holds a run of trees, and all that identifies their fit. A file appears only when whole."""
+    """A checkpoint folder. Each file holds consecutive trees and identifies their fit, and is atomic."""
 
     def __init__(self, folder: Location, trees: range) -> None:
         self.folder, self.trees, self.n_resumed = folder, trees, 0
@@ -33,7 +32,7 @@ class Checkpoint:
             raise ValueError(f"The checkpoint {redacted(folder)} must be a folder, but is a file.")
         if filesystem.type_name == "local":
             Path(path).mkdir(parents=True, exist_ok=True)
-            # What a job that was killed left half written.
+            # Remove what a killed job left half written.
             for unfinished in Path(path).glob(f"{TEMPORARY_PREFIX}*/trees-*.arrow"):
                 shutil.rmtree(unfinished.parent, ignore_errors=True)
         listing = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
@@ -48,6 +47,7 @@ class Checkpoint:
         return self._read(min(self._files)) if self._files else None
 
     def kept_seed(self) -> int | None:
+        """Return the seed that an earlier run stored, or None."""
         if not self._has_seed:
             return None
         path = inside(self.folder, _SEED_FILE)
@@ -57,11 +57,12 @@ class Checkpoint:
         return int(text)
 
     def keep_seed(self, seed: int) -> None:
-        """This also shows, before any work, that the folder can be written."""
+        """Store the seed. This also shows, before any work, that the folder can be written."""
         with atomic_write(inside(self.folder, _SEED_FILE)) as temporary:
             temporary.write_text(f"{seed}\n")
 
-    def refuse(self, changes: list[str]) -> None:
+    def check_unchanged(self, changes: list[str]) -> None:
+        """Raise a ValueError that lists the differences from the checkpoint's fit, if there are any."""
         if changes:
             raise ValueError(
                 f"The checkpoint {redacted(self.folder)} is of another fit: there is a change in "
@@ -69,9 +70,9 @@ class Checkpoint:
             ) from None
 
     def parts(self, grow: Callable[[range], Parts], describe: Callable[..., SavedModel], pace: Pace) -> Parts:
-        """All the trees in order. Those that the folder lacks are grown, and saved as they come.
+        """Yield all the trees in order. Those that the folder lacks are grown, and saved as they come.
 
-        `describe(forest, fast_stats)` gives what a file of this fit would hold for those trees.
+        `describe(forest, fast_stats)` returns what a file of this fit would hold for those trees.
         """
         first = self.trees.start
         while first < self.trees.stop:
@@ -82,7 +83,7 @@ class Checkpoint:
                 continue
             saved = self._read(first)
             part = saved.state.forest, saved.state.fast_stats
-            self.refuse(differences(saved, describe(*part)))
+            self.check_unchanged(changed_model(saved, describe(*part)))
             self.n_resumed += part[0].n_trees
             first += part[0].n_trees
             yield part
@@ -105,15 +106,15 @@ class Checkpoint:
         return saved
 
     def _saving(self, parts: Parts, first: int, describe: Callable[..., SavedModel], pace: Pace) -> Parts:
-        unsaved: list[tuple[Forest, FastStats]] = []
+        """Pass the parts on, and save them whenever `pace` says so, and at the end."""
+        unsaved: list[Part] = []
 
         def save() -> None:
             nonlocal first, unsaved
-            forests, stats = zip(*unsaved, strict=True)
-            forest = join(forests)
+            forest, stats = join_parts(unsaved)
             last = first + forest.n_trees - 1
             path = inside(self.folder, f"trees-{first:06}-{last:06}.arrow")
-            model_file.write(path, describe(forest, reduce(FastStats.plus, stats)), Fragment(first))
+            model_file.write(path, describe(forest, stats), Fragment(first))
             first, unsaved = last + 1, []
             pace.note_saved()
             logger.info("Saved %s", redacted(path))
@@ -128,7 +129,7 @@ class Checkpoint:
                         save()
                     yield finished
         except BaseException:
-            # Whatever stops the job, what it has finished is worth keeping; and the first error is the cause.
+            # Keep the finished trees whatever stopped the job, but do not let a failed save hide the cause.
             if unsaved:
                 with suppress(OSError):
                     save()

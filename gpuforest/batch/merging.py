@@ -11,8 +11,10 @@ import numpy as np
 from gpuforest import model_file
 from gpuforest._core.types import FastStats, Targets
 from gpuforest.batch.shards import PLACEHOLDER, Shard, numbered
+from gpuforest.estimators.access import set_fitted
 from gpuforest.estimators.loading import restore
-from gpuforest.fit.comparison import differences
+from gpuforest.fit.comparison import changed_model
+from gpuforest.fit.driver import FitResult
 from gpuforest.io.urls import Location, redacted
 from gpuforest.model_file import Fragment, SavedModel
 from gpuforest.tree.forest import Forest, join
@@ -23,16 +25,39 @@ _MISSING_NAMED = 10
 
 
 def merge(shards: Location | Iterable[Location]) -> Any:
-    """The fitted estimator that the files of `fit_shard` make up. It needs no table.
+    """Join the files of `fit_shard` into the model that a single job would have fitted. No table is needed.
 
-    `shards` is their paths in any order, or the one path with "{shard}" that they were written to.
-    A shard that is missing, repeated or of another fit is a ValueError.
+    Parameters
+    ----------
+    shards : str, path, or iterable of them
+        The shards' paths in any order, or the one path with "{shard}" that they were written to.
+
+    Returns
+    -------
+    estimator
+        The fitted model.
+
+    Raises
+    ------
+    ValueError
+        If a shard is missing, repeated, or of another fit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gpuforest import RandomForestClassifier, batch
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RandomForestClassifier(10, random_state=0)
+    >>> for number in range(2):
+    ...     batch.fit_shard(model, X, y, shard=(number, 2), out="shard-{shard}.arrow")
+    >>> batch.merge("shard-{shard}.arrow").fingerprint() == model.fit(X, y).fingerprint()
+    True
     """
     return merge_listing([shards] if isinstance(shards, str | os.PathLike) else list(shards))[0]
 
 
 def merge_listing(paths: Sequence[Location]) -> tuple[Any, list[Location]]:
-    """The model, and the files that it was made of."""
+    """Return the merged model, and the files that it was made of."""
     if not paths:
         raise ValueError("There are no shards to merge.")
     merger = None
@@ -45,7 +70,7 @@ def merge_listing(paths: Sequence[Location]) -> tuple[Any, list[Location]]:
 
 
 def _read_each(path: Location) -> Iterator[tuple[Location, SavedModel, Fragment]]:
-    """The shard at a path, or all those that a path with the placeholder stands for."""
+    """Yield the shard at a path, or all those that a path with the placeholder stands for."""
     number, n_shards = 0, 1
     while number < n_shards:
         file = numbered(path, number)
@@ -75,7 +100,7 @@ def _read(path: str) -> tuple[SavedModel, Fragment]:
 
 
 class _Merger:
-    """Takes shards one at a time, so that only one's votes are in memory beside the totals."""
+    """Takes shards one at a time, so that only one shard's votes are in memory beside the totals."""
 
     def __init__(self, path: Location, saved: SavedModel, fragment: Fragment) -> None:
         self._first_path, self._first, self._n_shards = path, saved, fragment.n_shards
@@ -87,7 +112,7 @@ class _Merger:
         self._targets: Targets | None = None
 
     def add(self, path: Location, saved: SavedModel, fragment: Fragment) -> None:
-        changes = differences(self._first, saved)
+        changes = changed_model(self._first, saved)
         if fragment.n_shards != self._n_shards:
             changes.append(f"the number of shards ({fragment.n_shards}, not {self._n_shards})")
         if changes:
@@ -101,7 +126,7 @@ class _Merger:
                 f"{redacted(self.paths[fragment.shard])} and {redacted(path)}."
             )
         state = saved.state
-        # A copy, which lets go of the rest of the file.
+        # `join` copies the trees, so the rest of the file can be unmapped.
         self.paths[fragment.shard], self._forests[fragment.shard] = path, join([state.forest])
         self._stats = self._stats.plus(state.fast_stats)
         self._devices[state.device] = None
@@ -116,9 +141,8 @@ class _Merger:
     def finish(self) -> Any:
         if n_missing := self._n_shards - len(self.paths):
             missing = (number for number in range(self._n_shards) if number not in self.paths)
-            shown = ", ".join(map(str, islice(missing, _MISSING_NAMED))) + ", ..." * (
-                n_missing > _MISSING_NAMED
-            )
+            shown = ", ".join(map(str, islice(missing, _MISSING_NAMED)))
+            shown += ", ..." if n_missing > _MISSING_NAMED else ""
             raise ValueError(f"Of {self._n_shards:,} shards, numbered from 0, these are missing: {shown}.")
         blamed = f"{redacted(self._first_path)}, or another shard,"
         with model_file.as_model_file_error(blamed):
@@ -134,7 +158,7 @@ class _Merger:
         model = restore(self._first._replace(state=state), blamed, "auto")
         if self._votes:
             with model_file.as_model_file_error(blamed):
-                model._adopt_scored(state, self._votes, self._targets)
+                set_fitted(model, FitResult(state, self._votes, self._targets))
         return model
 
 

@@ -1,21 +1,20 @@
 """When a checkpoint saves, and how many trees it asks for, so that a failure loses little work."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing
 from time import monotonic
 
-from gpuforest._core.types import FastStats
-from gpuforest.tree.forest import Forest
+from gpuforest.engine.trainer import Parts
 
-Parts = Generator[tuple[Forest, FastStats]]
-
-# A young job saves more often: each time that it has run for this share longer.
+# A young job saves more often: the interval is at most this fraction of its age.
 _SHARE_OF_AGE = 0.2
 _SHORTEST_SECONDS = 0.5
 _MAX_GROWTH = 8
 
 
 class Pace:
+    """The schedule of a checkpoint's saves, which are at most `every` seconds apart."""
+
     def __init__(self, every: float) -> None:
         self._every = every
         self._started = self._saved_at = monotonic()
@@ -31,15 +30,15 @@ class Pace:
         self._saved_at = monotonic()
 
     def in_rounds(self, grow: Callable[[range], Parts], trees: range, min_trees: Callable[[], int]) -> Parts:
-        """The parts of `grow(trees)`, asked for in rounds so that none is awaited for much over the interval.
+        """Yield the parts of `grow(trees)`, in rounds that each take about one interval between saves.
 
         A GPU would otherwise take as many trees at once as its memory holds, and finish them together.
         A round has a multiple of `min_trees()`, which changes as a cluster's workers come and go.
         """
         size = 0
         while trees:
-            least = max(min_trees(), 1)
-            size = max(size // least, 1) * least
+            multiple = max(min_trees(), 1)
+            size = max(size // multiple, 1) * multiple
             asked, trees = trees[:size], trees[size:]
             longest_wait, largest_part, since = 0.0, 0, monotonic()
             with closing(grow(asked)) as parts:

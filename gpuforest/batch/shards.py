@@ -11,6 +11,8 @@ PLACEHOLDER = "{shard}"
 
 
 class Shard(NamedTuple):
+    """Share `number` of `of` shares of a forest's trees."""
+
     number: int  # from 0
     of: int
 
@@ -25,11 +27,12 @@ class Shard(NamedTuple):
 
 
 def numbered(path: Location, number: int) -> str:
+    """Return the path with the shard's number in place of the placeholder."""
     return os.fspath(path).replace(PLACEHOLDER, str(number))
 
 
 def check_shard(shard: Shard, parameters: Mapping[str, Any]) -> None:
-    """Refuse what could not be merged into the single job's model. Defaults may be left out."""
+    """Raise a ValueError unless merging such shards gives the single job's model. Defaults may be absent."""
     if not shard.is_possible():
         raise ValueError(f"There is no shard {shard}: N shards are numbered from 0 to N - 1.")
     if not isinstance(parameters.get("random_state"), Integral):

@@ -28,9 +28,10 @@ def check_distinct_paths(out: Location, report: Location | None) -> None:
 
 def write_report(path: Location, model: Any, state: "ModelState", n_resumed: int = 0, **more: Any) -> None:
     """`state` is the model's, or one shard of it. `more` says what was read and written."""
+    from gpuforest.estimators.access import saved_model
     from gpuforest.model_file import storable
 
-    saved, stats, seconds = model._as_saved(state), state.fast_stats, state.stage_seconds
+    saved, stats, seconds = saved_model(model, state), state.fast_stats, state.stage_seconds
     n_grown, growing_seconds = state.forest.n_trees - n_resumed, seconds.get("grow")
     speed = state.n_rows * n_grown / growing_seconds if growing_seconds else None
     chosen = {"ccp_alpha": model.ccp_alpha_} if hasattr(model, "ccp_alpha_") else {}

@@ -1,10 +1,9 @@
-"""What a model knows of its columns: their names, dictionaries and scales."""
+"""The schema: a model's column names, and how each column is encoded as numbers."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,23 +16,34 @@ from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
 from gpuforest.data.slices import SlicedTable, Slices, open_slices
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.summaries import OverBatches, Summary, finish, merge, summarise, summarise_whole
+from gpuforest.data.summaries import OverBatches, finish, merge, summarise, summarise_whole
 from gpuforest.data.tables import ColumnEncoder, ColumnTable, MatrixTable
-from gpuforest.io.npy import is_array_file, load_array
-from gpuforest.io.options import is_on_file
-from gpuforest.io.tables import FileTable, KeptTable, read_ahead
 from gpuforest_kernels.layout import MAX_BIN
 
-if TYPE_CHECKING:
-    from gpuforest.io.dataset import FileDataset
-
 _NAMES_SHOWN = 5
-# Parsing a CSV file again for each pass would take longer than a fit. So many take about what a reader does.
-_MAX_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The columns that a model was fitted on, as its `schema_` attribute holds them.
+
+    Attributes
+    ----------
+    n_columns : int
+        Number of feature columns.
+    names : tuple of str or None
+        Column names, if the training table had any.
+    pooled : dict of int to int
+        For each column that had too many levels, the number of rare levels that were merged into one.
+
+    Examples
+    --------
+    >>> from gpuforest import DecisionTreeClassifier
+    >>> model = DecisionTreeClassifier().fit([["red"], ["blue"], ["red"]], [0, 1, 0])
+    >>> model.schema_.levels(0).tolist()
+    ['blue', 'red']
+    """
+
     n_columns: int
     names: tuple[str, ...] | None
     # Plain numeric columns have no entry, so that a wide matrix costs nothing per column.
@@ -55,22 +65,21 @@ class Schema:
 
     @property
     def pooled(self) -> dict[int, int]:
-        """For each column that had too many levels: how many rare ones share its last code."""
+        """The number of rare levels that share the last code, for each column that had too many levels."""
         return {index: levels.n_pooled for index, levels in self._dictionaries().items() if levels.n_pooled}
 
     def levels(self, column: int) -> np.ndarray:
-        """The levels that codes 1, 2, ... stand for. The code of a column's pooled levels has no entry."""
+        """Return the levels of a categorical column, in the order of their codes 1, 2, ...
+
+        Pooled rare levels are left out.
+        """
         encoder = self.encoders.get(column)
         if not isinstance(encoder, Levels):
             raise ValueError(f"Column {column} is not categorical.")
         return encoder.values.to_numpy(zero_copy_only=False)
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
-        """New rows in the terms of the training table. `estimator_name` is for messages."""
-        if not isinstance(X, np.ndarray) and is_on_file(X):  # one row of an array is spared the question
-            if not is_array_file(X):
-                return self._encode_files(X, estimator_name)
-            X = load_array(X)
+        """Return a table in memory, encoded as the training table was. `estimator_name` is for messages."""
         slices = open_slices(X)
         source = open_source(slices.rows(0, 1) if slices else X)
         if source.names != self.names:
@@ -86,7 +95,7 @@ class Schema:
         return table or self._table(source, source.columns())
 
     def to_parts(self) -> tuple[dict, dict[str, pa.Array]]:
-        """The schema as JSON values and Arrow arrays."""
+        """Return the schema as JSON values and Arrow arrays, for the model file."""
         dictionaries = self._dictionaries()
         json_part = {
             "n_columns": self.n_columns,
@@ -130,28 +139,22 @@ class Schema:
         return ColumnTable(source, columns, self.encoders, self.n_levels)
 
     def encode_batch(self, piece: Any) -> Any:
-        """Some rows of a table whose names have been checked."""
+        """Encode one batch of a table whose column names have already been checked."""
         source = open_source(piece)
         if self.names and source.names and source.names != self.names:
             source = source.select(self.names)
         return self._table(source, source.columns())
 
-    def _encode_files(self, X: Any, estimator_name: str) -> Table:
-        from gpuforest.io.dataset import open_dataset
-
-        dataset = open_dataset(X)
-        if (self.names is None) != (dataset.feature_names is None):
-            self._warn_of_names(estimator_name)
-        return FileTable(dataset.for_model(self), self.n_levels, self.encode_batch)
-
-    def _warn_of_names(self, estimator_name: str) -> None:
-        has, state = ("has", "without") if self.names is None else ("does not have valid", "with")
-        message = f"X {has} feature names, but {estimator_name} was fitted {state} feature names"
-        warnings.warn(message, stacklevel=5)
+    def warn_if_names_differ(self, names: tuple[str, ...] | None, estimator_name: str) -> None:
+        """Warn, as scikit-learn does, if only one of the schema and a new table has column names."""
+        if (self.names is None) != (names is None):
+            has, fitted = ("has", "without") if self.names is None else ("does not have valid", "with")
+            message = f"X {has} feature names, but {estimator_name} was fitted {fitted} feature names"
+            warnings.warn(message, stacklevel=6)
 
     def _match_names(self, source: Source, estimator_name: str) -> Source:
         if self.names is None or source.names is None:
-            self._warn_of_names(estimator_name)
+            self.warn_if_names_differ(source.names, estimator_name)
             return source
         if missing := set(self.names) - set(source.names):
             raise ValueError(
@@ -163,14 +166,7 @@ class Schema:
 
 
 def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
-    """The schema of a training table, and the table in its terms."""
-    if is_array_file(X):
-        X = load_array(X)
-    elif is_on_file(X):
-        schema, dataset = learn_files(X, categorical_features)
-        table = FileTable(dataset, schema.n_levels, schema.encode_batch)
-        is_kept = dataset.is_text and table.n_rows * schema.n_columns <= _MAX_KEPT_CELLS
-        return schema, KeptTable(table) if is_kept else table
+    """Return the schema of a training table in memory, and the table encoded with it."""
     if slices := open_slices(X):
         return _learn_slices(slices, categorical_features)
     source = open_source(X)
@@ -180,13 +176,13 @@ def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Ta
     return schema, schema._table(source, columns)
 
 
-def learn_schema_in_batches(over_pieces: OverBatches, categorical_features: Any = "auto") -> Schema:
-    """The schema that `learn_schema` would give for all the pieces together."""
-    summary = over_pieces(partial(summarise, categorical_features=categorical_features))
+def learn_schema_in_batches(over_batches: OverBatches, categorical_features: Any = "auto") -> Schema:
+    """Return the schema that `learn_schema` would give for all the batches together."""
+    summary = over_batches(partial(summarise, categorical_features=categorical_features))
     if not summary.n_rows:
         raise ValueError("X has no rows.")
     check_shape((summary.n_rows, summary.n_columns))
-    return Schema(summary.n_columns, summary.names, finish(summary, over_pieces))
+    return Schema(summary.n_columns, summary.names, finish(summary, over_batches))
 
 
 def _learn_slices(slices: Slices, categorical_features: Any) -> tuple[Schema, Table]:
@@ -199,35 +195,6 @@ def _learn_slices(slices: Slices, categorical_features: Any) -> tuple[Schema, Ta
         listed = "auto" if chosen is None else sorted(chosen)
         schema = learn_schema_in_batches(lambda visit: merge(map(visit, slices.segments())), listed)
     return schema, SlicedTable(slices, schema.n_levels, schema.encode_batch)
-
-
-def _over_batches(dataset: "FileDataset", visit: Callable[[Any], Summary]) -> Summary:
-    return merge(map(visit, read_ahead(dataset.batches())))
-
-
-def learn_files(
-    X: Any, categorical_features: Any, over_batches: Callable[..., Summary] = _over_batches
-) -> tuple[Schema, "FileDataset"]:
-    """The schema of a table in files, and the files with their columns typed."""
-    from gpuforest.io.dataset import open_dataset
-
-    dataset = open_dataset(X)
-    names = dataset.names
-    chosen = chosen_columns(categorical_features, Source(0, len(names), dataset.feature_names))
-    categorical = {names[index] for index in chosen or ()}
-    dataset = dataset.for_training(categorical)
-    check_shape((dataset.n_rows, len(names)))
-    # Only these are read: Parquet's own statistics, or the survey of a CSV file, vouch for the others.
-    unknown = [
-        at for at, name in enumerate(names) if name in categorical or not dataset.source.is_plain(name)
-    ]
-    encoders = {}
-    if unknown:
-        some = dataset.select([names[index] for index in unknown])
-        listed = "auto" if chosen is None else sorted(categorical)
-        learnt = learn_schema_in_batches(partial(over_batches, some), listed)
-        encoders = {unknown[index]: encoder for index, encoder in learnt.encoders.items()}
-    return Schema(len(names), dataset.feature_names, encoders), dataset
 
 
 def _listing(title: str, names: set[str]) -> str:

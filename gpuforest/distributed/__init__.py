@@ -12,9 +12,24 @@ _client: ContextVar[Any] = ContextVar("gpuforest_client", default=None)
 
 @contextmanager
 def on_cluster(address: str | None = None) -> Iterator[Any]:
-    """Within it, Dask workers read the files that are given to `fit` or `predict`, and do the work.
+    """Within this context, have Dask workers read the files given to `fit` or `predict`, and do the work.
 
-    It connects to the scheduler at `address`, or else takes the current client, and yields the client.
+    Parameters
+    ----------
+    address : str, optional
+        Address of a Dask scheduler. By default the current `distributed.Client` is used.
+
+    Yields
+    ------
+    distributed.Client
+        The client that is in use.
+
+    Examples
+    --------
+    >>> from gpuforest import RandomForestClassifier
+    >>> from gpuforest.distributed import on_cluster
+    >>> with on_cluster("tcp://scheduler:8786"):  # doctest: +SKIP
+    ...     model = RandomForestClassifier().fit("orders/", "returned")
     """
     try:
         from distributed import Client
@@ -29,5 +44,5 @@ def on_cluster(address: str | None = None) -> Iterator[Any]:
 
 
 def client_for_files() -> Any:
-    """None, unless this is within `on_cluster`."""
+    """Return the client of the enclosing `on_cluster`, or None."""
     return _client.get()

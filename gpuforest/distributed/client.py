@@ -25,7 +25,7 @@ def unpack(pickled: bytes) -> Any:
 
 
 def send(client: Client, value: Any) -> Future:
-    """Sends a large value once, for many tasks.
+    """Send a large value to the cluster once, for many tasks.
 
     It goes as a task and is not scattered, since Dask cannot restore scattered data when workers die. It goes
     as bytes, so that the scheduler neither searches nor opens it.
@@ -36,7 +36,7 @@ def send(client: Client, value: Any) -> Future:
 
 
 def worker_device(device: Any) -> str:
-    """`device` as each worker takes it. dask-cuda shows a worker its own GPU as number 0."""
+    """Return `device` as each worker takes it. dask-cuda shows a worker its own GPU as number 0."""
     if any(named_gpus(device)) or device == "cuda:all":
         raise ValueError(
             f'On a cluster each worker uses its own GPU, so device must be "auto", "cpu" or "cuda", '

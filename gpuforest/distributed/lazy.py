@@ -1,4 +1,4 @@
-"""An estimator's results for a Dask collection, as another that is not yet computed."""
+"""Predictions for a Dask collection, as a lazy collection."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask import delayed, is_dask_collection
+from sklearn.utils.validation import check_is_fitted
 
+from gpuforest._core.dask_internals import empty_index
 from gpuforest.data.arrays import to_host
 from gpuforest.distributed.client import current_client, send, worker_device
 from gpuforest.distributed.inputs import in_whole_rows
@@ -20,8 +22,8 @@ _NOT_SENT = ("oob_decision_function_", "oob_prediction_")
 
 
 def portable(model: Any) -> Any:
-    """The estimator as workers need it. `copy` would go through `__setstate__`, and look for its GPU."""
-    model._require_fit()
+    """Return a shallow copy of the estimator for workers. `copy.copy` would look for its GPU."""
+    check_is_fitted(model, msg="This %(name)s instance is not fitted yet. Call 'fit' first.")
     light = object.__new__(type(model))
     vars(light).update({name: value for name, value in vars(model).items() if name not in _NOT_SENT})
     light.device = worker_device(model.device)
@@ -30,7 +32,7 @@ def portable(model: Any) -> Any:
 
 @dataclass(frozen=True)
 class Call:
-    """A method, with the arguments that are the same for all rows."""
+    """A row-wise method, with those of its arguments that are the same for all rows."""
 
     method: Callable
     arguments: dict[str, Any]
@@ -40,7 +42,7 @@ class Call:
         return to_host(self.method(model, rows, **self.arguments, **per_row))
 
     def on_no_rows(self, model: Any, has_exposure: bool) -> np.ndarray:
-        """Gives the type and the shape of results, from a row of missing values."""
+        """Return an empty array with the results' dtype and shape, found from a row of missing values."""
         names = model.schema_.names
         row = (
             pa.table([pa.nulls(1)] * len(names), names)
@@ -71,8 +73,8 @@ def _in_known_chunks(collection: Any) -> Any:
     return collection.copy().compute_chunk_sizes() if np.isnan(collection.shape[0]) else collection
 
 
-def _cut_like(X: Any, exposure: Any) -> Any:
-    """A Dask vector with X's partitions. Unless both are indexed, this has to count their rows."""
+def _partition_like(X: Any, exposure: Any) -> Any:
+    """Return `exposure` as a Dask vector with X's partitions. Unless both are indexed, this counts rows."""
     if isinstance(X, dd.DataFrame) and isinstance(exposure, dd.Series):
         return exposure
     lengths = _in_known_chunks(X.index if isinstance(X, dd.DataFrame) else X).chunks[0]
@@ -86,13 +88,13 @@ def _cut_like(X: Any, exposure: Any) -> Any:
 
 
 def call_lazily(method: Callable, model: Any, X: Any, arguments: dict[str, Any]) -> Any:
-    """A DataFrame gives a Series or DataFrame with its index, if the result allows. Else this is an array."""
+    """Return `method(model, X, **arguments)` as a Dask array, or if possible with a DataFrame's index."""
     client, X = current_client(), in_whole_rows(X)
-    per_row = [_cut_like(X, arguments.pop("exposure"))] if is_vector(arguments.get("exposure")) else []
+    per_row = [_partition_like(X, arguments.pop("exposure"))] if is_vector(arguments.get("exposure")) else []
     call, sent = Call(method, arguments), send(client, portable(model))
     empty = client.submit(Call.on_no_rows, call, sent, bool(per_row), pure=False).result()
     if isinstance(X, dd.DataFrame) and empty.ndim < 3:
-        meta = _indexed(empty, X._meta.index, model, call)
+        meta = _indexed(empty, empty_index(X), model, call)
         return X.map_partitions(
             _as_pandas, delayed(sent), call, empty, *per_row, meta=meta, enforce_metadata=False
         )
@@ -109,5 +111,5 @@ def call_lazily(method: Callable, model: Any, X: Any, arguments: dict[str, Any])
 
 
 def is_vector(exposure: Any) -> bool:
-    """And not one number for all rows, or the name of a column."""
+    """True if `exposure` has one value per row, and is not one number or the name of a column."""
     return exposure is not None and not np.isscalar(exposure)

@@ -1,21 +1,22 @@
 """Trains on several GPUs of one machine: the first bins the table, and each grows whole trees on a copy."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import repeat
 
 import numpy as np
 
+from gpuforest._core.ranges import even_slices
 from gpuforest._core.types import Blocks, Table, Targets, TreeParams
 from gpuforest.backends.interface import Backend
-from gpuforest.data.rows import EncodedTable
-from gpuforest.distributed.out_of_bag import count_block_draws, draws_for, sampler_on_host
-from gpuforest.distributed.tree_scheduler import Part, TreeScheduler, divide, timing
+from gpuforest.distributed.out_of_bag import OutOfBagVoter, count_block_draws, sampler_on_host
+from gpuforest.distributed.tree_scheduler import TreeScheduler
+from gpuforest.engine.bootstrap import collect_votes
 from gpuforest.engine.prediction import devices_for, share_blocks
-from gpuforest.engine.trainer import DeviceTrainer
+from gpuforest.engine.trainer import DeviceTrainer, Parts, timing
 from gpuforest.tree.forest import Forest, on_host
-from gpuforest.tree.voting import Votes, voting_of
+from gpuforest.tree.voting import Votes
 from gpuforest_kernels.shared.rng import SAMPLE_BLOCK
 
 # So that a quicker GPU can take more than its share.
@@ -23,21 +24,21 @@ _MIN_BATCHES = 2
 
 
 def plan_batches(n_trees: int, trees_at_once: int, n_gpus: int) -> list[int]:
-    """The trees in each batch. GPUs of equal speed take equally many batches, and so finish together.
+    """Return the size of each batch of trees, so that GPUs of equal speed finish together.
 
     Batches are as large as fit: each costs the host the same launches, and all GPUs' threads share one GIL.
     """
     n_each = max(-(-n_trees // (trees_at_once * n_gpus)), _MIN_BATCHES)
-    return [len(batch) for batch in divide(range(n_trees), n_each * n_gpus)]
+    return [batch.stop - batch.start for batch in even_slices(n_trees, n_each * n_gpus)]
 
 
-def _adopt_thread(backend: Backend) -> None:
-    """A new thread starts on GPU 0, which may be somebody else's."""
+def _select_gpu(backend: Backend) -> None:
+    """Make the backend's GPU current. A new thread starts on GPU 0, which may be somebody else's."""
     backend.xp.cuda.Device(backend.gpu).use()
 
 
-class _Gpu:
-    """A `TreeWorker`. The GPUs share the sizes of the batches to come."""
+class _GpuWorker:
+    """One GPU as a `TreeWorker`. All GPUs take the sizes of their batches from one shared list."""
 
     def __init__(self, trainer: DeviceTrainer, sizes: list[int]) -> None:
         self._trainer, self._sizes = trainer, sizes
@@ -45,8 +46,8 @@ class _Gpu:
     def batch_size(self, n_waiting: int) -> int:
         return self._sizes.pop(0)
 
-    def grow(self, trees: range) -> Generator[Part]:
-        _adopt_thread(self._trainer.backend)
+    def grow(self, trees: range) -> Parts:
+        _select_gpu(self._trainer.backend)
         with closing(self._trainer.parts(trees)) as parts:
             for part, stats in parts:
                 # Each GPU downloads over its own bus, and its memory is free for the next batch.
@@ -58,7 +59,7 @@ class _Gpu:
 
 
 class MultiGpuTrainer:
-    """A `Trainer`."""
+    """A `Trainer` on several GPUs."""
 
     def __init__(
         self,
@@ -81,40 +82,34 @@ class MultiGpuTrainer:
             return self._first.digest()
 
     def _copy_to(self, backend: Backend) -> None:
-        _adopt_thread(backend)
+        _select_gpu(backend)
         self._trainers[backend] = self._first.on(backend)
 
-    def parts(self, trees: range) -> Generator[Part]:
+    def parts(self, trees: range) -> Parts:
         devices = self._devices[: len(trees)]
         with timing(self.seconds, "bin"), ThreadPoolExecutor(len(self._devices), "gpuforest GPU") as threads:
             list(threads.map(self._copy_to, [gpu for gpu in devices if gpu not in self._trainers]))
         trees_at_once = min(trainer.trees_at_once for trainer in self._trainers.values())
         sizes = plan_batches(len(trees), trees_at_once, len(self._devices))
-        gpus = [_Gpu(self._trainers[backend], sizes) for backend in devices]
+        gpus = [_GpuWorker(self._trainers[backend], sizes) for backend in devices]
         with timing(self.seconds, "grow"):
             yield from TreeScheduler(trees).parts(lambda: gpus)
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
         table, trees = self._table, range(first_tree, first_tree + forest.n_trees)
-        n_totals = voting_of(forest, hard).n_totals
-        votes = Votes(np.empty((table.n_rows, n_totals), np.int64), np.empty(table.n_rows, np.int32))
-        devices = devices_for(table, self._first.backend)
+        devices, votes = devices_for(table, self._first.backend), list[tuple[int, Votes]]()
+        shares = [trees[share] for share in even_slices(len(trees), len(devices))]
 
-        def vote(backend: Backend, blocks: Blocks) -> None:
-            with backend.stage("out_of_bag"):
-                draws = draws_for(backend, sampler, trees, block_draws)
-                for start, block in blocks:
-                    piece = EncodedTable(block, len(block), table.n_levels)
-                    part = draws.votes(backend, piece, forest, hard, start)
-                    rows = slice(start, start + len(block))
-                    votes.totals[rows], votes.n_voters[rows] = part
+        def count(backend: Backend, blocks: Blocks) -> None:
+            votes.extend(voter.votes(backend, blocks))
 
         with timing(self.seconds, "out_of_bag"), ThreadPoolExecutor(len(devices), "gpuforest GPU") as threads:
             sampler = sampler_on_host(self._targets, self._tree_params)
-            counts = threads.map(count_block_draws, devices, repeat(sampler), divide(trees, len(devices)))
-            block_draws = np.concatenate(list(counts))
-            share_blocks(table, devices, devices[0].block_cells, SAMPLE_BLOCK, vote)
-        return votes
+            block_draws = np.concatenate([*threads.map(count_block_draws, devices, repeat(sampler), shares)])
+            voter = OutOfBagVoter(forest, hard, trees, table.n_levels, sampler, block_draws)
+            share_blocks(table, devices, devices[0].block_cells, SAMPLE_BLOCK, count)
+        # Popping frees each block as it is copied.
+        return collect_votes(table.n_rows, forest, (votes.pop() for _ in range(len(votes))))
 
     def close(self) -> None:
         with ExitStack() as stack:

@@ -1,15 +1,20 @@
-"""`BootstrapSamples` for devices that each vote on some of the rows. Their `BootstrapSampler` is on the host."""
+"""Out-of-bag votes on several devices or workers, each of which takes some of the rows."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._core.types import Targets, TreeParams
+from gpuforest._core.types import Blocks, Targets, TreeParams
 from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.data.arrays import to_host
+from gpuforest.data.rows import EncodedTable
 from gpuforest.engine.bootstrap import BootstrapSamples, sampler_of
+from gpuforest.tree.forest import Forest
+from gpuforest.tree.voting import Votes
 from gpuforest_kernels.shared.rng import BootstrapSampler
 
-# At most an eighth of a GPU's memory. Larger weights and groups stay on the host.
+# Weights and groups stay on the host if they would take more than an eighth of a GPU's memory.
 _MAX_BYTES_PER_CELL = 32
 
 
@@ -18,6 +23,7 @@ def sampler_on_host(targets: Targets, tree_params: TreeParams) -> BootstrapSampl
 
 
 def _home(backend: Backend, sampler: BootstrapSampler) -> tuple[Backend, BootstrapSampler]:
+    """Return the backend that is to recompute the draws, and the sampler on its device."""
     n_bytes = sampler.cumulative_weights.nbytes + sampler.groups.nbytes
     if backend.gpu is not None and n_bytes > _MAX_BYTES_PER_CELL * backend.block_cells:
         return select_backend("cpu", None), sampler
@@ -25,14 +31,31 @@ def _home(backend: Backend, sampler: BootstrapSampler) -> tuple[Backend, Bootstr
 
 
 def count_block_draws(backend: Backend, sampler: BootstrapSampler, trees: range) -> np.ndarray:
-    """This goes through every draw, so devices divide the trees, and their results are concatenated."""
+    """Return how many of each tree's draws fall in each block of rows.
+
+    This goes through every draw, so devices divide the trees, and their results are concatenated.
+    """
     with backend.stage("out_of_bag"):
         home, sampler = _home(backend, sampler)
         return home.to_host(home.block_draws(sampler, trees))
 
 
-def draws_for(
-    backend: Backend, sampler: BootstrapSampler, trees: range, block_draws: np.ndarray
-) -> BootstrapSamples:
-    """Call it inside a stage of the backend."""
-    return BootstrapSamples(*_home(backend, sampler), trees, block_draws)
+class OutOfBagVoter(NamedTuple):
+    """What a device needs in order to count the out-of-bag votes of any rows."""
+
+    forest: Forest
+    hard: bool
+    trees: range
+    n_levels: np.ndarray
+    sampler: BootstrapSampler  # on the host
+    block_draws: np.ndarray  # `count_block_draws` for all the trees
+
+    def votes(self, backend: Backend, blocks: Blocks) -> list[tuple[int, Votes]]:
+        """Return the votes of these blocks of the training table, for `collect_votes`."""
+        votes: list[tuple[int, Votes]] = []
+        with backend.stage("out_of_bag"):
+            samples = BootstrapSamples(*_home(backend, self.sampler), self.trees, self.block_draws)
+            for start, block in blocks:
+                rows = EncodedTable(block, len(block), self.n_levels)
+                votes += samples.votes(backend, rows, self.forest, self.hard, start)
+        return votes

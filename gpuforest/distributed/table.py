@@ -16,11 +16,11 @@ from gpuforest.data.schema import Schema, learn_schema_in_batches
 from gpuforest.distributed.client import send
 
 _MERGED_AT_ONCE = 8
-_STAMPED_ROWS = 256
+_SIGNATURE_ROWS = 256
 
 
 def reduced(client: Client, merge: Callable, items: list[Future], *first: Any) -> Future:
-    """Merges a few at a time, on the workers. `merge` takes `first`, then a list."""
+    """Merge the results of tasks on the workers, a few at a time, by calling `merge(*first, results)`."""
     while len(items) > 1:
         runs = (items[at : at + _MERGED_AT_ONCE] for at in range(0, len(items), _MERGED_AT_ONCE))
         items = [client.submit(merge, *first, run, pure=False) for run in runs]
@@ -32,13 +32,16 @@ def _encode(partition: Any, schema: Schema) -> np.ndarray:
     return to_host(table.block(0, table.n_rows))
 
 
-def _stamp(values: np.ndarray) -> tuple[int, int]:
-    sample = values[:: max(len(values) // _STAMPED_ROWS, 1)]
+def _signature(values: np.ndarray) -> tuple[int, int]:
+    """Return a partition's length and a checksum of some of its rows, to detect that it has changed."""
+    sample = values[:: max(len(values) // _SIGNATURE_ROWS, 1)]
     return len(values), zlib.crc32(sample.tobytes())
 
 
-def _visit(function: Callable, start: int, values: np.ndarray, stamp: tuple[int, int], *common: Any) -> Any:
-    if _stamp(values) != stamp:
+def _visit(
+    function: Callable, start: int, values: np.ndarray, signature: tuple[int, int], *common: Any
+) -> Any:
+    if _signature(values) != signature:
         raise RuntimeError(
             f"The partition of X that starts at row {start:,} was lost with a worker, and came back with "
             "other rows or in another order, as it can after a shuffle. Save X to files, and read those."
@@ -51,21 +54,28 @@ def _rows(start: int, values: np.ndarray, first: int, stop: int) -> np.ndarray:
 
 
 class ClusterTable:
-    """A `Table`. Dask spills its partitions when memory is short, and makes lost ones again."""
+    """A `Table` on a cluster. Dask spills its partitions when memory is short, and recomputes lost ones."""
 
     gpu = None
 
     def __init__(self, client: Client, n_levels: np.ndarray, values: list[Future]) -> None:
         """`values` has a block for each partition, and none is empty."""
         self.client, self.n_levels, self._values = client, n_levels, values
-        self._stamps = client.gather(client.map(_stamp, self._values, pure=False))
-        *self.starts, self.n_rows = accumulate((n_rows for n_rows, _ in self._stamps), initial=0)
+        self._signatures = client.gather(client.map(_signature, self._values, pure=False))
+        *self.starts, self.n_rows = accumulate((n_rows for n_rows, _ in self._signatures), initial=0)
 
     def map(self, function: Callable, *common: Any, indices: Iterable[int] | None = None) -> list[Future]:
-        """A task for each partition: `function(its first row's number, its values, *common)`."""
+        """Submit `function(first_row, values, *common)` for each partition, or for those at `indices`."""
         return [
             self.client.submit(
-                *(_visit, function, self.starts[index], self._values[index], self._stamps[index], *common),
+                *(
+                    _visit,
+                    function,
+                    self.starts[index],
+                    self._values[index],
+                    self._signatures[index],
+                    *common,
+                ),
                 key=f"{function.__name__.strip('_')}-{uuid4().hex}",
             )
             for index in (range(len(self.starts)) if indices is None else indices)
@@ -83,14 +93,14 @@ class ClusterTable:
 def learn_partitions(
     client: Client, partitions: list[Future], categorical_features: Any
 ) -> tuple[Schema, ClusterTable]:
-    """Each partition is a table of any kind that `fit` takes from memory."""
+    """Return the schema of a table whose partitions are in workers' memory, and the encoded table."""
 
-    def over_pieces(visit: Callable) -> summaries.Summary:
+    def over_batches(visit: Callable) -> summaries.Summary:
         visits = [client.submit(visit, partition, pure=False) for partition in partitions]
         return reduced(client, summaries.merge, visits).result()
 
     lengths = client.map(len, partitions, pure=False)
-    schema = learn_schema_in_batches(over_pieces, categorical_features)
+    schema = learn_schema_in_batches(over_batches, categorical_features)
     sent, filled = send(client, schema), compress(partitions, client.gather(lengths))
     values = [client.submit(_encode, partition, sent, pure=False) for partition in filled]
     return schema, ClusterTable(client, schema.n_levels, values)

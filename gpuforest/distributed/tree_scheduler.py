@@ -1,57 +1,37 @@
-"""Deals batches of trees to devices as they come free, and gives the trees back in order."""
+"""Hands batches of trees to GPUs or cluster workers as they come free, and returns the trees in order."""
 
 from bisect import insort
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from itertools import pairwise
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from threading import Condition, Thread
-from time import perf_counter
 from typing import Protocol
 
 from gpuforest._core.cancellation import cancel_when, check_cancelled
-from gpuforest._core.types import FastStats
-from gpuforest.tree.forest import Forest
+from gpuforest.engine.trainer import Part, Parts
 
-Part = tuple[Forest, FastStats]
-
-WATCH_SECONDS = 0.02
-
-
-@contextmanager
-def timing(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    """For `Trainer.seconds`: the time on the clock, and not the sum over devices."""
-    start = perf_counter()
-    try:
-        yield
-    finally:
-        seconds[stage] = seconds.get(stage, 0.0) + perf_counter() - start
-
-
-def divide(trees: range, n_shares: int) -> list[range]:
-    """Into runs that are as even as can be, and never empty."""
-    size, n_longer = divmod(len(trees), n_shares)
-    ends = [share * size + min(share, n_longer) for share in range(min(n_shares, len(trees)) + 1)]
-    return [trees[start:stop] for start, stop in pairwise(ends)]
+POLL_SECONDS = 0.02
 
 
 class WorkerLost(Exception):
-    """A grower is gone, and others must grow the rest of its batch."""
+    """A worker is gone, and others must grow the rest of its batch."""
 
 
 class TreeWorker(Protocol):
-    """A device, or a worker. The dealer drives each from a thread of its own."""
+    """A GPU or a cluster worker. The scheduler drives each from a thread of its own."""
 
     def batch_size(self, n_waiting: int) -> int:
-        """How many trees it wants next, of so many that nobody has taken."""
+        """Return how many of the `n_waiting` unassigned trees it wants next."""
 
-    def grow(self, trees: range) -> Generator[Part]:
-        """The trees in order, on the host."""
+    def grow(self, trees: range) -> Parts:
+        """Grow these trees, and yield them in order, on the host."""
 
     def interrupt(self) -> None:
-        """Called from another thread, when its trees are no longer wanted. See also `check_cancelled`."""
+        """Stop growing. Another thread calls this when the trees are no longer wanted."""
 
 
 class TreeScheduler:
+    """Grows one range of trees on any number of workers, which may join or be lost meanwhile."""
+
     def __init__(self, trees: range) -> None:
         self._trees = trees
         self._changed = Condition()  # guards the rest
@@ -61,15 +41,15 @@ class TreeScheduler:
         self._is_over = False
         self._threads: dict[TreeWorker, Thread] = {}
 
-    def parts(self, workers: Callable[[], Iterable[TreeWorker]]) -> Generator[Part]:
-        """`workers` is asked often, and any new one is set to work."""
+    def parts(self, workers: Callable[[], Iterable[TreeWorker]]) -> Parts:
+        """Yield the trees in order. `workers` is polled, and each new worker is set to work."""
         first = self._trees.start
         try:
             while first < self._trees.stop:
-                self._employ(workers())
+                self._start_threads(workers())
                 with self._changed:
                     if first not in self._grown and self._error is None:
-                        self._changed.wait(WATCH_SECONDS)
+                        self._changed.wait(POLL_SECONDS)
                     part = self._grown.pop(first, None)
                     # Trees that were finished before a failure are still worth a checkpoint.
                     if part is None and self._error is not None:
@@ -84,10 +64,10 @@ class TreeScheduler:
             for thread in self._threads.values():
                 thread.join()
 
-    def _employ(self, workers: Iterable[TreeWorker]) -> None:
+    def _start_threads(self, workers: Iterable[TreeWorker]) -> None:
         for worker in workers:
             if worker not in self._threads:
-                thread = Thread(target=self._drive, args=[worker], name="gpuforest grower", daemon=True)
+                thread = Thread(target=self._drive, args=[worker], name="gpuforest tree worker", daemon=True)
                 thread.start()
                 self._threads[worker] = thread
 
@@ -98,6 +78,7 @@ class TreeScheduler:
             self._changed.notify_all()
 
     def _take(self, worker: TreeWorker) -> range | None:
+        """Wait for unassigned trees and return the worker's next batch, or None once the run is over."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_over)
             if self._is_over:

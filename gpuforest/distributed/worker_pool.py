@@ -1,9 +1,9 @@
-"""The client's view of the workers during a fit: it loads each with the binned table, and sees it go."""
+"""The client's view of a cluster's workers: it sends each the binned table, and notices when one is lost."""
 
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from threading import Lock, Thread
 from typing import Any, NamedTuple
@@ -13,12 +13,13 @@ from distributed import Client, Future
 
 from gpuforest._core.types import TreeParams
 from gpuforest.distributed import worker_state
-from gpuforest.distributed.tree_scheduler import Part, WorkerLost
+from gpuforest.distributed.tree_scheduler import WorkerLost
+from gpuforest.engine.trainer import Parts, Resources
 
 logger = logging.getLogger("gpuforest")
 
-_ROLL_CALL_SECONDS = 0.5
-# A lost worker's batch is grown again, and each batch takes a round trip. So a worker has this many.
+_UPDATE_SECONDS = 0.5
+# Batches for each worker. Small ones cost more round trips; large ones lose more when a worker dies.
 _BATCHES = 8
 # Near the end, batches shrink by up to this factor, so that the workers finish together.
 _SHRINKING = 4
@@ -26,14 +27,14 @@ _SHRINKING = 4
 _MAX_DEATHS = 3
 
 
-class Load(NamedTuple):
-    """What each worker is given."""
+class WorkerInputs(NamedTuple):
+    """What each worker is sent at the start of a fit."""
 
-    table: Future  # a BinnedTable
+    table: Future  # of a TableLayout
     targets: Future
     tree_params: TreeParams
-    settings: worker_state.Settings
-    deliveries: list[dict[int, Future]]  # blocks of ranks by their first rows, a few to a task
+    resources: Resources
+    deliveries: list[dict[int, Future]]  # blocks of bins by their first rows, a few to a task
 
     @property
     def n_blocks(self) -> int:
@@ -41,7 +42,7 @@ class Load(NamedTuple):
 
 
 class RemoteWorker:
-    """A `TreeWorker`, once it is ready. A thread loads it, so that it can join a fit that is under way."""
+    """A Dask worker as a `TreeWorker`. A thread sends it the table, so it can join a running fit."""
 
     def __init__(self, pool: "WorkerPool", address: str) -> None:
         self._pool, self._address, self._name = pool, address, uuid4().hex
@@ -64,7 +65,7 @@ class RemoteWorker:
             return task
 
     def _result(self, task: Future) -> Any:
-        """A task whose worker has died would wait for ever, so `dismiss` cancels it."""
+        """Wait for a task. If its worker dies, `dismiss` cancels it, or it would wait for ever."""
         try:
             return task.result()
         except WorkerLost:
@@ -80,26 +81,26 @@ class RemoteWorker:
                     self._tasks.discard(task)
 
     def _load(self) -> None:
-        load = self._pool.load
+        inputs = self._pool.inputs
         try:
-            given = load.table, load.targets, load.tree_params, load.settings
-            self._result(self._submit(worker_state.settle, self._name, *given, key=self._key))
+            given = inputs.table, inputs.targets, inputs.tree_params, inputs.resources
+            self._result(self._submit(worker_state.start, self._name, *given, key=self._key))
             # One delivery travels while the one before is stored. More would fill the worker's memory.
             under_way: deque[Future] = deque()
-            for blocks in load.deliveries:
+            for blocks in inputs.deliveries:
                 under_way.append(
                     self._submit(worker_state.receive, self._name, [*blocks], [*blocks.values()])
                 )
                 if len(under_way) > 1:
                     self._result(under_way.popleft())
             self._result(under_way.popleft())
-            report = self._result(self._submit(worker_state.describe, self._name, load.n_blocks))
+            report = self._result(self._submit(worker_state.describe, self._name, inputs.n_blocks))
             logger.info("Worker %s is ready. %s", self._address, report.plan)
             self._pool.reports.append(report)
             self.min_trees = report.min_trees
         except WorkerLost:
             pass
-        except BaseException as error:  # raised again by the crew
+        except BaseException as error:  # raised again by the pool
             self.error = error
 
     def batch_size(self, n_waiting: int) -> int:
@@ -108,8 +109,8 @@ class RemoteWorker:
         size = max(min(usual, n_waiting // (2 * n_workers)), usual // _SHRINKING)
         return max(size // least, 1) * least
 
-    def grow(self, trees: range) -> Generator[Part]:
-        parts = self._result(self._submit(worker_state.grow, self._name, self._pool.load.n_blocks, trees))
+    def grow(self, trees: range) -> Parts:
+        parts = self._result(self._submit(worker_state.grow, self._name, self._pool.inputs.n_blocks, trees))
         self._pool.n_deaths = 0
         yield from parts
 
@@ -118,7 +119,7 @@ class RemoteWorker:
         self._cancel(spared=self._key)
 
     def dismiss(self) -> None:
-        """The worker, if it is alive, lets go of the table."""
+        """Cancel all its tasks, so that the worker, if it is alive, frees the table."""
         self.is_lost = True
         self._cancel()
 
@@ -131,18 +132,20 @@ class RemoteWorker:
 
 
 class WorkerPool:
-    def __init__(self, client: Client, load: Load) -> None:
-        self.client, self.load = client, load
+    """The workers that are present, for one fit."""
+
+    def __init__(self, client: Client, inputs: WorkerInputs) -> None:
+        self.client, self.inputs = client, inputs
         self.workers: dict[str, RemoteWorker] = {}
-        self.reports: list[worker_state.Report] = []  # of all that were ever ready
-        self.n_trees = 0  # that are being dealt
-        self.n_deaths = 0  # since trees last came
+        self.reports: list[worker_state.WorkerReport] = []  # from every worker that was ever ready
+        self.n_trees = 0  # in the range that is being grown
+        self.n_deaths = 0  # since a worker last returned trees
         self._max_workers = 1
-        self._next_roll_call = 0.0
+        self._next_update = 0.0
 
     @property
     def n_workers(self) -> int:
-        """Those that are loading count too."""
+        """The number of workers, including those that are still receiving the table."""
         return max(len(self.workers), 1)
 
     def begin(self, n_trees: int) -> None:
@@ -151,16 +154,16 @@ class WorkerPool:
             worker.is_interrupted = False
 
     def ready(self) -> list[RemoteWorker]:
-        """Call it often: it takes on new workers, and raises the errors of those that are loading."""
-        if time.monotonic() >= self._next_roll_call:
-            self._call_the_roll()
-            self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+        """Return the workers that can grow trees. Poll it: it adds new workers, and raises their errors."""
+        if time.monotonic() >= self._next_update:
+            self._update_workers()
+            self._next_update = time.monotonic() + _UPDATE_SECONDS
         for worker in self.workers.values():
             if worker.error is not None:
                 raise worker.error
         return [worker for worker in self.workers.values() if worker.min_trees and not worker.is_lost]
 
-    def _call_the_roll(self) -> None:
+    def _update_workers(self) -> None:
         present = self.client.nthreads()
         for address, worker in list(self.workers.items()):
             if worker.is_lost or address not in present:
@@ -179,6 +182,6 @@ class WorkerPool:
     def close(self) -> None:
         while self.workers:
             self.workers.popitem()[1].dismiss()
-        for task in (self.load.table, self.load.targets):
+        for task in (self.inputs.table, self.inputs.targets):
             task.release()
-        self.load.deliveries.clear()
+        self.inputs.deliveries.clear()

@@ -1,4 +1,4 @@
-"""Predicts on any backend, a block of rows at a time. Several GPUs take blocks as they come free."""
+"""Predicts on any backend, a block of rows at a time. Several GPUs consume blocks as they come free."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -19,12 +19,12 @@ _BLOCKS_PER_GPU = 4
 
 
 def devices_for(table: Table, backend: Backend) -> Sequence[Backend]:
-    """As many of the selected devices as the table is worth."""
+    """Return as many of the selected devices as the table has rows to keep busy."""
     return selected_devices(backend)[: max(table.n_rows // _MIN_SHARED_ROWS, 1)]
 
 
-def _settled(block: Array) -> Array:
-    """The block, safe to copy from another GPU, whose stream would not wait for this one's."""
+def _synchronized(block: Array) -> Array:
+    """Return the block once another GPU, whose stream does not wait for this one's, can safely copy it."""
     if isinstance(block, np.ndarray):
         return block
     with on_device_of(block):
@@ -39,37 +39,40 @@ def share_blocks(
     devices: Sequence[Backend],
     cells: int,
     multiple: int,
-    take: Callable[[Backend, Blocks], None],
+    consume: Callable[[Backend, Blocks], None],
 ) -> None:
-    """Each device takes some of the table's blocks. The table is read in order, by one thread at a time."""
+    """Run `consume(device, blocks)` for each device, on one shared iterator over the table's blocks.
+
+    The table is read in order, by one thread at a time. A block's rows are a multiple of `multiple`.
+    """
     if len(devices) == 1:
-        take(devices[0], blocks_of(table, cells, multiple))
+        consume(devices[0], blocks_of(table, cells, multiple))
         return
     even_share = -(-table.n_rows // (_BLOCKS_PER_GPU * len(devices))) * len(table.n_levels)
     cells = min(cells, even_share, *(backend.block_cells for backend in devices))
     blocks, lock, is_over = blocks_of(table, cells, multiple), Lock(), Event()
     if table.gpu is not None:
-        _settled(table.block(0, 1))  # the caller's stream may still be writing it
+        _synchronized(table.block(0, 1))  # the caller's stream may still be writing it
 
     def next_block() -> tuple[int, Array] | None:
         with lock:
             item = None if is_over.is_set() else next(blocks, None)
-            return item and (item[0], _settled(item[1]))
+            return item and (item[0], _synchronized(item[1]))
 
     with ThreadPoolExecutor(len(devices), "gpuforest GPU") as threads:
         try:
-            takers = [threads.submit(take, backend, iter(next_block, None)) for backend in devices]
-            wait(takers, return_when=FIRST_EXCEPTION)
+            consumers = [threads.submit(consume, backend, iter(next_block, None)) for backend in devices]
+            wait(consumers, return_when=FIRST_EXCEPTION)
         finally:
             is_over.set()
-    for taker in takers:
-        taker.result()
+    for consumer in consumers:
+        consumer.result()
 
 
 def by_block(
     table: Table, backend: Backend, width: int, dtype: type, compute: Callable[[Backend, Array], Array]
 ) -> Array:
-    """`compute(device, block)` gives `width` numbers for each row. The result is on the table's device."""
+    """Return `compute(device, block)`, which has `width` columns, for all blocks, on the table's device."""
     cells = backend.block_cells * len(table.n_levels) // max(len(table.n_levels), width)
     devices = devices_for(table, backend)
     stays = len(devices) == 1 and table.gpu == backend.gpu
@@ -89,7 +92,7 @@ def by_block(
 
 
 def predict(forest: Forest, table: Table, backend: Backend, hard: bool = False) -> Array:
-    """A line for each row: class probabilities (shares of the vote, if `hard`), or the one value."""
+    """Return (rows, width) class probabilities (shares of the vote, if `hard`), or predicted values."""
     voting = voting_of(forest, hard)
 
     def compute(device: Backend, block: Array) -> Array:
@@ -99,7 +102,7 @@ def predict(forest: Forest, table: Table, backend: Backend, hard: bool = False) 
 
 
 def apply(forest: Forest, table: Table, backend: Backend) -> Array:
-    """The leaf that each row reaches in each tree."""
+    """Return (rows, trees): the leaf that each row reaches in each tree."""
     return by_block(
         table, backend, forest.n_trees, np.int64, lambda device, block: device.leaves(forest, block)
     )

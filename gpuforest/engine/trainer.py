@@ -1,18 +1,18 @@
-"""Trains trees on any backend: bins the table once, then grows ranges of trees and scores them out of bag."""
+"""Trains on one device: bins the table once, then grows ranges of trees and counts out-of-bag votes."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import partial, reduce
 from time import perf_counter
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gpuforest._core.types import Array, FastStats, Table, Targets, TreeParams
 from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.engine.bin_edges import find_bin_edges_in_passes
 from gpuforest.engine.binned_dataset import BinnedDataset
 from gpuforest.engine.binned_rows import TableLayout, blocks_to_bin
-from gpuforest.engine.bootstrap import BootstrapSamples
+from gpuforest.engine.bootstrap import BootstrapSamples, collect_votes
 from gpuforest.engine.grow_context import check_limits, grow_parts, why_not_streamed
 from gpuforest.engine.memory_estimates import MemoryEstimates
 from gpuforest.engine.memory_plan import (
@@ -26,47 +26,77 @@ from gpuforest.engine.memory_plan import (
 )
 from gpuforest.engine.streaming.grower import StreamingGrower
 from gpuforest.engine.streaming.store import check_scratch
-from gpuforest.tree.forest import Forest
+from gpuforest.tree.forest import Forest, join
 from gpuforest.tree.voting import Votes
 from gpuforest_kernels.shared.params import BinMapper
 
 logger = logging.getLogger("gpuforest")
 
-# So many streamed trees repay the passes that they share.
+# Streamed trees share passes over the table, which this many repay.
 _SHARING_TREES = 16
+
+# Some consecutive trees of a forest, with the counts of their categorical split searches.
+Part = tuple[Forest, FastStats]
+Parts = Generator[Part]
+
+
+class Resources(NamedTuple):
+    """The estimator parameters that say where a fit runs."""
+
+    device: Any
+    n_jobs: int | None
+    memory_limit: int | None  # bytes
+    scratch_dir: str | None
+
+
+def join_parts(parts: Sequence[Part]) -> Part:
+    forests, stats = zip(*parts, strict=True)
+    return join(forests) if len(forests) > 1 else forests[0], reduce(FastStats.plus, stats)
+
+
+@contextmanager
+def timing(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    """Add the block's wall-clock time to `seconds[stage]`."""
+    start = perf_counter()
+    try:
+        yield
+    finally:
+        seconds[stage] = seconds.get(stage, 0.0) + perf_counter() - start
 
 
 class Trainer(Protocol):
-    """A table that is ready to grow trees on: one device, several, or a cluster."""
+    """A binned table that is ready to grow trees, on one device, on several, or on a cluster."""
 
     @property
     def device(self) -> str: ...
 
     @property
     def seconds(self) -> dict[str, float]:
-        """By stage, so far."""
+        """The wall-clock time so far, by stage."""
 
     @property
     def min_trees(self) -> int:
-        """A call of `parts` for fewer would leave devices idle, or waste passes over the table."""
+        """The fewest trees to ask `parts` for without idling devices or wasting passes over the table."""
 
     def digest(self) -> str:
-        """A hash of the table, the targets and the weights, as the trees see them."""
+        """Return a hash of the binned table, the targets and the weights."""
 
-    def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        """The trees in order, a few at a time."""
+    def parts(self, trees: range) -> Parts:
+        """Grow these trees, and yield them in order, a few at a time."""
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
-        """Each row's votes from the trees that never drew it. The forest starts with tree `first_tree`."""
+        """Return each row's votes from the trees that did not draw it. `forest` starts at `first_tree`."""
 
     def close(self) -> None:
-        """Gives back scratch files, and memory on other machines."""
+        """Release scratch files, and memory on other machines."""
 
 
 class DeviceTrainer:
-    """A `Trainer` on one backend. Given a `TableLayout`, it waits for each row to be `put`.
+    """A `Trainer` on one backend.
 
-    If a GPU turns out to have less memory than was planned for, the table moves to the host and is streamed.
+    Given a `TableLayout` in place of a table, it waits for the binned rows to be `put`. Given another
+    trainer's `shared` dataset, it streams that from where it is. If a GPU turns out to have less memory than
+    was planned for, the table moves to the host and is streamed.
     """
 
     def __init__(
@@ -79,7 +109,6 @@ class DeviceTrainer:
         scratch_dir: str | None = None,
         shared: BinnedDataset | None = None,
     ) -> None:
-        """`shared` is another training's table, to be streamed from where it is."""
         check_limits(table.n_levels, targets, tree_params)
         self.seconds: dict[str, float] = {}
         self.n_passes = 0  # over a streamed table, to grow trees
@@ -90,12 +119,12 @@ class DeviceTrainer:
         self._can_fall_back = backend.gpu is not None and not why_not_streamed(targets)
         with self._stage("bin"):
             if shared:
-                self._follow(with_gpu_budget(self._sizes, shared.plan, backend.memory_budget()))
+                self._set_plan(with_gpu_budget(self._sizes, shared.plan, backend.memory_budget()))
                 self._dataset = shared.share()
             else:
-                self._dataset = self._first_dataset()
+                self._dataset = self._plan_and_bin()
 
-    def _follow(self, plan: MemoryPlan) -> None:
+    def _set_plan(self, plan: MemoryPlan) -> None:
         self.plan, self.min_trees = plan, self.backend.min_trees
         if plan.place != ON_DEVICE:
             self.min_trees = min(self.trees_at_once, _SHARING_TREES)
@@ -103,15 +132,15 @@ class DeviceTrainer:
 
     @property
     def trees_at_once(self) -> int:
-        """In one batch, if there are enough. It errs low."""
+        """A low estimate of the number of trees that fit in one batch."""
         if self.plan.place != ON_DEVICE:
             return self.plan.shares(self._sizes).batch_trees
         return max(self.plan.device_budget * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
 
-    def _new_dataset(
+    def _bin_table(
         self, plan: MemoryPlan, table: Table | TableLayout, mapper: BinMapper | None
     ) -> BinnedDataset:
-        self._follow(plan)
+        self._set_plan(plan)
         if plan.scratch_bytes:
             check_scratch(self._scratch_dir, plan.scratch_bytes)
         home = (
@@ -120,7 +149,7 @@ class DeviceTrainer:
         return BinnedDataset(plan, home, table, mapper, self._targets, self._tree_params, self._scratch_dir)
 
     def _known_mapper(self) -> BinMapper | None:
-        """A wide table's are found before it is planned for."""
+        """Return the bin mapper if it is given, or if the table is so wide that the plan needs its size."""
         table, sizes = self._table, self._sizes
         if isinstance(table, TableLayout):
             return table.mapper
@@ -132,46 +161,42 @@ class DeviceTrainer:
             host, partial(blocks_to_bin, table, host), table.n_rows, table.n_levels, check
         )
 
-    def _first_dataset(self) -> BinnedDataset:
+    def _plan_and_bin(self) -> BinnedDataset:
         if mapper := self._known_mapper():
             self._sizes.edges = mapper.bin_edges.nbytes
         plan = choose_plan(self._sizes, why_not_streamed(self._targets))
         try:
-            return self._new_dataset(plan, self._table, mapper)
+            return self._bin_table(plan, self._table, mapper)
         except MemoryError:
             if plan.place != ON_DEVICE or not self._can_fall_back:
                 raise
-        return self._new_dataset(
-            plan_streaming(self._sizes, self.backend.memory_budget()), self._table, mapper
-        )
+        return self._bin_table(plan_streaming(self._sizes, self.backend.memory_budget()), self._table, mapper)
 
     @property
     def table(self) -> Table:
         if isinstance(self._table, TableLayout):
-            raise TypeError("Out-of-bag results need the table's values, and this training has only ranks.")
+            raise TypeError("Out-of-bag results need the table's values, and this trainer has only bins.")
         return self._table
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
-        start = perf_counter()
-        with self.backend.stage(name):
+        with timing(self.seconds, name), self.backend.stage(name):
             yield
-        self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - start
 
     def put(self, start: int, bins: Array) -> None:
-        """Takes uint16 (rows, columns), padded or not, from any device. Blocks may come in any order."""
+        """Store a block of bins: uint16 (rows, columns), padded or not, from any device, in any order."""
         with self._stage("bin"):
             self._dataset.put(start, bins)
 
-    def _binned(self, dataset: BinnedDataset) -> TableLayout:
+    def _layout_of(self, dataset: BinnedDataset) -> TableLayout:
         mapper = map_arrays(dataset.context.params.mapper, self.backend.to_host)
         return TableLayout(mapper, self._table.n_rows, self._table.n_levels)
 
     def on(self, backend: Backend) -> "DeviceTrainer":
-        """The same training for another device, without binning again. Close each of the two."""
+        """Return a trainer of the same table for another device, without binning again. Close both."""
         dataset, limit = self._dataset, self.backend.memory_limit
         shared = None if dataset.plan.place == ON_DEVICE else dataset
-        binned = self._binned(dataset)
+        binned = self._layout_of(dataset)
         other = DeviceTrainer(
             binned, self._targets, self._tree_params, backend, limit, self._scratch_dir, shared
         )
@@ -184,7 +209,7 @@ class DeviceTrainer:
         with self._stage("digest"):
             return self._dataset.digest()
 
-    def _grow(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
+    def _grow(self, trees: range) -> Parts:
         dataset, plan = self._dataset, self.plan
         if plan.place == ON_DEVICE:
             dataset.context = self.backend.ready(dataset.context)
@@ -200,22 +225,22 @@ class DeviceTrainer:
         finally:
             self.n_passes += grower.passes.count
 
-    def _shrink(self) -> None:
-        """After the GPU ran out of memory."""
+    def _use_less_gpu_memory(self) -> None:
+        """Switch to streaming, or halve the streaming budget, after the GPU ran out of memory."""
         if self.plan.place != ON_DEVICE:
-            self._follow(with_gpu_budget(self._sizes, self.plan, self.plan.gpu_bytes // 2))
+            self._set_plan(with_gpu_budget(self._sizes, self.plan, self.plan.gpu_bytes // 2))
             return
         on_gpu, plan = (
             self._dataset,
             plan_streaming(self._sizes, self.backend.memory_budget(self._sizes.table)),
         )
-        table = self._binned(on_gpu)
-        on_host = self._new_dataset(plan, table, table.mapper)
+        table = self._layout_of(on_gpu)
+        on_host = self._bin_table(plan, table, table.mapper)
         for start, bins in on_gpu.blocks():
             on_host.put(start, bins)
         self._dataset = on_host
 
-    def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
+    def parts(self, trees: range) -> Parts:
         with self._stage("grow"):
             while trees:
                 try:
@@ -226,29 +251,20 @@ class DeviceTrainer:
                             yield finished, stats
                             del finished
                 except MemoryError:
-                    is_least = self.plan.gpu_bytes // 2 < self._sizes.min_to_stream()
-                    if not self._can_fall_back or (is_least and self.plan.place != ON_DEVICE):
+                    is_minimal = self.plan.gpu_bytes // 2 < self._sizes.min_to_stream()
+                    if not self._can_fall_back or (is_minimal and self.plan.place != ON_DEVICE):
                         raise
                 # Outside the handler, whose traceback holds the failed batch's memory.
                 if trees:
-                    self._shrink()
-
-    def _draws(self, trees: range) -> tuple[BootstrapSamples, Backend]:
-        """And the backend, with only the memory that the table leaves."""
-        dataset, plan = self._dataset, self.plan
-        backend = self.backend.with_memory_limit(self.backend.memory_limit and plan.device_budget)
-        return BootstrapSamples(dataset.home, dataset.context.sampler, trees), backend
-
-    def blocks_with_in_bag(self, trees: range) -> Iterator[tuple[int, Array, Array]]:
-        """Each block of the table after its first row's number, and uint8 (trees, rows): 1 where drawn."""
-        with self._stage("out_of_bag"):
-            draws, backend = self._draws(trees)
-            yield from draws.blocks_with_in_bag(backend, self.table)
+                    self._use_less_gpu_memory()
 
     def out_of_bag(self, forest: Forest, hard: bool, first_tree: int = 0) -> Votes:
+        dataset, trees = self._dataset, range(first_tree, first_tree + forest.n_trees)
+        # Only the memory that the binned table leaves.
+        backend = self.backend.with_memory_limit(self.backend.memory_limit and self.plan.device_budget)
         with self._stage("out_of_bag"):
-            draws, backend = self._draws(range(first_tree, first_tree + forest.n_trees))
-            return draws.votes(backend, self.table, forest, hard)
+            samples = BootstrapSamples(dataset.home, dataset.context.sampler, trees)
+            return collect_votes(self.table.n_rows, forest, samples.votes(backend, self.table, forest, hard))
 
     def close(self) -> None:
         if dataset := vars(self).pop("_dataset", None):

@@ -1,10 +1,8 @@
 """Random forests."""
 
-import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,20 +13,15 @@ from gpuforest._core.types import (
     DEFAULT_SIGNIFICANCE,
     Array,
     FastStats,
-    Targets,
 )
-from gpuforest.data.arrays import to_host
+from gpuforest.estimators.access import set_fitted, state_of
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.extensions import PredictsQuantiles
-from gpuforest.estimators.scoring import measure, usual_metric
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.fit.driver import Fit
-from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, check, words
-from gpuforest.tree.model_state import ModelState
-from gpuforest.tree.voting import Votes
-
-Scorer = Callable[[np.ndarray, np.ndarray], float]
+from gpuforest.fit.driver import FitResult
+from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, words
+from gpuforest.fit.scoring import Scorer
 
 
 class RandomForest(TreeEstimator):
@@ -38,7 +31,7 @@ class RandomForest(TreeEstimator):
     @cached_property
     def estimators_(self) -> list[DecisionTree]:
         """The trees, as fitted estimators that share the forest's memory."""
-        state = self._require_fit()
+        state = state_of(self)
         settings = self.get_params(deep=False) | asdict(state.tree_params)
         names = self._tree_class().get_params().keys() - {"class_weight", "random_state", "ccp_alpha"}
         # These describe the whole forest, and cannot be divided among its trees.
@@ -46,42 +39,13 @@ class RandomForest(TreeEstimator):
         trees = []
         for index in range(state.forest.n_trees):
             tree = self._tree_class(**{name: settings[name] for name in names if name in settings})
-            tree._adopt(replace(common, forest=state.forest.tree(index)))
+            set_fitted(tree, FitResult(replace(common, forest=state.forest.tree(index))))
             trees.append(tree)
         return trees
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A CSR matrix with 1 where a row passes through a node, and the column at which each tree starts."""
-        return self._decision_path(X), self._require_fit().forest.node_starts.copy()
-
-    def _finish_fit(self, fit: Fit, state: ModelState) -> None:
-        if not self.oob_score:
-            self._adopt(state)
-            return
-        started = time.perf_counter()
-        votes = fit.trainer.out_of_bag(state.forest, self._votes_hard())
-        seconds = state.stage_seconds | {"out_of_bag": time.perf_counter() - started}
-        self._adopt_scored(replace(state, stage_seconds=seconds), votes, fit.targets)
-
-    def _adopt_scored(self, state: ModelState, votes: Votes, targets: Targets) -> None:
-        """Adopt a fit, with its out-of-bag results. Of `targets`, only the values and exposure are read."""
-        is_scored, targets = votes.n_voters > 0, targets.with_arrays(to_host)
-        attributes, predicted = self._read_votes(votes.average(state.forest), targets)
-        if not is_scored.all():
-            warnings.warn(
-                f"No tree left out {(~is_scored).sum():,} of the {len(is_scored):,} rows, so oob_score_ "
-                "omits them and their out-of-bag predictions are NaN. More trees would cover them.",
-                stacklevel=4,
-            )
-        scorer = self.oob_score if callable(self.oob_score) else partial(measure, usual_metric(state))
-        metric = getattr(scorer, "__name__", "score") if callable(self.oob_score) else None
-        truth = targets.values[is_scored]
-        score = float(scorer(truth, predicted[is_scored])) if len(truth) else np.nan
-        self._adopt(replace(state, oob_score=score, oob_metric=metric), **attributes)
-
-    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The attributes to set, and each row's prediction as a scorer takes it."""
-        raise NotImplementedError
+        return self._decision_path(X), state_of(self).forest.node_starts.copy()
 
 
 class RandomForestClassifier(Classifier, RandomForest):
@@ -128,18 +92,10 @@ class RandomForestClassifier(Classifier, RandomForest):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _votes_hard(self) -> bool:
-        # `voting` may have been set since the fit.
-        check(type(self).__name__, {"voting": self.voting}, self._rules)
-        return self.voting == "hard"
-
     def _balancing_factors(self, numbers: Array, weights: Array | None) -> np.ndarray | None:
         if self.class_weight == "balanced_subsample" and self.bootstrap:
             return None  # the engine balances each tree's sample
         return super()._balancing_factors(numbers, weights)
-
-    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        return {"oob_decision_function_": averages}, averages.argmax(axis=1)
 
 
 class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
@@ -177,8 +133,3 @@ class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
         quantiles: bool = False,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        values = averages[:, 0] if averages.shape[1] == 1 else averages
-        values = values if targets.exposure is None else values * targets.exposure
-        return {"oob_prediction_": values}, values

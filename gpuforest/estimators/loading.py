@@ -8,10 +8,12 @@ from sklearn.base import is_classifier
 from gpuforest import model_file
 from gpuforest.backends import select_backend
 from gpuforest.criteria.model_trees import LINKS
+from gpuforest.estimators.access import fit_spec, set_fitted
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from gpuforest.estimators.models import ModelEstimator, ModelForest, ModelTree
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.fit.driver import FitResult
 
 _ESTIMATORS: dict[str, type[TreeEstimator]] = {
     cls.__name__: cls
@@ -41,7 +43,7 @@ def restore(saved: model_file.SavedModel, path: str | os.PathLike[str], device: 
     """The estimator that was read from `path`."""
     with model_file.as_model_file_error(path):
         model = _ESTIMATORS[saved.estimator](**saved.parameters | {"device": device})
-        model._checked_parameters()
+        fit_spec(model)
         forest = saved.state.forest
         has_models = isinstance(model, ModelEstimator)
         link = LINKS[saved.state.tree_params.criterion] if has_models else None
@@ -51,5 +53,5 @@ def restore(saved: model_file.SavedModel, path: str | os.PathLike[str], device: 
             or (isinstance(model, DecisionTree) and forest.n_trees != 1)
         ):
             raise ValueError(f"its trees are not those of a {saved.estimator}")
-    model._adopt(saved.state)
+    set_fitted(model, FitResult(saved.state))
     return model

@@ -25,12 +25,14 @@ from gpuforest.data.rows import EncodedTable
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
+from gpuforest.estimators.access import prediction_inputs, state_of
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.forests import RandomForest, Scorer
+from gpuforest.estimators.forests import RandomForest
 from gpuforest.estimators.trees import DecisionTree
 from gpuforest.fit.dispatch import rowwise
-from gpuforest.fit.driver import Vectors
 from gpuforest.fit.parameters import RULES, SIZE, Allowed, words
+from gpuforest.fit.scoring import Scorer
+from gpuforest.io.inputs import Vectors
 
 # Less lets a few odd rows of a leaf set a slope; more loses accuracy on the public tables.
 DEFAULT_PENALTY = 1.0
@@ -65,7 +67,7 @@ class ModelEstimator(TreeEstimator):
     @rowwise
     def predict(self, X: Any) -> Array:
         """Each row's value, likelier class, or risk: its hazard as a multiple of the baseline's."""
-        values = prediction.predict(*self._prepare(X))[:, 0]
+        values = prediction.predict(*prediction_inputs(self, X))[:, 0]
         if self._kind != "logistic":
             return values
         with on_device_of(values):
@@ -75,13 +77,13 @@ class ModelEstimator(TreeEstimator):
     @rowwise
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of the two `classes_` for each row."""
-        return _both_shares(prediction.predict(*self._prepare(X)))
+        return _both_shares(prediction.predict(*prediction_inputs(self, X)))
 
     @_only_for("survival")
     @rowwise
     def predict_survival(self, X: Any, times: Any = None) -> np.ndarray:
         """Each row's chance of lasting beyond each of `times`, or of `event_times_`: (rows, times)."""
-        forest, table, backend = self._prepare(X)
+        forest, table, backend = prediction_inputs(self, X)
         times = self.event_times_ if times is None else np.atleast_1d(np.asarray(times, np.float64))
         if times.ndim != 1 or np.isnan(times).any():
             raise ValueError("times must be a list of numbers.")
@@ -98,7 +100,7 @@ class ModelEstimator(TreeEstimator):
     @cached_property
     def event_times_(self) -> np.ndarray:
         """For survival: the times at which a curve can fall."""
-        forest = self._require_fit().forest
+        forest = state_of(self).forest
         if self._kind != "survival":
             raise AttributeError("Only a survival model has event_times_.")
         return thinned(
@@ -166,11 +168,11 @@ class ModelTree(ModelEstimator, DecisionTree):
     @property
     def coef_(self) -> np.ndarray:
         """Each node's coefficient of each regressor. `apply` gives a row's node."""
-        return node_values(self._require_fit().forest)[:, 1:]
+        return node_values(state_of(self).forest)[:, 1:]
 
     @property
     def intercept_(self) -> np.ndarray:
-        state = self._require_fit()
+        state = state_of(self)
         encoders = [state.schema.encoders.get(column) for column in state.forest.leaves.regressors]
         offsets = [float(encoder.offset) if isinstance(encoder, Scale) else 0.0 for encoder in encoders]
         return node_values(state.forest) @ [1.0, *np.negative(offsets)]
@@ -180,7 +182,7 @@ class ModelTree(ModelEstimator, DecisionTree):
         """For survival: event times, and the cumulative hazard at each."""
         if self._kind != "survival":
             raise AttributeError("Only a survival model has baseline_hazard_.")
-        return baseline_of(self._require_fit().forest)
+        return baseline_of(state_of(self).forest)
 
 
 class ModelForest(ModelEstimator, RandomForest):
@@ -220,8 +222,3 @@ class ModelForest(ModelEstimator, RandomForest):
         level_penalty: float = DEFAULT_LEVEL_PENALTY,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _read_votes(self, averages: np.ndarray, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        if self.model == "logistic":
-            return {"oob_decision_function_": _both_shares(averages)}, (averages[:, 0] > 0.5).astype(np.int32)
-        return {"oob_prediction_": averages[:, 0]}, averages[:, 0]

@@ -15,11 +15,11 @@ from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
 from gpuforest.engine.grow_context import weight_unit
 from gpuforest.estimators import scoring
+from gpuforest.estimators.access import prediction_inputs, state_of, votes_hard
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.dispatch import rowwise
-from gpuforest.fit.driver import Vectors
 from gpuforest.fit.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
-from gpuforest.io.inputs import open_inputs
+from gpuforest.io.inputs import Vectors, open_inputs
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -40,7 +40,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
     @rowwise
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_` for each row."""
-        return prediction.predict(*self._prepare(X), hard=self._votes_hard())
+        return prediction.predict(*prediction_inputs(self, X), hard=votes_hard(self))
 
     @rowwise
     def predict_log_proba(self, X: Any) -> Array:
@@ -105,7 +105,7 @@ class Regressor(RegressorMixin, TreeEstimator):
         """The predicted value or values of each row. For "poisson", that is its rate times its `exposure`."""
         if exposure is None:
             return self._predict_values(X)
-        _refuse_exposure(self._require_fit().tree_params.criterion)
+        _refuse_exposure(state_of(self).tree_params.criterion)
         X, vectors = open_inputs(X, {"exposure": exposure})
         rates = self._predict_values(X)
         exposure = encode_exposure(vectors["exposure"], len(rates), allows_zero=True)
@@ -117,7 +117,7 @@ class Regressor(RegressorMixin, TreeEstimator):
         return scoring.score(self, X, y, sample_weight, exposure=exposure)
 
     def _predict_values(self, X: Any) -> Array:
-        values = prediction.predict(*self._prepare(X))
+        values = prediction.predict(*prediction_inputs(self, X))
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _encode_targets(self, vectors: Vectors, schema: Schema, table: Table) -> tuple[None, Targets]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuforest._core.types import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
 from gpuforest.backends.cpu.node_stats import tree_view
+from gpuforest.estimators.access import state_of
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.fit.dispatch import rowwise
@@ -17,7 +18,7 @@ class DecisionTree(TreeEstimator):
     @cached_property
     def tree_(self) -> TreeView:
         """The nodes, as arrays with scikit-learn's names."""
-        state = self._require_fit()
+        state = state_of(self)
         return tree_view(state.forest, state.schema, state.tree_params.criterion, state.root_weight)
 
     def get_depth(self) -> int:

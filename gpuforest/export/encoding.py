@@ -13,6 +13,7 @@ from gpuforest._core.types import Array
 from gpuforest.data.arrays import array_module, on_device_of
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
+from gpuforest.fit.tables import open_table
 from gpuforest.tree.model_state import ModelState
 
 # Of the JSON, among a Treelite model's attributes or an ONNX model's metadata.
@@ -102,7 +103,7 @@ class Encoder:
 
     def encode(self, X: Any) -> Array:
         """The rows of anything that `predict` takes, with codes for levels and seconds for dates."""
-        table = self._schema.encode(X, "the exported model")
+        table = open_table(X, schema=self._schema, estimator_name="the exported model").table
         block = table.block(0, table.n_rows)
         # Past float32's range, infinity takes the same branches.
         with on_device_of(block), np.errstate(over="ignore"):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuforest.backends.cpu.node_stats import class_weights, encoded_view, node_values
-from gpuforest.estimators.access import state_of
+from gpuforest.estimators.access import state_of, votes_hard
 from gpuforest.tree.decoding import Codes
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.view import TreeView
@@ -33,7 +33,7 @@ class Exported:
         self.dtype: np.dtype = np.dtype(dtype)
         if self.dtype not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float64 or float32, not {self.dtype}.")
-        self._hard = model._votes_hard()
+        self._hard = votes_hard(model)
 
     def trees(self) -> Iterator[PlainTree]:
         for tree in map(self.forest.tree, range(self.forest.n_trees)):

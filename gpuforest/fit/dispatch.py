@@ -1,76 +1,33 @@
-"""Decides where a fit or a prediction runs. Dask is imported only for its own collections, or on request."""
+"""Sends a fit or a prediction to one device, several GPUs, or a Dask cluster."""
 
 import inspect
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from gpuforest._core.types import Table, Targets, TreeParams
 from gpuforest.backends import named_gpus, select_backend, selected_devices
-from gpuforest.data.schema import Schema, learn_schema
 from gpuforest.distributed import client_for_files
 from gpuforest.distributed.multi_gpu import MultiGpuTrainer
 from gpuforest.engine.grow_context import why_cpu_only
-from gpuforest.engine.trainer import DeviceTrainer, Trainer
-from gpuforest.io.inputs import open_inputs
-from gpuforest.io.options import is_on_file
+from gpuforest.engine.trainer import DeviceTrainer, Resources, Trainer
+from gpuforest.io.inputs import source_kind
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _is_dask(data: Any) -> bool:
-    return "dask" in sys.modules and hasattr(type(data), "__dask_graph__")
-
-
-def _readers_of(X: Any) -> Any:
-    """The client whose workers read X, if it is in files and this is within `on_cluster`."""
-    client = client_for_files()
-    return client if client is not None and is_on_file(X) else None
-
-
-def learn_table(
-    X: Any, vectors: Mapping[str, Any], categorical_features: Any
-) -> tuple[Schema, Table, dict[str, Any]]:
-    """`vectors` holds y and what else `fit` takes for each row. They come back in this process's memory."""
-    if _is_dask(X):
-        from gpuforest.distributed.inputs import learn_collection
-
-        return learn_collection(X, vectors, categorical_features)
-    vectors = {name: vector.compute() if _is_dask(vector) else vector for name, vector in vectors.items()}
-    X, vectors = open_inputs(X, vectors)
-    if client := _readers_of(X):
-        from gpuforest.distributed.files import learn_on_workers
-
-        return (*learn_on_workers(client, X, categorical_features), vectors)
-    return (*learn_schema(X, categorical_features), vectors)
-
-
-def _device_for(targets: Targets, device: Any) -> Any:
-    named_gpus(device)
-    if (reason := why_cpu_only(targets)) is None:
-        return device
-    if device not in ("auto", "cpu"):
-        raise ValueError(f'This fit cannot run on CUDA, because {reason}. Use device="auto" or "cpu".')
-    return "cpu"
-
-
-def start_trainer(
-    table: Table,
-    targets: Targets,
-    tree_params: TreeParams,
-    device: Any,
-    n_jobs: int | None,
-    memory_limit: int | None,
-    scratch_dir: str | None,
-) -> Trainer:
-    device = _device_for(targets, device)
+def start_trainer(table: Table, targets: Targets, tree_params: TreeParams, resources: Resources) -> Trainer:
+    """Bin the table on the devices that `resources` names, and return their trainer."""
+    named_gpus(resources.device)
+    if reason := why_cpu_only(targets):
+        if resources.device not in ("auto", "cpu"):
+            raise ValueError(f'This fit cannot run on CUDA, because {reason}. Use device="auto" or "cpu".')
+        resources = resources._replace(device="cpu")
     if hasattr(table, "client"):
         from gpuforest.distributed.cluster import ClusterTrainer
-        from gpuforest.distributed.worker_state import Settings
 
-        settings = Settings(device, n_jobs, memory_limit, scratch_dir)
-        return ClusterTrainer(cast(Any, table), targets, tree_params, settings)
+        return ClusterTrainer(cast(Any, table), targets, tree_params, resources)
+    device, n_jobs, memory_limit, scratch_dir = resources
     devices = selected_devices(select_backend(device, n_jobs, table.gpu))
     if len(devices) > 1:
         return MultiGpuTrainer(table, targets, tree_params, devices, memory_limit, scratch_dir)
@@ -78,22 +35,22 @@ def start_trainer(
 
 
 def rowwise(method: Method) -> Method:
-    """Marks a function of an estimator and X, whose result has a line for each row of X.
+    """Let a function of an estimator and `X`, with one result for each row, run on a Dask cluster.
 
-    Given a Dask collection, it returns one. An argument named `exposure` is divided as X is.
+    A Dask collection gives a lazy one, and inside `on_cluster` the workers read files. An argument named
+    `exposure` is partitioned like `X`.
     """
 
     @wraps(method)
-    def placed(model: Any, X: Any, *more: Any, **named: Any) -> Any:
-        if not (client := _readers_of(X)) and not _is_dask(X):
+    def dispatch(model: Any, X: Any, *more: Any, **named: Any) -> Any:
+        kind = source_kind(X)
+        if kind == "memory" or (kind == "files" and client_for_files() is None):
             return method(model, X, *more, **named)
         from gpuforest.distributed.files import call_on_files
         from gpuforest.distributed.lazy import call_lazily
 
         given = inspect.signature(method).bind(model, X, *more, **named).arguments
-        arguments = dict(list(given.items())[2:])
-        if client:
-            return call_on_files(client, placed, model, X, arguments)
-        return call_lazily(placed, model, X, arguments)
+        call = call_lazily if kind == "dask" else call_on_files
+        return call(dispatch, model, X, dict(list(given.items())[2:]))
 
-    return cast(Method, placed)
+    return cast(Method, dispatch)

@@ -1,164 +1,180 @@
-"""The steps of a fit. None of them touches the estimator, so a failure leaves it as it was."""
+"""Runs a fit: read the table, bin it, grow the trees, post-process them, and count out-of-bag votes.
 
-import time
+Estimators, batch jobs and out-of-bag tools all come through here. Nothing here touches an estimator, so a
+failed fit leaves it as it was.
+"""
+
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest._core.progress import progress
-from gpuforest._core.types import FastStats, Table, Targets, TreeParams
-from gpuforest.data.arrays import to_host
+from gpuforest._core.types import FastStats, Table, Targets
 from gpuforest.data.schema import Schema
-from gpuforest.engine.trainer import Trainer
-from gpuforest.fit.dispatch import learn_table, start_trainer
+from gpuforest.engine.grow_context import why_cpu_only
+from gpuforest.engine.trainer import Parts, timing
+from gpuforest.fit.comparison import ChangedFit, changed_fit
+from gpuforest.fit.dispatch import start_trainer
 from gpuforest.fit.groups import encode_groups
-from gpuforest.fit.parameters import Parameters, choose_seed, count_draws, parse_bytes, resolve_tree_params
-from gpuforest.fit.postprocess import check_postprocessing, finish_parts
+from gpuforest.fit.parameters import (
+    Parameters,
+    choose_seed,
+    resolve_resources,
+    resolve_sample,
+    resolve_tree_params,
+    select_cpu,
+)
+from gpuforest.fit.postprocess import Postprocessor
+from gpuforest.fit.tables import open_table
+from gpuforest.io.inputs import Vectors
 from gpuforest.tree.forest import Forest, join
 from gpuforest.tree.model_state import ModelState
+from gpuforest.tree.voting import Votes
 
-# What `fit` takes for each row, by the name of its argument: y, sample_weight, and perhaps others.
-Vectors = Mapping[str, Any]
-# Gives the classes (None for regression) and the targets.
-TargetEncoder = Callable[[Vectors, Schema, Table], tuple[np.ndarray | None, Targets]]
-
-_PARAMETERS_BEHIND = {
-    "seed": "random_state",
-    "n_draws": "the bootstrap sample (bootstrap, max_samples)",
-    "leaf_model": "regressors, split_features or leaf_penalty",
-    "balance_each_sample": "class_weight",
-}
 _COLUMNS_NAMED_IN_A_WARNING = 5
 
 
-class ChangedFit(ValueError):
-    """A fit cannot continue an earlier one."""
+class FitSpec(NamedTuple):
+    """What the driver needs to know of an estimator."""
 
-    def __init__(self, changes: str) -> None:
-        super().__init__(changes)
-        self.changes = changes
+    estimator_name: str
+    parameters: Parameters  # already checked
+    # Returns the classes (None for regression) and the targets.
+    encode_targets: Callable[[Vectors, Schema, Table], tuple[np.ndarray | None, Targets]]
 
-    def __str__(self) -> str:
-        return (
-            f"A warm start must continue the same fit, but there is a change in {self.changes}. "
-            "Undo it, or set warm_start=False to start afresh."
+
+class FitResult(NamedTuple):
+    """A finished fit. With `oob_score`, it has the out-of-bag votes and the targets to score them against."""
+
+    state: ModelState
+    votes: Votes | None = None
+    targets: Targets | None = None
+
+
+def run_fit(
+    spec: FitSpec,
+    X: Any,
+    vectors: Vectors,
+    earlier: ModelState | None = None,
+    trees: range | None = None,
+    grow: Callable[["Fit", range], ModelState] | None = None,
+) -> FitResult:
+    """Fit the numbered `trees`, or all of them. Raises `ChangedFit` unless this is the `earlier` fit again.
+
+    `grow` replaces `Fit.grow`, for a caller that has some of the trees already.
+    """
+    trees = trees or range(spec.parameters.get("n_estimators", 1))
+    with closing(Fit(spec, X, vectors, earlier)) as fit:
+        state = fit.postprocessor.finish_forest((grow or Fit.grow)(fit, trees), fit.grow_fold)
+        if not spec.parameters.get("oob_score"):
+            return FitResult(state)
+        with timing(state.stage_seconds, "out_of_bag"):
+            votes = fit.trainer.out_of_bag(state.forest, spec.parameters.get("voting") == "hard", trees.start)
+        return FitResult(state, votes, fit.targets)
+
+
+def warm_start(spec: FitSpec, X: Any, vectors: Vectors, earlier: ModelState) -> FitResult:
+    """Add trees to an earlier fit, up to `n_estimators`."""
+    n_trees, n_kept = spec.parameters["n_estimators"], earlier.forest.n_trees
+    if n_trees < n_kept:
+        raise ValueError(
+            f"n_estimators={n_trees} is below the {n_kept} trees that a warm start keeps. "
+            "Raise it, or set warm_start=False."
         )
+
+    def parts(fit: Fit) -> Parts:
+        yield earlier.forest, earlier.fast_stats
+        if n_trees > n_kept:
+            yield from fit.parts(range(n_kept, n_trees))
+        else:
+            warnings.warn("A warm start without a higher n_estimators grows no new trees.", stacklevel=2)
+
+    return run_fit(spec, X, vectors, earlier, grow=lambda fit, _: fit.collect(parts(fit), n_trees))
 
 
 class Fit:
-    """A table that is read, checked and binned. Close it when its trees are grown."""
+    """A training table that has been read, checked and binned. Close it when its trees are grown.
+
+    Given an `earlier` fit, it takes that one's seed, and raises `ChangedFit` if anything else differs. With
+    `replay`, it also takes that one's schema, classes and tree parameters, and so checks only the rows.
+    """
 
     def __init__(
-        self,
-        parameters: Parameters,
-        X: Any,
-        vectors: Vectors,
-        encode_targets: TargetEncoder,
-        earlier: ModelState | None,
+        self, spec: FitSpec, X: Any, vectors: Vectors, earlier: ModelState | None = None, replay: bool = False
     ) -> None:
-        self.parameters, self.n_trees = parameters, parameters.get("n_estimators", 1)
-        if earlier and self.n_trees < earlier.forest.n_trees:
-            raise ValueError(
-                f"n_estimators={self.n_trees} is below the {earlier.forest.n_trees} trees that a warm start "
-                "keeps. Raise it, or set warm_start=False."
-            )
-        self._holdings = ExitStack()
-        try:
-            self._encode(X, vectors, encode_targets)
-            self._start(earlier)
-        except BaseException:
-            self.close()
-            raise
+        self._spec, self._earlier, self.digest = spec, earlier, ""
+        self._seconds: dict[str, float] = {}
+        self._resources = resolve_resources(spec.parameters)
+        with ExitStack() as self._cleanup:
+            with timing(self._seconds, "encode"):
+                self._read(X, vectors, earlier.schema if earlier and replay else None)
+            if earlier and replay:
+                self.classes, self.tree_params = earlier.classes, earlier.tree_params
+                if why_cpu_only(self.targets):  # the model's device is where it predicts
+                    self._resources = self._resources._replace(device="cpu")
+            else:
+                self._resolve_parameters()
+            self._check_unchanged()  # before the slow step, as far as that is possible
+            self.trainer = start_trainer(self.table, self.targets, self.tree_params, self._resources)
+            self._cleanup.callback(lambda: self.trainer.close())
+            self.digest = self.trainer.digest()
+            self._check_unchanged()
+            self._cleanup = self._cleanup.pop_all()
 
-    def _encode(self, X: Any, vectors: Vectors, encode_targets: TargetEncoder) -> None:
-        started = time.perf_counter()
-        self.schema, self.table, vectors = learn_table(X, vectors, self.parameters["categorical_features"])
-        if hasattr(self.table, "close"):  # a cluster's holds memory on the workers
-            self._holdings.callback(self.table.close)
-        name = getattr(vectors["y"], "name", None)
-        self._target_name = name if isinstance(name, str) and name else None
+    def _read(self, X: Any, vectors: Vectors, schema: Schema | None) -> None:
+        name, parameters, encode_targets = self._spec
+        categorical = parameters["categorical_features"]
+        self.schema, self.table, vectors = open_table(
+            X, vectors, schema=schema, categorical_features=categorical, estimator_name=name
+        )
+        self.n_rows = self.table.n_rows
+        if hasattr(self.table, "close"):  # a cluster's table holds memory on the workers
+            self._cleanup.callback(self.table.close)
+        if schema and self._earlier and self.n_rows != self._earlier.n_rows:
+            self._check_unchanged()  # or the targets would be blamed for their length
+        target_name = getattr(vectors["y"], "name", None)
+        self._target_name = target_name if isinstance(target_name, str) and target_name else None
         names = getattr(vectors["y"], "column_names", getattr(vectors["y"], "columns", ()))
         self._output_names = list(map(str, names)) if len(names) > 1 else None
         self.classes, self.targets = encode_targets(vectors, self.schema, self.table)
         if vectors.get("groups") is not None:
-            self.targets = encode_groups(vectors["groups"], self.targets, self.parameters)
-        self._encoding_seconds = time.perf_counter() - started
+            self.targets = encode_groups(vectors["groups"], self.targets, parameters)
+
+    def _resolve_parameters(self) -> None:
+        parameters, earlier = self._spec.parameters, self._earlier
         _warn_of_pooled_levels(self.schema)
-
-    def _start(self, earlier: ModelState | None) -> None:
-        parameters, n_rows = self.parameters, self.table.n_rows
         seed = choose_seed(parameters["random_state"], earlier.tree_params.seed if earlier else None)
-        n_draws, self._root_weight = self._plan_sample()
+        n_draws, self._root_weight = resolve_sample(parameters, self.targets)
         self.tree_params = resolve_tree_params(parameters, self.targets, self.schema.n_columns, n_draws, seed)
-        if earlier and (changes := _changes(earlier, self.schema, self.classes, n_rows, self.tree_params)):
-            raise ChangedFit(" and ".join(changes))
-        check_postprocessing(self.targets, self.tree_params)
-        self.trainer = self._start_trainer(self.targets)
-        self._holdings.callback(lambda: self.trainer.close())
-        self.digest = self.trainer.digest()
-        if earlier and self.digest != earlier.digest:
-            raise ChangedFit("the data (X, y, sample_weight, exposure, groups or class_weight)")
+        cpu = select_cpu(parameters["n_jobs"], parameters["memory_limit"])
+        self.postprocessor = Postprocessor(self.table, self.targets, self.tree_params, cpu)
 
-    def _start_trainer(self, targets: Targets) -> Trainer:
-        parameters = self.parameters
-        return start_trainer(
-            *(self.table, targets, self.tree_params, parameters["device"], parameters["n_jobs"]),
-            parse_bytes(parameters["memory_limit"]),
-            parameters["scratch_dir"],
-        )
+    def _check_unchanged(self) -> None:
+        if self._earlier and (changes := changed_fit(self._earlier, self)):
+            raise ChangedFit(changes)
 
-    def train_on(self, targets: Targets) -> None:
-        """From now on, `parts` grows trees for these targets, such as a fold's."""
-        self.trainer.close()
-        self.trainer = self._start_trainer(targets)
-
-    def _plan_sample(self) -> tuple[int | None, float]:
-        """The draws of a tree, if it has a bootstrap, and what its rows weigh together."""
-        n_rows, weights, groups = self.table.n_rows, self.targets.weights, self.targets.groups
-
-        def total_weight() -> float:
-            # On the host, so that the sum is rounded in the same way wherever the weights came from.
-            return float(n_rows if weights is None else to_host(weights).sum())
-
-        if not self.parameters.get("bootstrap"):
-            return None, total_weight()
-        if groups is None:
-            n_draws = count_draws(self.parameters["max_samples"], n_rows, total_weight)
-            return n_draws, float(n_draws)
-        n_groups = int(groups.max()) + 1
-        n_draws = count_draws(self.parameters["max_samples"], n_groups, lambda: n_groups)
-        if n_draws > n_groups:
-            raise ValueError(
-                f"max_samples asks for {n_draws:,} draws, but there are only {n_groups:,} groups."
-            )
-        return n_draws, total_weight() * n_draws / n_groups
-
-    def parts(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        """These trees in order, a few at a time. Their nodes and records may be on a GPU."""
+    def parts(self, trees: range) -> Parts:
+        """Yield these trees in order, a few at a time. Their nodes and records may be on a GPU."""
         with closing(self.trainer.parts(trees)) as parts:
-            yield from finish_parts(self, parts, trees.start)
+            yield from self.postprocessor.finish_parts(parts, trees.start)
 
-    def grow(self, earlier: ModelState | None) -> ModelState:
-        """All the trees, counting those of the `earlier` fit of a warm start."""
-        trees = range(earlier.forest.n_trees if earlier else 0, self.n_trees)
-        if not trees:
-            warnings.warn("A warm start without a higher n_estimators grows no new trees.", stacklevel=2)
+    def grow(self, trees: range) -> ModelState:
+        """Grow these trees, and return the state of a model that has them."""
+        return self.collect(self.parts(trees), len(trees))
 
-        def parts() -> Generator[tuple[Forest, FastStats]]:
-            if earlier:
-                yield earlier.forest, earlier.fast_stats
-            if trees:
-                yield from self.parts(trees)
+    def grow_fold(self, targets: Targets) -> Forest:
+        """Grow the first tree for a cross-validation fold's targets, which replace the trainer's."""
+        self.trainer.close()
+        self.trainer = start_trainer(self.table, targets, self.tree_params, self._resources)
+        with closing(self.parts(range(1))) as parts:
+            return join(part for part, _ in parts)
 
-        return self.gather(parts(), self.n_trees)
-
-    def gather(self, parts: Generator[tuple[Forest, FastStats]], n_trees: int) -> ModelState:
-        """Joins the parts as they come, and shows progress."""
-        total, as_bar = FastStats(), bool(self.parameters.get("verbose"))
+    def collect(self, parts: Parts, n_trees: int) -> ModelState:
+        """Join the parts into one forest as they come, and show progress."""
+        total, as_bar = FastStats(), bool(self._spec.parameters.get("verbose"))
 
         def forests() -> Iterator[Forest]:
             nonlocal total
@@ -169,9 +185,10 @@ class Fit:
 
         with closing(parts), progress("Growing", n_trees, "trees", as_bar) as advance:
             forest = join(forests(), n_trees)
-        return self.state(forest, total)
+        return self.model_state(forest, total)
 
-    def state(self, forest: Forest, fast_stats: FastStats) -> ModelState:
+    def model_state(self, forest: Forest, fast_stats: FastStats) -> ModelState:
+        """Return the state of a model that has these trees of this fit."""
         return ModelState(
             forest=forest,
             schema=self.schema,
@@ -179,34 +196,16 @@ class Fit:
             target_name=self._target_name,
             output_names=self._output_names,
             tree_params=self.tree_params,
-            n_rows=self.table.n_rows,
+            n_rows=self.n_rows,
             root_weight=self._root_weight,
             digest=self.digest,
             device=self.trainer.device,
             fast_stats=fast_stats,
-            stage_seconds={"encode": self._encoding_seconds, **self.trainer.seconds},
+            stage_seconds=self._seconds | self.trainer.seconds,
         )
 
     def close(self) -> None:
-        self._holdings.close()
-
-
-def _changes(
-    earlier: ModelState, schema: Schema, classes: np.ndarray | None, n_rows: int, tree_params: TreeParams
-) -> list[str]:
-    """What differs from the earlier fit. Data comes first, since parameters that are shares follow it."""
-    if n_rows != earlier.n_rows:
-        return [f"the data ({n_rows:,} rows, from {earlier.n_rows:,})"]
-    if schema != earlier.schema:
-        return ["the data (the columns, their levels, or categorical_features)"]
-    if classes is not None and earlier.classes is not None and classes.tolist() != earlier.classes.tolist():
-        return ["the data (the classes of y)"]
-    return [
-        _PARAMETERS_BEHIND.get(field.name, field.name)
-        for field in fields(TreeParams)
-        if field.name != "fast"
-        and getattr(tree_params, field.name) != getattr(earlier.tree_params, field.name)
-    ]
+        self._cleanup.close()
 
 
 def _warn_of_pooled_levels(schema: Schema) -> None:

@@ -1,4 +1,4 @@
-"""Rows that the bootstrap draws together."""
+"""The `groups` argument of `fit`: rows that the bootstrap draws together."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpuforest.fit.parameters import Parameters
 
 
 def encode_groups(groups: Any, targets: Targets, parameters: Parameters) -> Targets:
-    """Numbers the groups in the order of their first rows, so that their spelling does not matter."""
+    """Return the targets with groups numbered in order of appearance, whatever their spelling."""
     if not parameters.get("bootstrap"):
         raise ValueError("groups needs a forest with bootstrap=True: without it, each tree takes every row.")
     if parameters.get("class_weight") == "balanced_subsample":
@@ -28,7 +28,7 @@ def encode_groups(groups: Any, targets: Targets, parameters: Parameters) -> Targ
         )
     if targets.weights is None:
         return targets._replace(groups=_numbered(column))
-    # A group without weight takes no number, so the one that a tree is sure to draw is never empty.
+    # Each tree is forced to draw one group. Groups of zero weight get no number, so it is never one of them.
     has_weight, numbers = to_host(targets.weights) > 0, np.zeros(n_rows, np.int32)
     numbers[has_weight] = _numbered(column.filter(has_weight))
     return targets._replace(groups=numbers)

@@ -1,4 +1,4 @@
-"""Which values the parameters may take, and what they come to for a given table."""
+"""Checks estimator parameters, and resolves them to the numbers that the engine takes."""
 
 import math
 import os
@@ -6,12 +6,16 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from gpuforest._core.types import DEFAULT_SIGNIFICANCE, MAX_EXACT_LEVELS, Targets, TreeParams
+from gpuforest.backends import select_backend
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.data.arrays import to_host
+from gpuforest.engine.trainer import Resources
 from gpuforest_kernels.layout import MAX_ROWS
 from gpuforest_kernels.shared.routing import MAX_TREES
 
@@ -112,7 +116,7 @@ RULES: dict[str, list[Allowed]] = {
 
 
 def check(owner: str, parameters: Parameters, rules: Mapping[str, list[Allowed]]) -> None:
-    """Raise a ValueError that names the first parameter at fault."""
+    """Raise a ValueError that names the first invalid parameter, or combination of parameters."""
     for name, value in parameters.items():
         if name in rules and not any(allowed.accepts(value) for allowed in rules[name]):
             choices = ", or ".join(allowed.description for allowed in rules[name])
@@ -135,7 +139,7 @@ def check(owner: str, parameters: Parameters, rules: Mapping[str, list[Allowed]]
 
 
 def choose_seed(random_state: Any, kept: int | None) -> int:
-    """An integer is the seed itself. Anything else draws one, unless a warm start has `kept` one."""
+    """Return the seed: an integer `random_state`, else the one that an earlier fit `kept`, else a new one."""
     if _is_integer(random_state):
         return int(random_state)
     if kept is not None:
@@ -144,8 +148,8 @@ def choose_seed(random_state: Any, kept: int | None) -> int:
     return int.from_bytes(source.bytes(_DRAWN_SEED_BYTES), "little")
 
 
-def count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[], float]) -> int:
-    """The size of each bootstrap sample. As in scikit-learn, a float is a share of the total weight."""
+def _count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[], float]) -> int:
+    """Return a bootstrap sample's size. As in scikit-learn, a float is a fraction of the weight."""
     if max_samples is None:
         return n_rows
     is_share = not _is_integer(max_samples)
@@ -162,7 +166,38 @@ def count_draws(max_samples: float | None, n_rows: int, total_weight: Callable[[
     return n_draws
 
 
+def resolve_sample(parameters: Parameters, targets: Targets) -> tuple[int | None, float]:
+    """Return the draws in each bootstrap sample (None without a bootstrap), and a tree's total weight."""
+    n_rows, weights, groups = len(targets.values), targets.weights, targets.groups
+
+    def total_weight() -> float:
+        # On the host, so that the sum is rounded in the same way wherever the weights came from.
+        return float(n_rows if weights is None else to_host(weights).sum())
+
+    if not parameters.get("bootstrap"):
+        return None, total_weight()
+    if groups is None:
+        n_draws = _count_draws(parameters["max_samples"], n_rows, total_weight)
+        return n_draws, float(n_draws)
+    n_groups = int(groups.max()) + 1
+    n_draws = _count_draws(parameters["max_samples"], n_groups, lambda: n_groups)
+    if n_draws > n_groups:
+        raise ValueError(f"max_samples asks for {n_draws:,} draws, but there are only {n_groups:,} groups.")
+    return n_draws, total_weight() * n_draws / n_groups
+
+
+def resolve_resources(parameters: Parameters) -> Resources:
+    memory_limit = parse_bytes(parameters["memory_limit"])
+    return Resources(parameters["device"], parameters["n_jobs"], memory_limit, parameters["scratch_dir"])
+
+
+def select_cpu(n_jobs: int | None, memory_limit: int | str | None) -> CpuBackend:
+    """Return the backend for steps that run on the host whatever the `device`."""
+    return cast(CpuBackend, select_backend("cpu", n_jobs).with_memory_limit(parse_bytes(memory_limit)))
+
+
 def parse_bytes(size: int | str | None) -> int | None:
+    """Return a `memory_limit` such as "4GB" or "512MiB" in bytes."""
     if not isinstance(size, str):
         return None if size is None else int(size)
     check("an estimator", {"memory_limit": size}, RULES)  # it may have been set since the fit
@@ -193,6 +228,7 @@ def _name_criterion(parameters: Parameters) -> str:
 
 
 def _describe_leaf_model(parameters: Parameters, targets: Targets) -> str:
+    """Return a model tree's settings as text, so that a change in them can be detected."""
     if targets.splittable is None:
         return ""
     unsplit, penalty = np.flatnonzero(~targets.splittable).tolist(), float(parameters["leaf_penalty"])
@@ -202,7 +238,7 @@ def _describe_leaf_model(parameters: Parameters, targets: Targets) -> str:
 def resolve_tree_params(
     parameters: Parameters, targets: Targets, n_columns: int, n_draws: int | None, seed: int
 ) -> TreeParams:
-    """Checked parameters as the engine takes them."""
+    """Turn checked parameters into `TreeParams`, with fractions resolved to counts."""
     n_rows, max_depth = len(targets.values), parameters["max_depth"]
     n_columns = n_columns if targets.splittable is None else max(int(targets.splittable.sum()), 1)
     return TreeParams(

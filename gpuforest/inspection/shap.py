@@ -12,7 +12,7 @@ from gpuforest.backends import select_backend
 from gpuforest.backends.cpu.node_stats import measure, node_values, parents_and_depths
 from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.engine.prediction import by_block
-from gpuforest.estimators.access import state_of
+from gpuforest.estimators.access import prediction_inputs, state_of, votes_hard
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.dispatch import rowwise
 from gpuforest.tree.forest import Forest, read_only
@@ -42,8 +42,8 @@ def shap_values(model: TreeEstimator, X: object) -> Array:
             f"shap_values cannot explain this {type(model).__name__}: TreeSHAP is exact only for constant "
             "leaves, and these have regressors. oob_permutation_importance works for it."
         )
-    _, table, backend = model._prepare(X)
-    explainer = _Explainer(forest, model._votes_hard(), select_backend("cpu", model.n_jobs).map_parallel)
+    _, table, backend = prediction_inputs(model, X)
+    explainer = _Explainer(forest, votes_hard(model), select_backend("cpu", model.n_jobs).map_parallel)
     n_entries = len(table.n_levels) + 1
     values = by_block(table, backend, explainer.width * n_entries, np.float64, explainer.explain)
     return (

@@ -1,27 +1,24 @@
-"""Checks the model that a tool is given, and that the rows given with it are the ones it was fitted on."""
+"""Checks the model that an out-of-bag tool is given, and that the rows are those it was fitted on."""
 
 from collections.abc import Mapping
-from contextlib import closing
-from inspect import signature
 from typing import Any, NamedTuple
 
 from gpuforest._core.types import Table, Targets
-from gpuforest.backends import select_backend
 from gpuforest.backends.interface import Backend
 from gpuforest.criteria.custom import SAVED_PREFIX
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
 from gpuforest.engine.bootstrap import BootstrapSamples, sampler_of
-from gpuforest.engine.grow_context import why_cpu_only
-from gpuforest.estimators.access import state_of
-from gpuforest.fit.dispatch import start_trainer
-from gpuforest.fit.groups import encode_groups
-from gpuforest.fit.parameters import parse_bytes
-from gpuforest.io.inputs import open_inputs
+from gpuforest.estimators.access import backend_for, fit_spec, fit_vectors, state_of, votes_hard
+from gpuforest.fit.comparison import ChangedFit
+from gpuforest.fit.driver import Fit
+from gpuforest.io.inputs import source_kind
 from gpuforest.tree.model_state import ModelState
 
 
 class TrainingRows(NamedTuple):
+    """A fitted forest with its training data."""
+
     state: ModelState
     table: Table
     targets: Targets  # on the host
@@ -29,7 +26,7 @@ class TrainingRows(NamedTuple):
     hard: bool
 
     def draws(self) -> BootstrapSamples:
-        """Call it inside a stage of the backend."""
+        """Return the bootstrap samples of all the trees. Call it inside a stage of the backend."""
         sampler = sampler_of(self.targets, self.state.tree_params, self.backend)
         return BootstrapSamples(self.backend, sampler, range(self.state.forest.n_trees))
 
@@ -39,6 +36,7 @@ def column_names(schema: Schema) -> tuple[str, ...]:
 
 
 def bootstrapped_state_of(model: Any, tool: str) -> ModelState:
+    """Return the model's state, or raise a ValueError that names `tool` if it has no out-of-bag rows."""
     state = state_of(model)
     if state.tree_params.n_draws is None or not hasattr(model, "n_estimators"):
         raise ValueError(
@@ -54,38 +52,22 @@ def bootstrapped_state_of(model: Any, tool: str) -> ModelState:
 
 
 def training_rows(model: Any, X: Any, y: Any, more: Mapping[str, Any]) -> TrainingRows:
-    """For a model that passed `bootstrapped_state_of`. `more` is what else its `fit` was given, by name.
+    """Open the training data of a model that passed `bootstrapped_state_of`, and check that it is the same.
 
-    Bags are drawn by row number, so with other rows, or another order, drawn ones would pass for unseen.
+    `more` has the other arguments of its `fit`. Rows are drawn by number, so with other rows, or in another
+    order, in-bag rows would pass for out-of-bag ones.
     """
-    if hasattr(X, "__dask_graph__"):
+    if source_kind(X) == "dask":
         raise TypeError("Out-of-bag tools take no Dask collection. Pass the files that it was read from.")
-    state, parameters = model._require_fit(), model._checked_parameters() | {"bootstrap": True}
-    given = signature(model.fit).bind(X, y, **more)
-    given.apply_defaults()
-    X, vectors = open_inputs(X, dict(list(given.arguments.items())[1:]))
-    table = state.schema.encode(X, type(model).__name__)
-    if table.n_rows != state.n_rows:
-        raise _not_the_training_data(
-            f"X has {table.n_rows:,} rows, and the model was fitted on {state.n_rows:,}"
-        )
-    _, targets = model._encode_targets(vectors, state.schema, table)
-    if vectors.get("groups") is not None:
-        targets = encode_groups(vectors["groups"], targets, parameters)
-    limit = parse_bytes(parameters["memory_limit"])
-    backend = select_backend(model.device, model.n_jobs, table.gpu).with_memory_limit(limit)
-    device = "cpu" if why_cpu_only(targets) else backend.name
-    settings = device, model.n_jobs, limit, parameters["scratch_dir"]
-    with closing(start_trainer(table, targets, state.tree_params, *settings)) as trainer:
-        if trainer.digest() != state.digest:
-            raise _not_the_training_data(
-                "a value or the order differs, or something that fit had is left out"
-            )
-    return TrainingRows(state, table, targets.with_arrays(to_host), backend, model._votes_hard())
-
-
-def _not_the_training_data(reason: str) -> ValueError:
-    return ValueError(
-        "Out-of-bag results need the training rows in their order, with the same targets and any weights, "
-        f"groups or exposures. These are not the same: {reason}."
-    )
+    state, spec = state_of(model), fit_spec(model)
+    spec = spec._replace(parameters={**spec.parameters, "bootstrap": True})  # it may have been set since
+    try:
+        fit = Fit(spec, X, fit_vectors(model, y, **more), state, replay=True)
+    except ChangedFit as error:
+        raise ValueError(
+            "Out-of-bag results need the training rows in their order, with the same targets and any "
+            f"weights, groups or exposures. These are not the same: there is a change in {error.args[0][0]}."
+        ) from None
+    fit.close()
+    targets = fit.targets.with_arrays(to_host)
+    return TrainingRows(state, fit.table, targets, backend_for(model, fit.table), votes_hard(model))

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest import Files, RandomForestClassifier
 from gpuforest.data import slices
-from gpuforest.data.schema import learn_schema
+from tests.support.tables import encode, learn_schema
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,7 @@ def test_a_sparse_matrix_is_never_made_dense_as_a_whole():
     X = scipy.sparse.eye_array(20_000, format="csr")
     tracemalloc.start()
     schema, _ = learn_schema(X)
-    assert schema.encode(X).block(10, 20).trace(10) == 10
+    assert encode(schema, X).block(10, 20).trace(10) == 10
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 8 * 20_000 * 100

@@ -22,6 +22,8 @@ from gpuforest.data.generated import higgs_shaped, mixed_table
 from gpuforest.data.schema import Schema
 from gpuforest.distributed import on_cluster
 from gpuforest.engine import prediction
+from gpuforest.estimators.access import fit_spec
+from gpuforest.fit.driver import Fit
 from gpuforest.tree.forest import join
 from tests.oracles import tables
 
@@ -73,7 +75,7 @@ def in_partitions(frame, *cuts):
 
 
 def begin_fit(frame):
-    return forest()._begin_fit(frame, {"y": "target", "sample_weight": None})
+    return Fit(fit_spec(forest()), frame, {"y": "target", "sample_weight": None})
 
 
 def eventually(condition):
@@ -87,9 +89,9 @@ def holdings(client):
     """The binned tables on the workers, and the tasks on the scheduler."""
 
     def count_tables():
-        from gpuforest.distributed.worker_state import residents
+        from gpuforest.distributed.worker_state import states
 
-        return len(residents)
+        return len(states)
 
     n_tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
     return sum(client.run(count_tables).values()), n_tasks
@@ -324,7 +326,7 @@ def test_a_fit_that_kills_every_new_worker_gives_up(monkeypatch):
             pass
 
     monkeypatch.setattr(worker_pool, "RemoteWorker", Doomed)
-    monkeypatch.setattr(worker_pool, "_ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr(worker_pool, "_UPDATE_SECONDS", 0)
     started, workers = [], worker_pool.WorkerPool(SimpleNamespace(nthreads=lambda: {"a": 1, "b": 1}), None)
     with pytest.raises(RuntimeError, match="6 workers died in a row"):
         any(workers.ready() for _ in range(10))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from gpuforest._core.cancellation import check_cancelled
-from gpuforest.distributed.tree_scheduler import TreeScheduler, WorkerLost, divide
+from gpuforest.distributed.tree_scheduler import TreeScheduler, WorkerLost
 
 PATIENCE = 60
 
@@ -104,8 +104,3 @@ def test_closing_stops_a_grower_within_a_tree():
     check_cancelled()  # other threads go on
     trees.close()
     assert not outcome
-
-
-def test_dividing_is_even_and_leaves_no_share_empty():
-    assert divide(range(3, 11), 3) == [range(3, 6), range(6, 9), range(9, 11)]
-    assert divide(range(2), 5) == [range(1), range(1, 2)]

@@ -128,19 +128,6 @@ def test_derived_attributes_are_not_pickled_and_do_not_outlive_a_fit(model, data
     assert getattr(model, "estimators_", [model])[0].tree_.n_features == 3
 
 
-def test_a_pickle_of_version_0_1_still_works(data, model):
-    fresh = clone(model).fit(*data)
-    model.fit(*data)
-    newer = {"leaves", "attached", "extras", "output_names", "target_names_", "memory_limit", "ccp_alpha"}
-    for part in (model, model._state, model._state.forest, model._state.tree_params):
-        for name in newer & vars(part).keys():
-            del vars(part)[name]
-    restored = pickle.loads(pickle.dumps(model))
-    np.testing.assert_array_equal(restored.predict(data[0]), fresh.predict(data[0]))
-    assert (restored.get_params(), restored.target_names_) == (fresh.get_params(), None)
-    assert type(model).__name__ in str(restored.describe())
-
-
 def test_an_unfitted_estimator_says_so(model, tmp_path):
     for use in (model.fingerprint, lambda: model.save(tmp_path / "model"), lambda: model.apply([[1]])):
         with pytest.raises(NotFittedError):

@@ -13,11 +13,11 @@ from pyarrow import csv, parquet
 
 from gpuforest import Files
 from gpuforest.data.generated import higgs_shaped, mixed_table
-from gpuforest.data.schema import learn_schema
 from gpuforest.io import readers
 from gpuforest.io.dataset import open_dataset
 from gpuforest.io.errors import OptionError
 from gpuforest.io.writers import write_tables
+from tests.support.tables import encode, learn_schema
 
 MARCH = datetime.datetime(2024, 3, 1)
 
@@ -67,7 +67,7 @@ def test_csv_gives_the_engine_the_same_numbers_as_parquet(tmp_path):
     for name in ("t.csv", "t.parquet"):
         learnt, trained_on = learn_schema(tmp_path / name)
         assert learnt == schema
-        for found in (trained_on, schema.encode(tmp_path / name)):
+        for found in (trained_on, encode(schema, tmp_path / name)):
             assert_array_equal(found.block(0, 4), expected.block(0, 4), strict=True)
 
 
@@ -179,10 +179,10 @@ def test_an_empty_line_in_a_single_column_is_a_row(saved):
 
 def test_names_match_despite_case_and_spaces_unless_two_could(saved):
     schema, _ = learn_schema(pa.table({"c": [1], "Top speed": [2]}))
-    assert schema.encode(saved("TOP_SPEED , C\n5,6\n")).block(0, 1).tolist() == [[6, 5]]
-    assert schema.encode(saved("C,c,top speed\n4,5,6\n")).block(0, 1).tolist() == [[5, 6]]
+    assert encode(schema, saved("TOP_SPEED , C\n5,6\n")).block(0, 1).tolist() == [[6, 5]]
+    assert encode(schema, saved("C,c,top speed\n4,5,6\n")).block(0, 1).tolist() == [[5, 6]]
     with pytest.raises(ValueError, match="no column 'Top speed', which the model needs"):
-        schema.encode(saved("c,top speed,TOP SPEED\n4,5,6\n"))
+        encode(schema, saved("c,top speed,TOP SPEED\n4,5,6\n"))
 
 
 def test_rows_of_empty_cells_get_a_result_unless_they_are_skipped(saved):

@@ -14,11 +14,11 @@ from pyarrow import csv, parquet
 
 from gpuforest import Files, RandomForestClassifier, RandomForestRegressor
 from gpuforest.data import labels
-from gpuforest.data.schema import learn_schema
 from gpuforest.io import readers
 from gpuforest.io.dataset import open_dataset
 from gpuforest.io.inputs import open_inputs
 from tests.support.object_store import SECRET, bucket  # noqa: F401
+from tests.support.tables import encode, learn_schema
 
 N_ROWS = 240
 CUTS = [0, 1, 1, 20, 30, 50, 90, 100, 130, 170, 200, 239, 240]  # more than ten parts, one of them empty
@@ -148,7 +148,7 @@ def test_folders_named_after_keys_are_columns():
     for X in ("run=1", "run=1/*/*/*.parquet", ["run=1/year=999", "run=1/year=2023"]):
         assert open_dataset(X).read().to_pydict() == expected
     schema, table = learn_schema("run=1")
-    assert_array_equal(whole(schema.encode("run=1/year=2023/site=007")), whole(table)[2:4])
+    assert_array_equal(whole(encode(schema, "run=1/year=2023/site=007")), whole(table)[2:4])
 
 
 def test_parts_whose_schemas_differ():

@@ -27,6 +27,8 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest.estimators.access import set_fitted
+from gpuforest.fit.driver import FitResult
 from gpuforest.io.atomic import atomic_write
 from gpuforest.model_file import container
 from gpuforest.tree.forest import PerTree
@@ -124,7 +126,10 @@ def test_parameters_that_are_objects_are_saved_as_plain_values(path):
 def with_additions(model, starts=(0, 2, 5), extra=None):
     attached = {"a/b": PerTree(np.arange(5, dtype=np.float32), np.array(starts))}
     extras = {"ü": np.array([2**64 - 1], np.uint64) if extra is None else extra, "none": np.empty(0)}
-    model._adopt(replace(model._state, forest=replace(model.forest_, attached=attached), extras=extras))
+    set_fitted(
+        model,
+        FitResult(replace(model._state, forest=replace(model.forest_, attached=attached), extras=extras)),
+    )
     return model
 
 

@@ -9,6 +9,8 @@ from sklearn.base import clone
 
 import gpuforest
 from gpuforest._core.types import Targets, TreeParams
+from gpuforest.estimators.access import set_fitted
+from gpuforest.fit.driver import FitResult
 from gpuforest.postprocess.pruning import alpha_search
 from gpuforest.postprocess.pruning.curves import Curve
 from tests.oracles.tables import CLASSES_WITH_LEVELS, TWO_CLASSES, VALUES, WEIGHTED_CLASSES
@@ -148,7 +150,9 @@ def test_tables_with_next_to_nothing_to_choose_from(y, n_trees):
 
 def test_a_file_with_half_a_curve_is_refused(tmp_path):
     model = TWO_CLASSES.fit(gpuforest, TWO_CLASSES.sample(0, 50), ccp_alpha="oob")
-    model._adopt(replace(model._state, extras=model._state.extras | {"pruning_losses": np.zeros(1)}))
+    set_fitted(
+        model, FitResult(replace(model._state, extras=model._state.extras | {"pruning_losses": np.zeros(1)}))
+    )
     model.save(tmp_path / "model")
     with pytest.raises(gpuforest.ModelFileError, match="pruning curve"):
         gpuforest.load(tmp_path / "model")

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpuforest import DecisionTreeClassifier
+from gpuforest.estimators.access import set_fitted
+from gpuforest.fit.driver import FitResult
 from gpuforest_kernels.layout import LEAF
 
 HOSTILE = [
@@ -43,7 +45,7 @@ def hostile_table():
 def with_nodes(model, nodes):
     """A fitted tree, with its nodes replaced."""
     tree = replace(model.forest_, nodes=np.array(nodes, np.uint32), node_starts=np.array([0, len(nodes)]))
-    model._adopt(replace(model._state, forest=tree))
+    set_fitted(model, FitResult(replace(model._state, forest=tree)))
     return model
 
 
