@@ -1,10 +1,9 @@
-"""A binned table with its targets, where a plan puts it."""
+"""A binned training table with its targets, stored where its `MemoryPlan` says."""
 
 import threading
-from collections.abc import Iterator
 from functools import partial
 
-from gpuforest._core.types import Array, Table, Targets, TreeParams
+from gpuforest._core.types import Array, Blocks, Table, Targets, TreeParams
 from gpuforest.backends.interface import Backend, map_arrays
 from gpuforest.engine.bin_edges import find_bin_edges
 from gpuforest.engine.binned_rows import TableLayout, blocks_to_bin, checksum_of_rows, digest_of, row_stride
@@ -16,9 +15,10 @@ from gpuforest_kernels.shared.params import BinMapper
 
 
 class BinnedDataset:
-    """Its arrays are on the device of `home`, which bins the table unless that is done elsewhere.
+    """Bins a table on the backend `home`. The targets stay there, and the bins there or in a scratch file.
 
-    `mapper` are on the host, if they are known already.
+    `mapper` is on the host; if it is None, the bin edges are found here. Given a `TableLayout` in place of a
+    table, the dataset starts empty, and `put` fills it with rows that were binned elsewhere.
     """
 
     def __init__(
@@ -32,60 +32,59 @@ class BinnedDataset:
         scratch_dir: str | None,
     ) -> None:
         self.plan, self.home, self.n_users, self._lock = plan, home, 1, threading.Lock()
-        brought, stride = targets.with_arrays(home.to_device), row_stride(len(table.n_levels))
-        self.finish = TreeCompleter(brought)
-        self.targets = brought._replace(weights=integer_weights(home.xp, brought.weights))
-        blocks = partial(blocks_to_bin, table, home) if not isinstance(table, TableLayout) else tuple
-        mapper = map_arrays(mapper, home.to_device) or find_bin_edges(
-            home, blocks(), table.n_rows, table.n_levels
-        )
+        xp, n_rows, n_levels, in_scratch = home.xp, table.n_rows, table.n_levels, plan.place == IN_SCRATCH
+        targets, stride = targets.with_arrays(home.to_device), row_stride(len(n_levels))
+        self.finish = TreeCompleter(targets)
+        self.targets = targets = targets._replace(weights=integer_weights(xp, targets.weights))
+        blocks = tuple if isinstance(table, TableLayout) else partial(blocks_to_bin, table, home)
+        mapper = map_arrays(mapper, home.to_device) or find_bin_edges(home, blocks(), n_rows, n_levels)
         self.store: Store = (
-            ScratchStore(scratch_dir, stride)
-            if plan.place == IN_SCRATCH
-            else MemoryStore(home.xp, table.n_rows, stride)
+            ScratchStore(scratch_dir, stride) if in_scratch else MemoryStore(xp, n_rows, stride)
         )
-        # Hashing rows on their way to scratch saves reading them again.
+        # Checksumming rows on their way to a scratch file saves `digest` from reading them back.
         self._checksums: list[int] = []
         try:
             for start, block in blocks():
-                with self.store.filling(start, len(block)) as bins:
+                with self.store.writing(start, len(block)) as bins:
                     home.bin_block(mapper, block, bins)
-                    if plan.place == IN_SCRATCH:
+                    if in_scratch:
                         self._checksums.append(checksum_of_rows(home, start, bins))
         except BaseException:
             self.store.close()
             raise
         context = make_context(
-            home.xp, home.max_fixed_labels, mapper, self.store.rows, table.n_levels, self.targets, tree_params
+            xp, home.max_fixed_labels, mapper, self.store.rows, n_levels, targets, tree_params
         )
         self.context = context._replace(memory_budget=plan.device_budget or None)
 
     def put(self, start: int, bins: Array) -> None:
+        """Store binned rows from row `start` on. They may be on any device, and padded or not."""
         step = max(self.home.block_cells // bins.shape[1], 1)
         for first in range(0, len(bins), step):
-            part = self.home.view_on_device(bins[first : first + step])
-            with self.store.filling(start + first, len(part)) as rows:
-                rows[:, : part.shape[1]] = part
+            block = self.home.view_on_device(bins[first : first + step])
+            with self.store.writing(start + first, len(block)) as rows:
+                rows[:, : block.shape[1]] = block
 
-    def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Padded ranks, each block after its first row's number."""
-        n_rows, step = (
-            self.context.sampler.n_rows,
-            max(4 * self.home.block_cells // self.context.params.row_stride, 1),
-        )
+    def blocks(self) -> Blocks:
+        """Yield the table as pairs of a first row's number and a block of padded, binned rows."""
+        n_rows, stride = self.context.sampler.n_rows, self.context.params.row_stride
+        step = max(4 * self.home.block_cells // stride, 1)
         for start in range(0, n_rows, step):
             yield start, self.store.read(start, min(start + step, n_rows))
 
     def digest(self) -> str:
+        """Return the hash of the bin edges, bins, targets and weights."""
         checksums = self._checksums or (checksum_of_rows(self.home, *block) for block in self.blocks())
         return digest_of(self.home, self.context.params.mapper, sum(checksums), self.targets)
 
     def share(self) -> "BinnedDataset":
+        """Count one more user, such as another GPU's trainer, and return the dataset."""
         with self._lock:
             self.n_users += 1
         return self
 
     def release(self) -> None:
+        """Count one user fewer, and close the store after the last."""
         with self._lock:
             self.n_users -= 1
             if not self.n_users:

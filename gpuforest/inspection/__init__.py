@@ -1,4 +1,4 @@
-"""What a fitted forest has learned: importances, out-of-bag results and SHAP values."""
+"""Tools that explain a fitted forest: permutation importance, out-of-bag results and SHAP values."""
 
 from gpuforest.inspection.importance import PermutationImportance, oob_permutation_importance
 from gpuforest.inspection.out_of_bag import OobCurve, oob_curve, oob_predictions

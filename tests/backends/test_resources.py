@@ -78,9 +78,9 @@ def test_memory_stays_flat_over_200_rounds_of_fit_and_predict(device, monkeypatc
     if device == "cuda":
         import cupy
 
-        from gpuforest_kernels._numba import cuda_arguments
+        from gpuforest_kernels._numba import gpu_arguments
 
-        monkeypatch.setattr(cuda_arguments, "_MAX_KEPT", 1)  # else it is anywhere between empty and full
+        monkeypatch.setattr(gpu_arguments, "_MAX_KEPT", 1)  # else it is anywhere between empty and full
         # A simulated driver keeps a list of numbers for each event that CuPy makes.
         in_use[0] = lambda: sum(type(item) is not list for item in gc.get_objects())
         in_use.append(lambda: -cupy.cuda.Device().mem_info[0] - cupy.get_default_memory_pool().free_bytes())

@@ -1,4 +1,4 @@
-"""Ranks keep values apart where they can, and thresholds send rows the way that their ranks went."""
+"""Bins keep values apart where they can, and thresholds send rows the way that their bins went."""
 
 import pickle
 
@@ -11,12 +11,12 @@ from gpuforest.engine.bin_edges import SAMPLE_ROWS, TableSummary, find_bin_edges
 from gpuforest.engine.binned_rows import bin_rows
 from gpuforest_kernels.shared.params import BinMapper
 
-MOST_VALUES = 65_535
+MAX_VALUES = 65_535
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def edges_of(X, block_rows=1 << 30, group_cells=1 << 30):
-    """The highest value of each rank of each column, and whether the column is exact."""
+    """The highest value of each bin of each column, and whether the column is exact."""
     blocks = ((start, X[start : start + block_rows]) for start in range(0, len(X), block_rows))
     n_levels = np.zeros(X.shape[1], np.int32)
     backend = CpuBackend(1)
@@ -26,7 +26,7 @@ def edges_of(X, block_rows=1 << 30, group_cells=1 << 30):
 
 
 def awkward_table(n_rows, dtype):
-    """Four columns of too many values for a rank each, then two of few."""
+    """Four columns of too many values for a bin each, then two of few."""
     rng = np.random.default_rng(0)
     columns = [
         rng.normal(size=n_rows),
@@ -46,7 +46,7 @@ def test_edges_do_not_depend_on_blocks_of_rows_or_groups_of_columns(dtype):
     X = awkward_table(2 * SAMPLE_ROWS + 12_345, dtype)
     whole = edges_of(X)
     assert whole[1] == [False] * 4 + [True] * 2
-    for block_rows, group_cells in [(9973, 1), (MOST_VALUES, 4 * SAMPLE_ROWS), (len(X) - 1, 1)]:
+    for block_rows, group_cells in [(9973, 1), (MAX_VALUES, 4 * SAMPLE_ROWS), (len(X) - 1, 1)]:
         np.testing.assert_equal(edges_of(X, block_rows, group_cells), whole)
 
 
@@ -80,10 +80,10 @@ def test_sampling_only_the_columns_that_need_it_gives_the_same_edges(columns, n_
 
 
 @both_widths
-def test_ranks_are_those_of_a_plain_search(dtype):
+def test_bins_are_those_of_a_plain_search(dtype):
     rng, backend = np.random.default_rng(0), CpuBackend(1)
-    # Both sides of each size at which the search gains a level, with edges that no float32 equals.
-    edges = [np.sort(rng.normal(size=n)) for n in (1, 2, 16, 17, 256, 257, 4096, 4097, MOST_VALUES)]
+    # Both sides of each size at which the search tree gets deeper, with edges that no float32 equals.
+    edges = [np.sort(rng.normal(size=n)) for n in (1, 2, 16, 17, 256, 257, 4096, 4097, MAX_VALUES)]
     edges.append(np.array([-np.inf, -1e300, -1e-300, 0, 1e-300, 1e300, np.inf]))
     with np.errstate(over="ignore"):
         X = np.column_stack([rng.choice(np.r_[column, np.nan], 9000) for column in edges]).astype(dtype)
@@ -105,8 +105,8 @@ def test_a_forest_does_not_depend_on_the_size_of_blocks(monkeypatch):
 
 
 @both_widths
-@pytest.mark.parametrize("n_values", [1, 257, MOST_VALUES])
-def test_each_value_has_its_own_rank_however_rare(n_values, dtype):
+@pytest.mark.parametrize("n_values", [1, 257, MAX_VALUES])
+def test_each_value_has_its_own_bin_however_rare(n_values, dtype):
     rng = np.random.default_rng(0)
     values = (1 + np.arange(n_values) * np.finfo(dtype).eps).astype(dtype)
     column = rng.permutation(np.r_[values, rng.choice([values[0], dtype("nan")], 3 * SAMPLE_ROWS)])
@@ -119,14 +119,14 @@ def test_the_two_zeros_are_one_value_and_a_missing_one_is_none():
 
 
 @both_widths
-@pytest.mark.parametrize("n_rows", [MOST_VALUES + 1, 500_000])
+@pytest.mark.parametrize("n_rows", [MAX_VALUES + 1, 500_000])
 def test_more_values_are_cut_at_quantiles(n_rows, dtype):
     # A sample of every nth row would see only part of this pattern.
     rows = np.arange(n_rows)
     column = (rows % 12 * n_rows + rows).astype(dtype)
     (edges,), (is_exact,) = edges_of(column[:, None], 70_000)
     assert not is_exact
-    assert 0.99 * MOST_VALUES < len(edges) <= MOST_VALUES
+    assert 0.99 * MAX_VALUES < len(edges) <= MAX_VALUES
     assert (np.diff(edges) > 0).all()
     shares = np.searchsorted(np.sort(column), edges, side="right") / n_rows
     assert shares[-1] == 1
@@ -138,7 +138,7 @@ def test_more_values_are_cut_at_quantiles(n_rows, dtype):
 def test_quantile_columns_route_training_rows_to_the_leaves_that_counted_them(n_rows, dtype):
     X = awkward_table(n_rows, dtype)[:, :4]
     y = np.random.default_rng(1).integers(0, 2, n_rows)
-    # Alone, a column is cut between neighbouring ranks. Together, they leave gaps in each other.
+    # Alone, a column is cut between neighbouring bins. Together, they leave gaps in each other.
     for columns in (X, *(X[:, [index]] for index in range(4) if n_rows < SAMPLE_ROWS)):
         model = DecisionTreeClassifier(max_features=1, random_state=0, device="cpu").fit(columns, y)
         tree, leaves = model.tree_, model.apply(columns)

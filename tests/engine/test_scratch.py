@@ -36,7 +36,7 @@ def test_a_disk_that_fills_midway_is_named_and_its_files_are_closed(tmp_path, mo
         store.tempfile, "TemporaryFile", lambda **more: opened.append(open_file(**more)) or opened[-1]
     )
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    # The table fits, and the rows that are set aside do not; then not even the table.
+    # The table fits, and the spilled rows do not; then not even the table.
     for n_bytes in (500_000, 100_000):
         resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
         try:

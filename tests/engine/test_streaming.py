@@ -20,14 +20,14 @@ from tests.oracles import tables
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 gpu, slow = pytest.mark.gpu, pytest.mark.slow
 
-# Each kind compiles the passes once more. Between them, these two have every field of a job.
+# Each kind compiles the passes once more. Between them, these two have every field of `KernelParams`.
 CLASSES, VALUES = tables.WEIGHTED_ENTROPY, tables.WEIGHTED_VALUES
 COLUMNS = {"values": (1, 3, 20, 5000), "levels": (2, 3, 11, 300)}
 
 
 @pytest.fixture
-def trainings(monkeypatch):
-    """Every `Training` that has begun."""
+def trainers(monkeypatch):
+    """Every `DeviceTrainer` that has been created."""
     begun, begin = [], trainer.DeviceTrainer.__init__
 
     def watched(self, *arguments):
@@ -45,13 +45,13 @@ def outcome(model):
 
 
 @pytest.fixture
-def compare(trainings):
-    """Calls `fit` as it is, and again with `changes`. Returns the second training."""
+def compare(trainers):
+    """Calls `fit` as it is, and again with `changes`. Returns the second trainer."""
 
     def run(fit, **changes):
         np.testing.assert_equal(*(outcome(fit(**more)) for more in ({}, changes)))
-        assert trainings[-2].plan.place == ON_DEVICE != trainings[-1].plan.place
-        return trainings[-1]
+        assert trainers[-2].plan.place == ON_DEVICE != trainers[-1].plan.place
+        return trainers[-1]
 
     return run
 
@@ -63,7 +63,7 @@ def fitter(kind, sample, **parameters):
 @pytest.mark.parametrize(("limit", "place"), [(1_300_000, IN_SCRATCH), (2_200_000, ON_HOST)])
 @pytest.mark.parametrize("kind", [CLASSES, VALUES], ids=str)
 def test_a_streamed_table_gives_the_same_forest(kind, limit, place, compare):
-    # The last block of the bootstrap is short, and stretches of rows end inside blocks.
+    # The last block of the bootstrap is short, and row chunks end inside blocks.
     fit = fitter(kind, kind.sample(0, 27_000, **COLUMNS), min_weight_fraction_leaf=1e-4)
     found = compare(fit, memory_limit=limit)
     assert found.plan.place == place
@@ -100,13 +100,13 @@ def test_groups_and_their_votes(compare):
     ids=str,
 )
 @pytest.mark.parametrize("kind", [CLASSES, VALUES], ids=str)
-def test_every_way_to_stop_a_top_node(kind, parameters, compare):
+def test_every_way_to_stop_an_upper_node(kind, parameters, compare):
     X, y, weights, categorical = kind.sample(3, 27_000, **COLUMNS)
     y[X[:, 3] > 0.5] = y[0]  # a large node is pure
     compare(fitter(kind, tables.Sample(X, y, weights, categorical), **parameters), memory_limit=1_300_000)
 
 
-def test_more_features_than_a_wave_on_several_threads(compare):
+def test_more_features_than_a_feature_batch_on_several_threads(compare):
     sample = CLASSES.sample(4, 90_000, values=(1, 2, 300) * 7, levels=(5,) * 3)
     found = compare(
         fitter(CLASSES, sample, max_features=None, max_depth=7, n_jobs=3), memory_limit=10_000_000
@@ -123,7 +123,7 @@ def test_every_kind_of_job(kind, device, compare):
 
 @slow
 @pytest.mark.parametrize("criterion", ["chi2", "poisson", "outputs", "linear"])
-def test_every_pooled_criterion(criterion, device, compare):
+def test_every_criterion_that_streams(criterion, device, compare):
     X, y, _, categorical = VALUES.sample(6, 40_000, **COLUMNS)
     model, y = {
         "chi2": (gpuforest.RandomForestClassifier(criterion="chi2"), np.digitize(y, [-1, 1])),
@@ -137,14 +137,14 @@ def test_every_pooled_criterion(criterion, device, compare):
     compare(lambda **more: model.set_params(**more).fit(X, y), memory_limit=limit, device=device)
 
 
-def test_passes_follow_the_top_levels_and_not_the_nodes_or_the_trees(trainings):
+def test_passes_follow_the_upper_depths_and_not_the_nodes_or_the_trees(trainers):
     sample = CLASSES.sample(7, 60_000, values=(5000,) * 3, levels=(3,))
 
     def count(**parameters):
         model = CLASSES.fit(gpuforest, sample, memory_limit=3_500_000, n_jobs=1, **parameters)
-        return trainings[-1].n_passes, len(model.forest_.nodes)
+        return trainers[-1].n_passes, len(model.forest_.nodes)
 
-    # Two for each level that splits, one for the leaves' totals, and perhaps one for a very small node.
+    # Two for each depth that splits, one for the leaves' totals, and perhaps one for a very small node.
     assert count(max_depth=3, n_estimators=1)[0] == 7
     assert count(max_depth=3, n_estimators=4)[0] <= 8
     (n_passes, n_nodes), (n_deep_passes, n_deep_nodes) = (count(min_samples_split=n) for n in (200, 2))
@@ -152,10 +152,10 @@ def test_passes_follow_the_top_levels_and_not_the_nodes_or_the_trees(trainings):
     assert n_deep_passes <= n_passes + 1 < 50
 
 
-def test_growing_stays_within_the_limit(trainings):
+def test_growing_stays_within_the_limit(trainers):
     sample, limit = CLASSES.sample(8, 200_000, values=(200,) * 28, levels=(3,) * 4), 12_000_000
     model = CLASSES.fit(gpuforest, sample, max_depth=8, n_estimators=1, memory_limit=limit)
-    first = trainings[-1]
+    first = trainers[-1]
     with closing(
         trainer.DeviceTrainer(first.table, first._targets, first._tree_params, CpuBackend(2), limit)
     ) as fresh:
@@ -236,7 +236,7 @@ def small_gpu(monkeypatch):
         monkeypatch.setattr(
             backend.hardware, "free_bytes", lambda: n_bytes * (1 + 99 * surprise) - pool.used_bytes()
         )
-        for name in ("block_cells", "most_block_cells", "sort_cells"):
+        for name in ("block_cells", "max_block_cells", "sort_cells"):
             monkeypatch.setattr(backend, name, n_bytes // BYTES_PER_BLOCK_CELL)
 
     with cupy.cuda.using_allocator(pool.malloc):

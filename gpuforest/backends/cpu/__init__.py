@@ -1,1 +1,1 @@
-"""The CPU backend, and the compiled work that always runs on the host."""
+"""The CPU backend, and the launches of kernels that run on the host whichever device is selected."""

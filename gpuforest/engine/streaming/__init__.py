@@ -1,6 +1,8 @@
-"""Grows trees on a table that their device cannot hold.
+"""Out-of-core training: grows trees on a binned table that does not fit in the device's memory.
 
-The top levels of a batch of trees are split by passes over the table, two to a level (`upper_nodes`, `passes`). Once
-a node is small enough, one more pass sets its rows aside, and the device grows its subtree as it would a
-whole tree (`subtrees`). Every decision is a shared rule of a node's rows, so the trees are the usual ones.
+The upper nodes of a batch of trees are split depth by depth, with two passes over the table for each depth:
+one for node statistics, then one for histograms (`passes`). Once a node is small enough, one more pass spills
+its rows to host memory or a scratch file (`store`), and the device grows its subtree as it would a whole tree
+(`subtrees`). `grower` drives these steps, and `budget` sizes them. Every split is chosen by the same compiled
+rules as in memory, so the trees are identical.
 """

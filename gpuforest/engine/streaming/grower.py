@@ -1,26 +1,30 @@
-"""Takes batches of trees through the passes, and then their subtrees through the device."""
+"""Drives out-of-core growing: splits the upper nodes of a batch of trees, then grows their subtrees."""
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import reduce
 
-import numpy as np
-
+from gpuforest._core.ranges import even_slices
 from gpuforest._core.types import FastStats
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.interface import Backend, GrowContext
+from gpuforest.backends.cpu.upper_tree import TreeAndNode, UpperNode, UpperNodeSplitter, assemble
+from gpuforest.backends.interface import Backend, GrowContext, GrownTrees
 from gpuforest.engine.streaming.budget import StreamingBudget
-from gpuforest.engine.streaming.passes import Passes, runs_within
+from gpuforest.engine.streaming.passes import Passes, batches_within
 from gpuforest.engine.streaming.store import Store
-from gpuforest.engine.streaming.subtrees import Subtrees
-from gpuforest.engine.streaming.upper_tree import Decider, Node, Tree, UpperNode, splice
-from gpuforest.tree.forest import Forest, join
+from gpuforest.engine.streaming.subtrees import SubtreeGrower
+from gpuforest.tree.forest import join
 
-# Passes are not worth making for smaller leaves than this.
+# Passes over the whole table are not worth making to produce leaves with fewer rows than this.
 _MIN_STREAMED_ROWS = 512
 
 
 class StreamingGrower:
-    """`context` is on the host, and the store has its ranks. `criterion` is the job's, for the backend."""
+    """Grows trees on `backend` from a binned table in `store`.
+
+    `context` is on the host. `criterion` replaces its criterion on the backend, whose kernels may be compiled
+    for the exact number of classes where the host's are not.
+    """
 
     def __init__(
         self,
@@ -28,78 +32,66 @@ class StreamingGrower:
         context: GrowContext,
         criterion: object,
         store: Store,
-        shares: StreamingBudget,
+        budget: StreamingBudget,
         scratch_dir: str | None,
     ) -> None:
-        self._host = CpuBackend(shares.n_threads)
+        self._host, self._budget, self._scratch_dir = CpuBackend(budget.n_threads), budget, scratch_dir
         backend = self._host if backend.gpu is None else backend
-        adopted = backend.adopt(
-            context._replace(
-                params=context.params._replace(criterion=criterion), memory_budget=shares.grower_bytes
-            )
-        )
-        self.passes = Passes(backend, context, adopted, store, shares.chunk_rows)
-        self._shares, self._scratch_dir, self._decider = shares, scratch_dir, Decider(context)
+        params = context.params._replace(criterion=criterion)
+        for_device = context._replace(params=params, memory_budget=budget.grower_bytes)
+        device_context = backend.prepare_out_of_core(for_device)
+        self.passes = Passes(backend, context, device_context, store, budget.chunk_rows)
+        self._splitter = UpperNodeSplitter(context)
 
-    def _is_handed_over(self, upper: UpperNode) -> bool:
-        """Close to a limit on depth, a few more passes cost less than setting the rows aside."""
-        passes, task = self.passes, upper.task
-        n_levels = passes.context.params.max_depth - task.depth
-        stays = n_levels <= passes.backend.streamed_levels and task.n >> n_levels >= _MIN_STREAMED_ROWS
-        return len(upper.features) > 0 and task.n <= self._shares.subtree_rows and not stays
+    def _should_spill(self, node: UpperNode) -> bool:
+        """True if the node's subtree is to be grown from spilled rows, and not by further passes."""
+        depth_left, n_rows = self.passes.context.params.max_depth - node.task.depth, node.task.n
+        # Close to `max_depth`, the few remaining passes cost less than spilling.
+        is_shallow = depth_left <= self.passes.backend.shallow_depth
+        if is_shallow and n_rows >> depth_left >= _MIN_STREAMED_ROWS:
+            return False
+        return len(node.features) > 0 and n_rows <= self._budget.subtree_rows
 
-    def _split_level(self, level: list[Node]) -> list[Node]:
-        passes, decider, memory_budget = self.passes, self._decider, self._shares.sum_bytes
-        for nodes in runs_within(level, [passes.stats_bytes()] * len(level), memory_budget):
-            for (tree, upper), sums in zip(nodes, passes.compute_stats(nodes), strict=True):
-                decider.open(tree, upper, *sums)
-        pooled = []
-        for tree, upper in level:
-            if upper.parent >= 0 and upper.task.node == tree.upper_nodes[upper.parent].left:
-                decider.close(tree, tree.upper_nodes[upper.parent])
-            if not upper.n_cells:
-                decider.close(tree, upper)
-            elif not self._is_handed_over(upper):
-                pooled.append((tree, upper))
-        children = []
-        for nodes in runs_within(pooled, (8 * upper.n_cells for _, upper in pooled), memory_budget):
-            for (tree, upper), cells in zip(nodes, passes.pool(nodes), strict=True):
-                children += [(tree, child) for child in decider.split(tree, upper, cells)]
+    def _split_nodes(self, frontier: list[TreeAndNode]) -> list[TreeAndNode]:
+        """Decide the nodes of one depth, and return their children. Nodes to spill are left unencoded."""
+        passes, splitter, max_bytes = self.passes, self._splitter, self._budget.sum_bytes
+        for batch in batches_within(frontier, [passes.stats_bytes()] * len(frontier), max_bytes):
+            for (tree, node), stats in zip(batch, passes.compute_stats(batch), strict=True):
+                splitter.choose_features(tree, node, stats)
+        to_split, children = [], []
+        for tree, node in frontier:
+            # A split is encoded once its children's statistics are known, which give its threshold.
+            if node.parent >= 0 and node.task.node == tree.nodes[node.parent].left:
+                splitter.encode(tree, tree.nodes[node.parent])
+            if not node.n_cells:
+                splitter.encode(tree, node)
+            elif not self._should_spill(node):
+                to_split.append((tree, node))
+        for batch in batches_within(to_split, (8 * node.n_cells for _, node in to_split), max_bytes):
+            for (tree, node), cells in zip(batch, passes.compute_histograms(batch), strict=True):
+                children += [(tree, child) for child in splitter.split(tree, node, cells)]
         return children
 
-    def grow(self, trees: range) -> Generator[tuple[Forest, FastStats]]:
-        n_batches = -(-len(trees) // self._shares.batch_trees)
-        for batch in range(n_batches):
-            yield from self._grow_batch(
-                trees[len(trees) * batch // n_batches : len(trees) * (batch + 1) // n_batches]
-            )
+    def grow(self, trees: range) -> Generator[GrownTrees]:
+        """Grow the trees with these numbers, and yield them in order, a few at a time."""
+        for batch in even_slices(len(trees), -(-len(trees) // self._budget.batch_trees)):
+            yield from self._grow_batch(trees[batch])
 
-    def _grow_batch(self, numbers: range) -> Generator[tuple[Forest, FastStats]]:
-        context, shares = self.passes.context, self._shares
-        trees = [
-            Tree(number, draws, np.ones(context.params.n_classes, np.int64))
-            for number, draws in zip(numbers, self._host.block_draws(context.sampler, numbers), strict=True)
-        ]
-        level = [(tree, self._decider.plant(tree, context.sampler.seed)) for tree in trees]
-        while level:
-            level = self._split_level(level)
+    def _grow_batch(self, numbers: range) -> Generator[GrownTrees]:
+        context, budget = self.passes.context, self._budget
+        trees = list(map(self._splitter.new_tree, numbers, self._host.block_draws(context.sampler, numbers)))
+        frontier = [(tree, tree.nodes[0]) for tree in trees]
+        while frontier:
+            frontier = self._split_nodes(frontier)
 
-        n_rows = [sum(upper.task.n for upper in tree.upper_nodes if not upper.subtree) for tree in trees]
-        # A pass sets aside less than a tree's rows only if that keeps them in memory.
-        memory_budget = min(sum(n_rows), shares.spilled_rows) if shares.spills_to_memory else sum(n_rows)
-        memory_budget = max(
-            memory_budget,
-            *(upper.task.n for tree in trees for upper in tree.upper_nodes if not upper.subtree),
-            0,
-        )
-        with closing(Subtrees(self.passes, self._host, shares, memory_budget, self._scratch_dir)) as subtrees:
-            for group in runs_within(trees, n_rows, shares.spilled_rows):
-                yield self._finish(group, subtrees)
-
-    def _finish(self, trees: list[Tree], subtrees: Subtrees) -> tuple[Forest, FastStats]:
-        stats = subtrees.grow(
-            [(tree, upper) for tree in trees for upper in tree.upper_nodes if not upper.subtree]
-        )
-        for tree in trees:
-            stats = stats.plus(tree.stats)
-        return join((splice(tree, self.passes.context.n_classes) for tree in trees), len(trees)), stats
+        subtree_sizes = [[node.task.n for node in tree.nodes if not node.encoded] for tree in trees]
+        n_rows = list(map(sum, subtree_sizes))
+        # One pass spills fewer than all of a tree's rows only if that keeps them in memory.
+        capacity = min(sum(n_rows), budget.spilled_rows) if budget.spills_to_memory else sum(n_rows)
+        capacity = max(capacity, *(max(sizes, default=0) for sizes in subtree_sizes))
+        with closing(SubtreeGrower(self.passes, self._host, budget, capacity, self._scratch_dir)) as subtrees:
+            for group in batches_within(trees, n_rows, budget.spilled_rows):
+                roots = [(tree, node) for tree in group for node in tree.nodes if not node.encoded]
+                stats = reduce(FastStats.plus, (tree.stats for tree in group), subtrees.grow(roots))
+                del roots  # so that `assemble` frees each tree's subtrees as it goes
+                yield join((assemble(tree, context.n_classes) for tree in group), len(group)), stats

@@ -1,164 +1,144 @@
-"""Passes over a streamed table, each for a list of top nodes."""
+"""Passes over an out-of-core table, which sum the statistics or the histograms of a list of upper nodes."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from gpuforest._core.cancellation import check_cancelled
-from gpuforest.backends.interface import Backend, GrowContext, RowData, too_many_draws
+from gpuforest.backends.cpu.streaming import new_pass_stats
+from gpuforest.backends.cpu.upper_tree import TreeAndNode, UpperTree
+from gpuforest.backends.interface import Backend, GrowContext, RowArrays, too_many_draws
 from gpuforest.engine.streaming.store import Store
-from gpuforest.engine.streaming.upper_tree import Node, Tree
-from gpuforest_kernels.cpu.simd import WIDTH
 from gpuforest_kernels.shared.rng import SAMPLE_BLOCK, count_blocks
 from gpuforest_kernels.shared.streaming import (
-    BY_CLASS,
     FEATURE_FIELDS,
     FORK_FIELDS,
     LEFT_LINK,
     NOWHERE,
-    SPAN_LINES,
     Histograms,
-    PassStats,
     Paths,
     RowChunk,
 )
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
-def runs_within(items: Iterable[Item], sizes: Iterable[int], budget: int) -> Iterator[list[Item]]:
-    """The items in order, as many at a time as fit, and at least one."""
-    run: list[Item] = []
+def batches_within(items: Iterable[T], sizes: Iterable[int], limit: int) -> Iterator[list[T]]:
+    """Yield the items in order, in lists whose sizes sum to at most `limit`. A larger item goes alone."""
+    batch: list[T] = []
     used = 0
     for item, size in zip(items, sizes, strict=True):
-        if run and used + size > budget:
-            yield run
-            run, used = [], 0
-        run.append(item)
+        if batch and used + size > limit:
+            yield batch
+            batch, used = [], 0
+        batch.append(item)
         used += size
-    if run:
-        yield run
+    if batch:
+        yield batch
 
 
-def paths_to(nodes: list[Node]) -> tuple[Paths, list[Tree]]:
-    roots: dict[Tree, int] = {}
-    links: dict[tuple[Tree, int], int] = {}
-    forks: list[list[int]] = []
+def paths_to(nodes: list[TreeAndNode]) -> tuple[Paths, list[UpperTree]]:
+    """Return the splits that lead from the roots to these nodes, and the trees in the order of `Paths`.
+
+    A link below `len(nodes)` is an index into `nodes`. A higher one is `len(nodes)` plus a split's index.
+    """
+    roots: dict[UpperTree, int] = {}
+    split_indices: dict[tuple[UpperTree, int], int] = {}
+    splits: list[list[int]] = []  # the fields of a `Split`, then the links to its children
     records, n_words = [np.zeros(1, np.int64)], 1
-    for link, (tree, upper) in enumerate(nodes):
-        while upper.parent >= 0:
-            parent, is_known = tree.upper_nodes[upper.parent], (tree, upper.parent) in links
-            if not is_known:
-                split, links[tree, upper.parent] = parent.split, len(nodes) + len(forks)
-                if len(parent.split_record):
-                    split, n_words = split._replace(payload=n_words), n_words + len(parent.split_record)
-                    records.append(parent.split_record)
-                forks.append([*split, NOWHERE, NOWHERE])
-            forks[links[tree, upper.parent] - len(nodes)][LEFT_LINK + upper.task.node - parent.left] = link
-            if is_known:
+    for link, (tree, node) in enumerate(nodes):
+        # Climb until the root, or until a split that an earlier node has listed.
+        while node.parent >= 0:
+            parent, is_listed = tree.nodes[node.parent], (tree, node.parent) in split_indices
+            index = split_indices.setdefault((tree, node.parent), len(splits))
+            if not is_listed:
+                split = parent.split._replace(payload=n_words) if len(parent.split_record) else parent.split
+                splits.append([*split, NOWHERE, NOWHERE])
+                records.append(parent.split_record)
+                n_words += len(parent.split_record)
+            splits[index][LEFT_LINK + node.task.node - parent.left] = link
+            if is_listed:
                 break
-            upper, link = parent, links[tree, upper.parent]
+            node, link = parent, len(nodes) + index
         else:
             roots[tree] = link
-    numbers, table = [tree.number for tree in roots], np.array(forks, np.int64).reshape(-1, FORK_FIELDS)
-    arrays = (
-        np.array(numbers, np.int64),
-        np.array([*roots.values()], np.int64),
-        table,
-        np.concatenate(records),
-    )
-    return Paths(len(roots), len(nodes), *arrays), list(roots)
+    numbers, links = np.array([[tree.number for tree in roots], [*roots.values()]], np.int64)
+    table = np.array(splits, np.int64).reshape(-1, FORK_FIELDS)
+    return Paths(len(roots), len(nodes), numbers, links, table, np.concatenate(records)), list(roots)
 
 
+@dataclass
 class Passes:
-    """`context` is on the host, without ranks. `adopted` is what the backend made of it."""
+    """Reads the table in `store` chunk by chunk, and has `backend` sum over it."""
 
-    def __init__(
-        self, backend: Backend, context: GrowContext, adopted: GrowContext, store: Store, chunk_rows: int
-    ) -> None:
-        self.backend, self.context, self.adopted, self._store = backend, context, adopted, store
-        self._chunk_rows, self.count = chunk_rows, 0
+    backend: Backend
+    context: GrowContext  # on the host, with the targets and weights of all rows
+    device_context: GrowContext  # from `Backend.prepare_out_of_core`
+    store: Store
+    chunk_rows: int
+    count: int = 0  # of the passes begun so far
 
-    def chunks(self, step: int) -> list[range]:
-        """Begins a pass."""
+    def start_pass(self, max_rows: int) -> list[range]:
+        """Count a new pass, and return its row chunks: whole bootstrap blocks, if `max_rows` allows."""
         check_cancelled()
         self.count += 1
-        n_rows, step = self.context.sampler.n_rows, step // SAMPLE_BLOCK * SAMPLE_BLOCK or step
+        n_rows, step = self.context.sampler.n_rows, max_rows // SAMPLE_BLOCK * SAMPLE_BLOCK or max_rows
         return [range(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
-    def load(self, trees: list[Tree], rows: range) -> tuple[RowData, RowChunk]:
-        params, sampler, n_inputs = (
-            self.context.params,
-            self.context.sampler,
-            self.context.params.criterion.n_inputs(),
-        )
-        weights = tuple(array[rows.start : rows.stop] for array in params.weights)
-        data = RowData(
-            bins=self._store.read(rows.start, rows.stop),
-            labels=params.labels[rows.start : rows.stop],
-            moments=params.moments[rows.start * n_inputs : rows.stop * n_inputs],
-            weights=(np.concatenate([tree.class_weights for tree in trees]),)
-            if params.weighs_classes
-            else weights,
-        )
-        blocks = slice(rows.start // SAMPLE_BLOCK, count_blocks(rows.stop))
-        whole = slice(blocks.start * SAMPLE_BLOCK, blocks.stop * SAMPLE_BLOCK + 1)
+    def load(self, trees: list[UpperTree], rows: range) -> tuple[RowArrays, RowChunk]:
+        """Read a chunk's bins, targets and weights, and all that determines these trees' draws in it."""
+        params, sampler, start, stop = self.context.params, self.context.sampler, rows.start, rows.stop
+        weights, n_inputs = tuple(array[start:stop] for array in params.weights), params.criterion.n_inputs()
+        if params.weighs_classes:
+            weights = (np.concatenate([tree.class_weights for tree in trees]),)
+        moments = params.moments[start * n_inputs : stop * n_inputs]
+        arrays = RowArrays(self.store.read(start, stop), params.labels[start:stop], moments, weights)
+        # Samples are drawn a whole block at a time, so the sampler covers every block that the chunk touches.
+        blocks = slice(start // SAMPLE_BLOCK, count_blocks(stop))
+        part = slice(blocks.start * SAMPLE_BLOCK, blocks.stop * SAMPLE_BLOCK + 1)
         sampler = sampler._replace(
-            cumulative_weights=sampler.cumulative_weights[whole], groups=sampler.groups[whole]
+            cumulative_weights=sampler.cumulative_weights[part], groups=sampler.groups[part]
         )
-        return data, RowChunk(
-            rows.start, len(rows), sampler, np.array([tree.block_draws[blocks] for tree in trees])
-        )
+        block_draws = np.array([tree.block_draws[blocks] for tree in trees])
+        return arrays, RowChunk(start, len(rows), sampler, block_draws)
 
-    def _run_pass(self, nodes: list[Node], sums: Item) -> list[Item]:
+    def _run_pass(self, nodes: list[TreeAndNode], sums: T) -> list[T]:
         paths, trees = paths_to(nodes)
-        loads = [partial(self.load, trees, rows) for rows in self.chunks(self._chunk_rows)]
-        return self.backend.run_pass(self.adopted, loads, paths, sums)
-
-    def _new_tallies(self, n_nodes: int) -> PassStats:
-        params, extremes = self.context.params, np.iinfo(np.int64)
-        stride = -(-params.mapper.n_features // WIDTH) * WIDTH
-        return PassStats(
-            counts=np.zeros((n_nodes, BY_CLASS + params.n_classes), np.int64),
-            ranges=np.tile(np.array([extremes.max, extremes.min]), (n_nodes, params.criterion.n_inputs())),
-            spans=np.zeros((n_nodes, SPAN_LINES, stride), np.int32),
-            span_stride=stride,
-            too_many=np.zeros(1, np.int64),
-        )
+        chunks = [partial(self.load, trees, rows) for rows in self.start_pass(self.chunk_rows)]
+        return self.backend.run_pass(self.device_context, chunks, paths, sums)
 
     def stats_bytes(self) -> int:
-        """For each node."""
-        return sum(array.nbytes for array in self._new_tallies(1)[:3])
+        """Return the bytes that `compute_stats` needs for each node."""
+        return sum(array.nbytes for array in new_pass_stats(self.context.params, 1)[:3])
 
-    def compute_stats(self, nodes: list[Node]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Each node's counts, ranges and spans."""
-        (counts, ranges, spans, _, too_many), *others = self._run_pass(nodes, self._new_tallies(len(nodes)))
-        for other in others:
-            counts += other.counts
-            too_many += other.too_many
-            np.maximum(spans, other.spans, out=spans)
-            np.minimum(ranges[:, ::2], other.ranges[:, ::2], out=ranges[:, ::2])
-            np.maximum(ranges[:, 1::2], other.ranges[:, 1::2], out=ranges[:, 1::2])
-        if too_many[0]:
+    def compute_stats(self, nodes: list[TreeAndNode]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Make a pass, and return each node's counts, the ranges of its targets, and those of its bins."""
+        parts = self._run_pass(nodes, new_pass_stats(self.context.params, len(nodes)))
+        if any(part.too_many[0] for part in parts):
             raise too_many_draws(self.context.params)
-        return zip(counts, ranges, spans, strict=True)
+        counts, ranges, bin_ranges = parts[0][:3]
+        for part in parts[1:]:
+            counts += part.counts
+            np.maximum(bin_ranges, part.spans, out=bin_ranges)  # the lowest bins are stored negated
+            np.minimum(ranges[:, ::2], part.ranges[:, ::2], out=ranges[:, ::2])
+            np.maximum(ranges[:, 1::2], part.ranges[:, 1::2], out=ranges[:, 1::2])
+        return zip(counts, ranges, bin_ranges, strict=True)
 
-    def pool(self, nodes: list[Node]) -> list[np.ndarray]:
-        """Each node's cells."""
-        upper_nodes = [upper for _, upper in nodes]
-        features = np.cumsum([0, *(len(upper.features) // FEATURE_FIELDS for upper in upper_nodes)])
-        starts = np.cumsum([0, *(upper.n_cells for upper in upper_nodes)])
+    def compute_histograms(self, nodes: list[TreeAndNode]) -> list[np.ndarray]:
+        """Make a pass, and return each node's cells: its moments, then a histogram for each candidate."""
+        weights = [node.weight for _, node in nodes]
+        feature_starts = np.cumsum([0, *(len(node.features) for _, node in nodes)]) // FEATURE_FIELDS
+        cell_starts = np.cumsum([0, *(node.n_cells for _, node in nodes)])
         histograms = Histograms(
-            nodes=np.column_stack(
-                [[upper.weight for upper in upper_nodes], features[:-1], features[1:], starts[:-1]]
-            ),
-            ranges=np.array([upper.ranges for upper in upper_nodes]),
-            features=np.concatenate([upper.features for upper in upper_nodes]),
-            cells=np.zeros(starts[-1], np.int64),
+            nodes=np.column_stack([weights, feature_starts[:-1], feature_starts[1:], cell_starts[:-1]]),
+            ranges=np.array([node.ranges for _, node in nodes]),
+            features=np.concatenate([node.features for _, node in nodes]),
+            cells=np.zeros(cell_starts[-1], np.int64),
         )
         cells, *others = (part.cells for part in self._run_pass(nodes, histograms))
         for other in others:
             cells += other
-        return np.split(cells, starts[1:-1])
+        return np.split(cells, cell_starts[1:-1])
