@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuforest._old_pickles import register_former_modules
+
 if TYPE_CHECKING:
     from gpuforest.backends.interface import DoesNotFit
     from gpuforest.estimators import (
@@ -38,6 +40,8 @@ __all__ = [
 # Where each name lives, if not among the estimators.
 _HOMES = {"DoesNotFit": "backends.interface", "Files": "io.options", "export_text": "reporting"}
 _MODULES = ("batch", "criteria", "export", "inspection", "plot")
+
+register_former_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from gpuforest._core.docstrings import parameter_docs
+from gpuforest._core.docstrings import section_entries
 from gpuforest.cli.parsing import at_least, column_names
 from gpuforest.io.errors import Option
 from gpuforest.io.options import FORMATS, Files
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpuforest.io.dataset import FileDataset
 
 COLUMN_LIST: dict[str, Any] = {"type": column_names, "action": "extend", "default": [], "metavar": "COLS"}
-_FILES_DOCS = parameter_docs(Files.__doc__)
+_FILES_DOCS = section_entries(Files.__doc__)
 
 
 def option_help(name: str) -> str:

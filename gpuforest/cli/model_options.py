@@ -1,4 +1,4 @@
-"""Options made from the forests' own parameters, so that the two cannot drift apart."""
+"""Command-line options for the forests' parameters, generated from their signatures and docstrings."""
 
 import argparse
 import ast
@@ -6,51 +6,62 @@ from collections.abc import Collection
 from typing import Any
 
 import gpuforest
+from gpuforest._core.docstrings import section_entries
 from gpuforest.cli.parsing import column_names
 
 ESTIMATORS = {"classification": "RandomForestClassifier", "regression": "RandomForestRegressor"}
-# Each model in the leaves, with the task that says how its target is read.
+# Each leaf model, with the task that decides how its target is read.
 MODEL_TASKS = {"linear": "regression", "logistic": "classification", "survival": "regression"}
 MODEL_PARAMETERS = ("model", "regressors", "split_features", "leaf_penalty")
 _KINDS = ESTIMATORS | {"--model": "ModelForest"}
 
 _COLUMNS = {"type": column_names, "action": "extend", "metavar": "COLS"}
-# The options that are not any Python value.
+# The options whose values are not read as Python literals.
 _SPECIAL: dict[str, dict[str, Any]] = {
-    "model": {"choices": list(MODEL_TASKS), "help": "fit this model in each leaf (default: a constant)"},
-    "regressors": {**_COLUMNS, "help": "the columns of the leaves' model, separated by commas"},
-    "split_features": {**_COLUMNS, "help": "with --model: the columns to split on (default: all)"},
-    "scratch_dir": {"metavar": "DIR", "help": "for a binned table that does not fit in memory"},
+    "model": {"choices": list(MODEL_TASKS)},
+    "regressors": _COLUMNS,
+    "split_features": _COLUMNS,
+    "scratch_dir": {"metavar": "DIR"},
 }
 # The command sets these itself, or has no use for them.
 _WITHOUT_OPTION = ("categorical_features", "verbose", "warm_start")
 
 
 def add_parameter_arguments(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    group = parser.add_argument_group(
-        "forest parameters",
-        "As in Python: 3 is a count, 0.3 a share, and none is None.",
-        argument_default=argparse.SUPPRESS,
+    """Add an option for each of the forests' parameters, with its help taken from their docstrings."""
+    syntax = (
+        "Values are written as in Python, where words need no quotes: 3 is a count, 0.3 a fraction, and "
+        "none is None. A dict goes in shell quotes, as in --class-weight '{\"fraud\": 10}'. COLS are column "
+        "names separated by commas. Without --model, leaves are constants."
     )
-    for name, by_kind in _defaults().items():
+    group = parser.add_argument_group("forest parameters", syntax, argument_default=argparse.SUPPRESS)
+    docs = {kind: section_entries(getattr(gpuforest, name).__doc__) for kind, name in _KINDS.items()}
+    for name, defaults in _defaults().items():
         if name in without:
             continue
         settings: dict[str, Any] = {"type": _literal, "metavar": "VALUE"}
-        if all(isinstance(value, bool) for value in by_kind.values()):
+        if is_flag := all(isinstance(value, bool) for value in defaults.values()):
             settings = {"action": argparse.BooleanOptionalAction}
-        settings["help"] = f"(default: {_describe(by_kind)})"
-        group.add_argument(_option(name), **_SPECIAL.get(name, settings))
+        entries = {kind: docs[kind].get(name, ("", "")) for kind in defaults}
+        help_text = _help(entries, has_value=not is_flag).replace("`", "").replace("%", "%%")
+        group.add_argument(_option(name), **_SPECIAL.get(name, settings), help=help_text)
 
 
-def _describe(by_kind: dict[str, Any]) -> str:
-    kinds_by_default: dict[str, list[str]] = {}
-    for kind, value in by_kind.items():
-        kinds_by_default.setdefault(f"{value:.3g}" if isinstance(value, float) else str(value), []).append(
-            kind
-        )
-    return ", ".join(
-        default if len(kinds) == len(_KINDS) else f"{default} for {' and '.join(kinds)}"
-        for default, kinds in kinds_by_default.items()
+def _help(entries: dict[str, tuple[str, str]], has_value: bool) -> str:
+    """Return a parameter's help, from the type line and description that each kind of forest has for it."""
+    meanings, defaults = {}, {}
+    for kind, (type_line, text) in entries.items():
+        types, _, defaults[kind] = type_line.partition(", default=")
+        meanings[kind] = f"{text} Takes {types}." if has_value else text
+    return f"{_by_kind(meanings, '[{1}] {0}', ' ')} (default: {_by_kind(defaults, '{0} for {1}', ', ')})"
+
+
+def _by_kind(texts: dict[str, str], template: str, separator: str) -> str:
+    """Join the distinct texts, each formatted with the kinds of forest that have it, unless all do."""
+    kinds_of = {text: [kind for kind in texts if texts[kind] == text] for text in texts.values()}
+    return separator.join(
+        text if len(kinds) == len(_KINDS) else template.format(text, " and ".join(kinds))
+        for text, kinds in kinds_of.items()
     )
 
 
@@ -59,6 +70,7 @@ def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def make_estimator(task: str, parameters: dict[str, Any]) -> Any:
+    """Return the forest for this task, or a ValueError if a parameter does not apply to it."""
     kind = "--model" if "model" in parameters else task
     model = getattr(gpuforest, _KINDS[kind])()
     if foreign := sorted(parameters.keys() - model.get_params().keys()):
@@ -70,7 +82,7 @@ def make_estimator(task: str, parameters: dict[str, Any]) -> Any:
 
 
 def check_device(device: Any) -> None:
-    """Refuse a device that is unknown or absent before any data is read."""
+    """Raise a ValueError for a device that is unknown or absent, before any data is read."""
     from gpuforest.backends import select_backend
     from gpuforest.distributed import client_for_files
 
@@ -86,7 +98,7 @@ def check_device(device: Any) -> None:
 
 
 def _defaults() -> dict[str, dict[str, Any]]:
-    """For each parameter, its default in the kinds of forest that have it."""
+    """Return each parameter's default in each kind of forest that has it."""
     defaults: dict[str, dict[str, Any]] = {}
     for kind, class_name in _KINDS.items():
         for name, value in getattr(gpuforest, class_name)().get_params().items():
@@ -100,7 +112,7 @@ def _option(parameter: str) -> str:
 
 
 def _literal(text: str) -> Any:
-    """A number, a dict, None, or else the word itself. The estimator checks it."""
+    """Return a number, a dict or None, or else the word itself. The estimator checks the value."""
     try:
         return None if text.lower() == "none" else ast.literal_eval(text)
     except (ValueError, SyntaxError):

@@ -1,6 +1,7 @@
 """Predictions for a Dask collection, as a lazy collection."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +23,11 @@ _NOT_SENT = ("oob_decision_function_", "oob_prediction_")
 
 
 def portable(model: Any) -> Any:
-    """Return a shallow copy of the estimator for workers. `copy.copy` would look for its GPU."""
+    """Return a shallow copy of the estimator with the device and attributes that workers need."""
     check_is_fitted(model, msg="This %(name)s instance is not fitted yet. Call 'fit' first.")
-    light = object.__new__(type(model))
-    vars(light).update({name: value for name, value in vars(model).items() if name not in _NOT_SENT})
+    light = copy(model)
+    for name in _NOT_SENT:
+        vars(light).pop(name, None)
     light.device = worker_device(model.device)
     return light
 

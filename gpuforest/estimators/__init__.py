@@ -3,7 +3,7 @@
 from gpuforest.criteria import Criterion
 from gpuforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from gpuforest.estimators.loading import load
-from gpuforest.estimators.models import ModelForest, ModelTree
+from gpuforest.estimators.model_trees import ModelForest, ModelTree
 from gpuforest.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.model_file import ModelFileError
 

@@ -72,10 +72,14 @@ def votes_hard(model: Any) -> bool:
     return voting == "hard"
 
 
+def public_class(model: Any) -> Any:
+    """Return the estimator's class, or for a user's subclass the gpuforest class that it extends."""
+    return next(cls for cls in type(model).__mro__ if cls.__module__ == "gpuforest")
+
+
 def saved_model(model: Any, state: ModelState) -> SavedModel:
-    """Return what a model file holds for this state. A user's subclass is saved as the class it extends."""
-    kind: Any = next(cls for cls in type(model).__mro__ if cls.__module__.startswith(f"{__package__}."))
-    parameters = fit_spec(model).parameters
+    """Return what a model file holds for this state."""
+    kind, parameters = public_class(model), fit_spec(model).parameters
     kept = {name: parameters[name] for name in kind().get_params() if name in parameters}
     return SavedModel(kind.__name__, kept, state)
 
@@ -88,8 +92,14 @@ def set_fitted(model: Any, result: FitResult) -> None:
         scorer = model.oob_score if callable(model.oob_score) else None
         state, predictions = score_out_of_bag(state, votes, targets, scorer)
         learned["oob_prediction_" if state.classes is None else "oob_decision_function_"] = predictions
+    kept = {name: value for name, value in vars(model).items() if name not in CACHED + _OPTIONAL}
+    model.__dict__ = kept | learned | fitted_attributes(state)
+
+
+def fitted_attributes(state: ModelState) -> dict[str, Any]:
+    """Return the attributes of an estimator that follow from its state."""
     schema = state.schema
-    learned |= {
+    learned: dict[str, Any] = {
         "_state": state,
         "forest_": state.forest,
         "schema_": schema,
@@ -110,6 +120,4 @@ def set_fitted(model: Any, result: FitResult) -> None:
         learned |= {"classes_": state.classes, "n_classes_": len(state.classes)}
     if state.oob_score is not None:
         learned |= {"oob_score_": state.oob_score, "oob_metric_": state.oob_metric or default_metric(state)}
-    model.__dict__ = {
-        name: it for name, it in vars(model).items() if name not in CACHED + _OPTIONAL
-    } | learned
+    return learned

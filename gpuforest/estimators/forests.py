@@ -16,15 +16,51 @@ from gpuforest._core.types import (
 )
 from gpuforest.estimators.access import set_fitted, state_of
 from gpuforest.estimators.base import TreeEstimator
-from gpuforest.estimators.extensions import PredictsQuantiles
+from gpuforest.estimators.docstrings import public_estimator
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.estimators.trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.driver import FitResult
-from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, words
+from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, select_cpu, words
 from gpuforest.fit.scoring import Scorer
+from gpuforest.fit.tables import open_table
+from gpuforest.postprocess.quantiles import calibrated, has_quantiles, predict_quantiles
 
 
 class RandomForest(TreeEstimator):
+    """A forest of trees, each grown on its own random sample of rows and features.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees, at most 2**20.
+    bootstrap : bool
+        If True, each tree draws rows with replacement, with probability proportional to their weight. If
+        False, each tree takes every row once, and weights scale the rows' statistics.
+    max_samples : int, float or None
+        The number of rows that each tree draws. A float is a fraction of the total weight, and may exceed 1.
+        None draws as many as there are rows.
+    oob_score : bool or callable
+        Whether to score the out-of-bag predictions, without weights, by the metric of `score`. A function is
+        called as `f(y_true, y_pred)`, with positions in `classes_` for labels.
+    ccp_alpha : float or "oob"
+        The strength of cost-complexity pruning. 0 prunes nothing, and "oob" chooses it by out-of-bag loss.
+    warm_start : bool
+        If True, `fit` keeps the existing trees, even of a loaded model, and adds more up to `n_estimators`.
+        The result equals one longer fit. Changed data, or a changed parameter that shapes trees, is an error.
+    verbose : int
+        1 or more shows a progress bar.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        The trees, as fitted tree estimators that share the forest's memory.
+    oob_score_ : float
+        With `oob_score`: the score over the rows that some tree left out, or NaN if there are none.
+    oob_metric_ : str
+        With `oob_score`: "accuracy", "R2", "concordance", or the name of your function.
+    """
+
     _tree_class: ClassVar[type[DecisionTree]]
     oob_score: bool | Scorer
 
@@ -44,12 +80,53 @@ class RandomForest(TreeEstimator):
         return trees
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
-        """A CSR matrix with 1 where a row passes through a node, and the column at which each tree starts."""
+        """Find the nodes that each row passes through, in all trees.
+
+        Parameters
+        ----------
+        X : table
+            Rows to route, in any form that `fit` takes. Named columns are matched by name.
+
+        Returns
+        -------
+        indicator : CSR matrix of shape (n_rows, n_nodes)
+            1 where a row passes through a node.
+        starts : ndarray of shape (n_trees + 1,)
+            The column of `indicator` at which each tree starts, then the number of columns.
+        """
         return self._decision_path(X), state_of(self).forest.node_starts.copy()
 
 
+@public_estimator
 class RandomForestClassifier(Classifier, RandomForest):
-    """A forest of classification trees. docs/estimators.md describes its parameters and attributes."""
+    """A random forest classifier for CPUs and GPUs, which takes categories and missing values as they are.
+
+    Parameters
+    ----------
+    class_weight : dict, {"balanced", "balanced_subsample"} or None
+        A weight for each class, such as {"fraud": 10}, which multiplies `sample_weight`. "balanced" makes it
+        inversely proportional to the class's frequency. "balanced_subsample" does so in each tree's sample.
+    voting : {"soft", "hard"}
+        "soft" averages the trees' probabilities. With "hard" each tree has one vote, and `predict_proba`
+        returns shares of the votes. It can be changed after the fit.
+
+    Attributes
+    ----------
+    oob_decision_function_ : ndarray of shape (n_rows, n_classes)
+        With `oob_score`: each training row's class probabilities, and NaN where no tree left it out. Pickles
+        keep this, and model files do not.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gpuforest import RandomForestClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = RandomForestClassifier(oob_score=True, random_state=0).fit(X, y)
+    >>> model.oob_score_ > 0.95
+    True
+    >>> model.predict(X[:2]).tolist()
+    [0, 0]
+    """
 
     _tree_class = DecisionTreeClassifier
     bootstrap: bool
@@ -98,8 +175,30 @@ class RandomForestClassifier(Classifier, RandomForest):
         return super()._balancing_factors(numbers, weights)
 
 
-class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
-    """A forest of regression trees. docs/estimators.md describes its parameters and attributes."""
+@public_estimator
+class RandomForestRegressor(Regressor, RandomForest):
+    """A random forest regressor for CPUs and GPUs, which takes categories and missing values as they are.
+
+    Parameters
+    ----------
+    quantiles : bool
+        Whether to keep the training targets of each leaf, which `predict_quantiles` needs.
+
+    Attributes
+    ----------
+    oob_prediction_ : ndarray of shape (n_rows,) or (n_rows, n_outputs)
+        With `oob_score`: each training row's prediction, and NaN where no tree left it out. Pickles
+        keep this, and model files do not.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gpuforest import RandomForestRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = RandomForestRegressor(oob_score=True, random_state=0).fit(X, y)
+    >>> round(model.oob_score_, 1)
+    0.4
+    """
 
     _tree_class = DecisionTreeRegressor
 
@@ -133,3 +232,36 @@ class RandomForestRegressor(PredictsQuantiles, Regressor, RandomForest):
         quantiles: bool = False,
     ) -> None:
         self._keep_parameters(locals())
+
+    @rowwise
+    def predict_quantiles(
+        self, X: Any, quantiles: Any = (0.05, 0.5, 0.95), *, calibrate: bool = True
+    ) -> Array:
+        """Predict quantiles of each row's target. The forest must have been fitted with `quantiles=True`.
+
+        Parameters
+        ----------
+        X : table
+            Rows to predict, in any form that `fit` takes. Named columns are matched by name.
+        quantiles : float or list of float, default=(0.05, 0.5, 0.95)
+            The quantiles to predict, from 0 to 1.
+        calibrate : bool, default=True
+            Whether to adjust the quantiles so that their out-of-bag coverage is the one asked for.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_quantiles)
+            The predicted quantiles, or of shape (n_rows,) if `quantiles` is one number.
+        """
+        state, wanted = state_of(self), np.asarray(quantiles)
+        if not has_quantiles(state.forest):
+            raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True.")
+        is_numbers = wanted.dtype.kind in "iuf" and wanted.ndim <= 1 and wanted.size > 0
+        if not (is_numbers and ((wanted >= 0) & (wanted <= 1)).all()):
+            raise ValueError(f"quantiles must be a number from 0 to 1, or a list of them. Got {quantiles!r}.")
+        table = open_table(X, schema=state.schema, estimator_name=type(self).__name__).table
+        cpu = select_cpu(self.n_jobs, self.memory_limit)
+        asked = wanted.astype(np.float64).reshape(-1)
+        asked = calibrated(state.forest, asked, cpu) if calibrate else asked
+        result = predict_quantiles(state.forest, table, asked, cpu)
+        return cpu.to_input_device(result if wanted.ndim else result[:, 0], table.gpu)

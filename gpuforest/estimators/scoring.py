@@ -15,7 +15,7 @@ from gpuforest.io.inputs import open_inputs
 
 
 def score(model: Any, X: Any, y: Any, sample_weight: Any, **more: Any) -> float:
-    """`more` goes to `predict`."""
+    """Return the model's default metric on these rows. `more` is passed to `predict`."""
     metric = default_metric(state_of(model))
     X, vectors = open_inputs(X, {"y": y, "sample_weight": sample_weight})
     predicted = computed(model.predict(X, **more))
@@ -24,14 +24,14 @@ def score(model: Any, X: Any, y: Any, sample_weight: Any, **more: Any) -> float:
     weights = encode_weights(computed(vectors["sample_weight"]), n_rows)
     if metric == ACCURACY:
         classes, numbers = encode_classes(y, n_rows)
-        _refuse_other_labels(classes, model.classes_)
+        _check_label_type(classes, model.classes_)
         truth = classes[to_host(numbers)]
     else:
         truth = to_host((encode_survival if metric == CONCORDANCE else encode_outputs)(y, n_rows))
     return evaluate(metric, truth, predicted, None if weights is None else to_host(weights))
 
 
-def _refuse_other_labels(given: np.ndarray, known: np.ndarray) -> None:
+def _check_label_type(given: np.ndarray, known: np.ndarray) -> None:
     if isinstance(given[0], str) != isinstance(known[0], str):
         raise ValueError(
             f"y has labels such as {given[0]!r}, but the model's classes are such as {known[0]!r}."

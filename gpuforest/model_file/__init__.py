@@ -1,7 +1,16 @@
 """The model file, which docs/model-file.md specifies."""
 
 from gpuforest.model_file.container import FORMAT_VERSION, ModelFileError, as_model_file_error
-from gpuforest.model_file.contents import Fragment, SavedModel, read, read_fragment, storable, write
+from gpuforest.model_file.contents import (
+    Fragment,
+    SavedModel,
+    from_bytes,
+    read,
+    read_fragment,
+    storable,
+    to_bytes,
+    write,
+)
 from gpuforest.model_file.validation import validate
 
 __all__ = [
@@ -10,9 +19,11 @@ __all__ = [
     "ModelFileError",
     "SavedModel",
     "as_model_file_error",
+    "from_bytes",
     "read",
     "read_fragment",
     "storable",
+    "to_bytes",
     "validate",
     "write",
 ]

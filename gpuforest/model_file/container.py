@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 
 from gpuforest.io.atomic import atomic_write
@@ -22,12 +23,23 @@ _ARROW_MAGIC = b"ARROW1"
 
 
 class ModelFileError(ValueError):
-    """The file is damaged, is not a gpuforest model, or is in a newer format."""
+    """A file is damaged, is not a gpuforest model, or is in a newer format. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> import pathlib, gpuforest
+    >>> _ = pathlib.Path("notes.txt").write_text("not a model")
+    >>> try:
+    ...     gpuforest.load("notes.txt")
+    ... except gpuforest.ModelFileError as error:
+    ...     print(error)
+    notes.txt is not a gpuforest model file.
+    """
 
 
 @contextmanager
 def as_model_file_error(path: Location) -> Iterator[None]:
-    """Report an error in making sense of a file's contents as a ModelFileError."""
+    """Turn any error in interpreting a file's contents into a `ModelFileError` that names the file."""
     try:
         yield
     except ModelFileError:
@@ -48,26 +60,37 @@ def as_model_file_error(path: Location) -> Iterator[None]:
 
 
 def write_arrays(path: Location, arrays: Mapping[str, pa.Array]) -> None:
-    columns = {_CHECKSUM: pa.array([0], pa.uint32())}
-    for name, array in arrays.items():
-        columns[name] = pa.LargeListArray.from_arrays([0, len(array)], array)
-    batch = pa.record_batch(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
-    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
     with atomic_write(path) as temporary:
-        with (
-            pa.OSFile(str(temporary), "wb") as sink,
-            pa.ipc.new_file(sink, batch.schema, options=options) as out,
-        ):
-            out.write_batch(batch)
+        _write_batch(pa.OSFile(str(temporary), "wb"), arrays)
         position, checksum = _compute_checksum_of(temporary)
         with temporary.open("rb+") as file:
             file.seek(position)
             file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
 
 
-def read_arrays(path: Location, memory_map: bool) -> dict[str, pa.Array]:
-    """The arrays, checked and not copied. They keep the file's bytes alive."""
-    contents = _contents_of(path, memory_map)
+def serialize_arrays(arrays: Mapping[str, pa.Array]) -> np.ndarray:
+    """Return the bytes that `write_arrays` would write."""
+    _write_batch(counter := pa.MockOutputStream(), arrays)
+    contents = pa.allocate_buffer(counter.size())
+    _write_batch(pa.FixedSizeBufferWriter(contents), arrays)
+    position, checksum = _compute_checksum(contents, _only_row("", contents))
+    result = np.frombuffer(contents, np.uint8)
+    result[position : position + _CHECKSUM_BYTES] = list(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
+    return result
+
+
+def _write_batch(sink: pa.NativeFile, arrays: Mapping[str, pa.Array]) -> None:
+    """Write the file with a checksum of 0, and close the sink."""
+    columns = {_CHECKSUM: pa.array([0], pa.uint32())}
+    for name, array in arrays.items():
+        columns[name] = pa.LargeListArray.from_arrays([0, len(array)], array)
+    batch = pa.record_batch(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+    with sink, pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as out:
+        out.write_batch(batch)
+
+
+def parse_arrays(path: Location, contents: pa.Buffer) -> dict[str, pa.Array]:
+    """Return the arrays of a file, checked and not copied. They keep `contents` alive."""
     with as_model_file_error(path):
         batch = _only_row(path, contents)
         if _compute_checksum(contents, batch)[1] != batch[_CHECKSUM][0].as_py():
@@ -77,7 +100,7 @@ def read_arrays(path: Location, memory_map: bool) -> dict[str, pa.Array]:
         return {name: column.values for name, column in columns if name != _CHECKSUM}
 
 
-def _contents_of(path: Location, memory_map: bool) -> pa.Buffer:
+def read_contents(path: Location, memory_map: bool) -> pa.Buffer:
     if is_url(path):
         filesystem, located = locate(path)
         file = filesystem.open_input_file(located)
@@ -88,6 +111,7 @@ def _contents_of(path: Location, memory_map: bool) -> pa.Buffer:
 
 
 def _only_row(path: Location, contents: pa.Buffer) -> pa.RecordBatch:
+    """Return the file's one record batch, after checking its magic bytes and format version."""
     foreign = ModelFileError(f"{redacted(path)} is not a gpuforest model file.")
     if not _ARROW_MAGIC.startswith(contents[: len(_ARROW_MAGIC)].to_pybytes()):
         raise foreign
@@ -110,7 +134,7 @@ def _only_row(path: Location, contents: pa.Buffer) -> pa.RecordBatch:
 
 
 def _compute_checksum(contents: pa.Buffer, batch: pa.RecordBatch) -> tuple[int, int]:
-    """Where the checksum belongs, and the CRC-32 of all the bytes before and after it."""
+    """Return the checksum's position in the file, and the CRC-32 of all the bytes before and after it."""
     position = batch[_CHECKSUM].buffers()[1].address - contents.address
     if not 0 <= position <= len(contents) - _CHECKSUM_BYTES:
         raise ValueError("it was compressed or rewritten")
@@ -119,5 +143,5 @@ def _compute_checksum(contents: pa.Buffer, batch: pa.RecordBatch) -> tuple[int, 
 
 def _compute_checksum_of(path: Location) -> tuple[int, int]:
     # The map ends on return; Windows cannot rename a file that is mapped.
-    contents = _contents_of(path, memory_map=True)
+    contents = read_contents(path, memory_map=True)
     return _compute_checksum(contents, _only_row(path, contents))

@@ -1,7 +1,8 @@
-"""A fitted estimator as JSON and arrays, and back."""
+"""Converts a fitted estimator to the JSON and arrays of a model file, and back."""
 
 import json
 import math
+import sys
 from collections.abc import Mapping, Set
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -13,7 +14,14 @@ from gpuforest._core.types import FastStats, LeafSpec, TreeParams
 from gpuforest.data.labels import classes_from_parts, classes_to_parts
 from gpuforest.data.schema import Schema
 from gpuforest.io.urls import Location, redacted
-from gpuforest.model_file.container import ModelFileError, as_model_file_error, read_arrays, write_arrays
+from gpuforest.model_file.container import (
+    ModelFileError,
+    as_model_file_error,
+    parse_arrays,
+    read_contents,
+    serialize_arrays,
+    write_arrays,
+)
 from gpuforest.model_file.validation import validate
 from gpuforest.tree.forest import Forest, PerTree
 from gpuforest.tree.model_state import ModelState
@@ -63,21 +71,37 @@ _TREE_PARAMS_KEYS = {
 
 
 class SavedModel(NamedTuple):
+    """What a model file holds."""
+
     estimator: str  # the name of its class
     parameters: dict[str, Any]
     state: ModelState
 
 
 class Fragment(NamedTuple):
-    """Marks a file that holds only a run of a model's trees: a shard, or part of a checkpoint."""
+    """Marks a file that holds only some consecutive trees of a model: a shard, or a checkpoint file."""
 
     first_tree: int
     shard: int = 0
     n_shards: int = 0  # 0 in a checkpoint
-    rows: Mapping[str, np.ndarray] = MappingProxyType({})  # one-dimensional, about the training rows
+    rows: Mapping[str, np.ndarray] = MappingProxyType({})  # a shard's out-of-bag votes and targets, flattened
 
 
 def write(path: Location, model: SavedModel, fragment: Fragment | None = None) -> None:
+    write_arrays(path, _to_arrays(model, fragment))
+
+
+def to_bytes(model: SavedModel) -> np.ndarray:
+    """Return the contents of a whole model's file."""
+    return serialize_arrays(_to_arrays(model, None))
+
+
+def from_bytes(contents: np.ndarray) -> SavedModel:
+    """Return the model that `to_bytes` was given. Its trees share the memory of `contents` if aligned."""
+    return _parse("The pickled model", pa.py_buffer(contents))[0]
+
+
+def _to_arrays(model: SavedModel, fragment: Fragment | None) -> dict[str, pa.Array]:
     state, forest = model.state, model.state.forest
     schema_json, schema_arrays = state.schema.to_parts()
     arrays = {_SCHEMA + name: array for name, array in schema_arrays.items()}
@@ -105,12 +129,13 @@ def write(path: Location, model: SavedModel, fragment: Fragment | None = None) -
         "oob_score": score if score is None or math.isfinite(score) else str(score),
         "piece": fragment and _attributes(fragment, _FRAGMENT_KEYS),
         **_attributes(state, _STATE_KEYS),
+        "root_weight": min(state.root_weight, sys.float_info.max),  # huge weights can overflow
     }
-    write_arrays(path, {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays})
+    return {"metadata": pa.array(np.frombuffer(_to_json(metadata).encode(), np.uint8)), **arrays}
 
 
 def read(path: Location, memory_map: bool) -> SavedModel:
-    """A whole model."""
+    """Return a whole model. A shard or a checkpoint file is a `ModelFileError`."""
     model, fragment = read_fragment(path, memory_map)
     if fragment is None:
         if isinstance(model.state.tree_params.ccp_alpha, str):
@@ -124,7 +149,12 @@ def read(path: Location, memory_map: bool) -> SavedModel:
 
 
 def read_fragment(path: Location, memory_map: bool) -> tuple[SavedModel, Fragment | None]:
-    arrays = read_arrays(path, memory_map)
+    """Return any model file's contents, and where its trees belong if it is a shard or checkpoint file."""
+    return _parse(path, read_contents(path, memory_map))
+
+
+def _parse(path: Location, contents: pa.Buffer) -> tuple[SavedModel, Fragment | None]:
+    arrays = parse_arrays(path, contents)
     with as_model_file_error(path):
         metadata = json.loads(_numbers(arrays, "metadata", np.uint8).tobytes())
         state = _state_from(metadata, arrays)
@@ -143,12 +173,13 @@ def read_fragment(path: Location, memory_map: bool) -> tuple[SavedModel, Fragmen
 
 
 def storable(parameters: Mapping[str, Any], state: ModelState) -> dict[str, Any]:
-    """Parameters as JSON has them."""
+    """Return estimator parameters as they would be read back from the file's JSON."""
     stored = {name: _stand_in(name, value, state) for name, value in parameters.items()}
     return dict(json.loads(_to_json(stored)))
 
 
 def _stand_in(name: str, value: Any, state: ModelState) -> Any:
+    """Return what is saved for a parameter: its value, or a substitute if JSON cannot hold that."""
     if hasattr(value, "saved_form"):
         return value.saved_form()
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -168,7 +199,7 @@ def _to_json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy values, and collections that are not lists, for JSON."""
+    """Convert a NumPy value, or a collection that is not a list, for JSON."""
     if isinstance(value, Set):
         return sorted(value, key=str)  # the same in every process
     return value.tolist() if hasattr(value, "tolist") else list(value)
@@ -181,6 +212,7 @@ def _to_arrow(name: str, values: np.ndarray) -> pa.Array:
 
 
 def _numbers(arrays: Mapping[str, pa.Array], name: str, kind: type | None = None) -> np.ndarray:
+    """Return a read-only NumPy view of a stored array, which must have the dtype `kind` if given."""
     array = arrays[name]
     found = _NUMBER_TYPES.get(array.type)
     if found is None or array.null_count or (kind and found != kind):
@@ -200,6 +232,7 @@ def _attributes(source: object, keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _typed(values: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    """Return these keys of a JSON object, after checking their types."""
     for name, kind in types.items():
         # To Python a bool is an int, but not to NumPy.
         if not isinstance(values[name], kind) or isinstance(values[name], bool) != (kind is bool):

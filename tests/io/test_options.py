@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 from gpuforest import Files
-from gpuforest._core.docstrings import parameter_docs
+from gpuforest._core.docstrings import section_entries
 
 DOCSTRING = """Summary.
 
@@ -29,14 +29,14 @@ DOCSTRING = """Summary.
     """
 
 
-def test_parameter_docs_reads_the_parameters_section_only():
+def test_section_entries_reads_the_parameters_section_only():
     entry = ("int, default=1", "First line\nsecond line.\n\n- A list : with a colon.")
-    assert parameter_docs(DOCSTRING) == {"a": entry, "b": entry, "c": ("", "Untyped.")}
-    assert parameter_docs("Summary.") == parameter_docs(None) == {}
+    assert section_entries(DOCSTRING) == {"a": entry, "b": entry, "c": ("", "Untyped.")}
+    assert section_entries("Summary.") == section_entries(None) == {}
 
 
 def test_every_option_is_documented_with_its_default():
-    docs = parameter_docs(Files.__doc__)
+    docs = section_entries(Files.__doc__)
     assert list(docs) == [field.name for field in fields(Files)]
     for field in fields(Files)[1:]:
         assert docs[field.name][0].replace('"', "'").endswith(f"default={field.default!r}")

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
+from gpuforest._core.leaf_models import LEAF_MODELS
 from gpuforest._core.types import (
     DEFAULT_LEVEL_PENALTY,
     DEFAULT_MAX_EXACT_LEVELS,
@@ -17,7 +18,7 @@ from gpuforest._core.types import (
     blocks_of,
 )
 from gpuforest.backends.cpu.node_stats import node_values
-from gpuforest.criteria.model_trees import LINKS, find_columns, model_targets
+from gpuforest.criteria.model_trees import find_columns, model_targets
 from gpuforest.criteria.survival import baseline_of, hazards_at, thinned
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import decode_classes, encode_weights
@@ -27,6 +28,7 @@ from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
 from gpuforest.estimators.access import prediction_inputs, state_of
 from gpuforest.estimators.base import TreeEstimator
+from gpuforest.estimators.docstrings import public_estimator
 from gpuforest.estimators.forests import RandomForest
 from gpuforest.estimators.trees import DecisionTree
 from gpuforest.fit.dispatch import rowwise
@@ -34,7 +36,7 @@ from gpuforest.fit.parameters import RULES, SIZE, Allowed, words
 from gpuforest.fit.scoring import Scorer
 from gpuforest.io.inputs import Vectors
 
-# Less lets a few odd rows of a leaf set a slope; more loses accuracy on the public tables.
+# A lower penalty lets a few outliers set a leaf's slope, and a higher one lowers scores on public tables.
 DEFAULT_PENALTY = 1.0
 _COLUMNS = Allowed(
     "a list of columns, or None", lambda v: v is None or (np.ndim(v) == 1 and not isinstance(v, str))
@@ -47,8 +49,31 @@ def _only_for(model: str) -> Callable[[Any], Any]:
 
 
 class ModelEstimator(TreeEstimator):
+    """Trees with a regression model in each leaf.
+
+    Parameters
+    ----------
+    model : {"linear", "logistic", "survival"}
+        The model in each leaf. "logistic" needs two classes. "survival" fits proportional hazards, and its
+        `y` has two columns: the time, then 1 for an event or 0 for a censored row.
+    regressors : list of str or int, or None
+        Up to 32 numeric columns for the leaf models, by name or position. Every leaf also has an intercept.
+    split_features : list of str or int, or None
+        The columns that may be split on, from which `max_features` are drawn. None is all of them.
+    leaf_penalty : float
+        A ridge penalty on each leaf's coefficients, with the regressors scaled to variance 1. It weighs as
+        much as that many rows, and does not affect the splits. 0 gives the maximum-likelihood fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        For "logistic": the sorted labels.
+    event_times_ : ndarray
+        For "survival": the times at which a survival curve can fall.
+    """
+
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {
-        "model": words(*LINKS),
+        "model": words(*LEAF_MODELS),
         "regressors": [_COLUMNS],
         "split_features": [_COLUMNS],
         "leaf_penalty": [SIZE],
@@ -61,12 +86,24 @@ class ModelEstimator(TreeEstimator):
 
     @property
     def _kind(self) -> str:
-        """`model` may have been set since the fit."""
+        """The name of the leaf model that was fitted, since `model` may have been set to another since."""
         return self.model if self._state is None else self._state.tree_params.criterion
 
     @rowwise
     def predict(self, X: Any) -> Array:
-        """Each row's value, likelier class, or risk: its hazard as a multiple of the baseline's."""
+        """Predict each row's value, class or risk.
+
+        Parameters
+        ----------
+        X : table
+            Rows to predict, in any form that `fit` takes. Named columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The value for "linear", the more probable class for "logistic", and for "survival" the risk: the
+            hazard as a multiple of the baseline's.
+        """
         values = prediction.predict(*prediction_inputs(self, X))[:, 0]
         if self._kind != "logistic":
             return values
@@ -76,13 +113,39 @@ class ModelEstimator(TreeEstimator):
     @_only_for("logistic")
     @rowwise
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each of the two `classes_` for each row."""
-        return _both_shares(prediction.predict(*prediction_inputs(self, X)))
+        """Predict class probabilities, for "logistic".
+
+        Parameters
+        ----------
+        X : table
+            Rows to classify, in any form that `fit` takes. Named columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            A column for each of `classes_`.
+        """
+        second = prediction.predict(*prediction_inputs(self, X))
+        with on_device_of(second):
+            return array_module(second).concatenate([1 - second, second], axis=1)
 
     @_only_for("survival")
     @rowwise
     def predict_survival(self, X: Any, times: Any = None) -> np.ndarray:
-        """Each row's chance of lasting beyond each of `times`, or of `event_times_`: (rows, times)."""
+        """Predict survival curves, for "survival".
+
+        Parameters
+        ----------
+        X : table
+            Rows to predict, in any form that `fit` takes. Named columns are matched by name.
+        times : array-like, optional
+            The times at which to evaluate the curves. The default is `event_times_`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_times)
+            The probability of surviving beyond each time, averaged over the trees.
+        """
         forest, table, backend = prediction_inputs(self, X)
         times = self.event_times_ if times is None else np.atleast_1d(np.asarray(times, np.float64))
         if times.ndim != 1 or np.isnan(times).any():
@@ -130,13 +193,28 @@ class ModelEstimator(TreeEstimator):
         return tags
 
 
-def _both_shares(second: Array) -> Array:
-    with on_device_of(second):
-        return array_module(second).concatenate([1 - second, second], axis=1)
-
-
+@public_estimator
 class ModelTree(ModelEstimator, DecisionTree):
-    """A tree with a model in each leaf. docs/model-trees.md describes its parameters and attributes."""
+    """A tree with a linear, logistic or survival model in each leaf, split where that model changes.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_nodes, n_regressors)
+        Each node's coefficients. `apply` gives a row's node.
+    intercept_ : ndarray of shape (n_nodes,)
+        Each node's intercept.
+    baseline_hazard_ : tuple of ndarray
+        For "survival": event times, and the cumulative hazard at each.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gpuforest import ModelTree
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = ModelTree("linear", ["bmi", "bp"], max_depth=1, random_state=0).fit(X, y)
+    >>> model.coef_.shape
+    (3, 2)
+    """
 
     def __init__(
         self,
@@ -172,6 +250,7 @@ class ModelTree(ModelEstimator, DecisionTree):
 
     @property
     def intercept_(self) -> np.ndarray:
+        """Each node's intercept, for regressors in their original units."""
         state = state_of(self)
         encoders = [state.schema.encoders.get(column) for column in state.forest.leaves.regressors]
         offsets = [float(encoder.offset) if isinstance(encoder, Scale) else 0.0 for encoder in encoders]
@@ -185,8 +264,26 @@ class ModelTree(ModelEstimator, DecisionTree):
         return baseline_of(state_of(self).forest)
 
 
+@public_estimator
 class ModelForest(ModelEstimator, RandomForest):
-    """A forest of model trees. docs/model-trees.md describes its parameters and attributes."""
+    """A random forest of trees with a linear, logistic or survival model in each leaf.
+
+    Attributes
+    ----------
+    oob_prediction_ : ndarray of shape (n_rows,)
+        With `oob_score`: each training row's value or risk, and NaN where no tree left it out.
+    oob_decision_function_ : ndarray of shape (n_rows, 2)
+        The same for "logistic": each training row's class probabilities.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gpuforest import ModelForest
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = ModelForest("linear", ["bmi", "bp"], n_estimators=10, random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
+    """
 
     _tree_class = ModelTree
 
