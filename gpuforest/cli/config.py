@@ -1,4 +1,4 @@
-"""Options from a TOML file. They become command-line words, so that they are checked in the same way."""
+"""Reads the options in a `--config` file, and turns them into command-line words for argparse to check."""
 
 import argparse
 import tomllib
@@ -10,7 +10,7 @@ from gpuforest.io.atomic import read_bytes
 
 
 def read_options(path: str, command: str, all_commands: Collection[str]) -> dict[str, Any]:
-    """Those at the top of the file, and those in the command's own table, which win."""
+    """Return the file's top-level options, overridden by those in the table named after `command`."""
     try:
         document = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -23,8 +23,11 @@ def read_options(path: str, command: str, all_commands: Collection[str]) -> dict
 def apply_options(
     parser: argparse.ArgumentParser, options: dict[str, Any], path: str, given: Sequence[str]
 ) -> list[str]:
-    """The words for options that are not `given`. A positional argument's value becomes its default."""
-    named = {word.partition("=")[0] for word in given}
+    """Return command-line words for the `options` that are not among the `given` words.
+
+    The value of a positional argument becomes its default in `parser` instead.
+    """
+    given_flags = {word.partition("=")[0] for word in given}
     actions = {
         name.removeprefix("--").replace("_", "-"): action
         for action in parser._actions
@@ -37,15 +40,16 @@ def apply_options(
             raise ValueError(f"{path} sets {name!r}, which is not an option. See '{parser.prog} --help'.")
         try:
             if not action.option_strings:
-                action.required, action.default = False, _positional(action, value)
-            elif named.isdisjoint(action.option_strings):
-                words += _words(action, name, value)
+                action.required, action.default = False, _positional_value(action, value)
+            elif given_flags.isdisjoint(action.option_strings):
+                words += _to_words(action, name, value)
         except ValueError as error:
             raise ValueError(f"In {path}, {name} must be {error}.") from None
     return words
 
 
-def _positional(action: argparse.Action, value: Any) -> Any:
+def _positional_value(action: argparse.Action, value: Any) -> Any:
+    """Convert a positional argument's value. On a ValueError, the message says what was expected."""
     takes_several = action.nargs in ("+", "*")
     values = value if isinstance(value, list) and takes_several else [value]
     if not values or not all(isinstance(item, str) for item in values):
@@ -54,7 +58,8 @@ def _positional(action: argparse.Action, value: Any) -> Any:
     return converted if takes_several else converted[0]
 
 
-def _words(action: argparse.Action, name: str, value: Any) -> list[str]:
+def _to_words(action: argparse.Action, name: str, value: Any) -> list[str]:
+    """Return the words that set one option. On a ValueError, the message says what was expected."""
     if action.nargs == 0:
         if not isinstance(value, bool):
             raise ValueError("true or false")

@@ -1,30 +1,21 @@
-"""`gpuforest export`"""
+"""`gpuforest export` converts a saved model to ONNX or to a Treelite checkpoint."""
 
 import argparse
 from pathlib import Path
 
 import gpuforest
 from gpuforest.cli.console import report
-from gpuforest.cli.describe import add_model_argument
 from gpuforest.cli.files import check_output
+from gpuforest.cli.parsing import add_model_argument
 from gpuforest.io.atomic import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     add = parser.add_argument
-    add(
-        "--out",
-        required=True,
-        metavar="FILE",
-        help="the .onnx file, or the Treelite checkpoint (.tl), to write",
-    )
-    add(
-        "--dtype",
-        choices=("float64", "float32"),
-        default="float64",
-        help="of the inputs, thresholds and leaves; Triton takes float32 (default: float64)",
-    )
+    add("--out", required=True, metavar="FILE", help="the .onnx file or Treelite checkpoint (.tl) to write")
+    meaning = "the type of inputs, thresholds and leaf values; Triton needs float32 (default: float64)"
+    add("--dtype", choices=("float64", "float32"), default="float64", help=meaning)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The JSON that `--report` writes."""
+"""The JSON report that `train` and `merge` write with `--report`."""
 
 import argparse
 import json
@@ -7,13 +7,14 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from gpuforest.cli.files import check_output
 from gpuforest.io.atomic import atomic_write
 from gpuforest.io.urls import Location, redacted
 
 if TYPE_CHECKING:
     from gpuforest.tree.model_state import ModelState
 
-# One of a list such as "cuda:0,cuda:1" or "cpu, dask (cpu, cuda)".
+# Matches one device in a list such as "cuda:0,cuda:1" or "cpu, dask (cpu, cuda)".
 _DEVICE = re.compile(r"[\w:]+(?: \(.*?\))?")
 
 
@@ -21,13 +22,17 @@ def add_report_argument(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--report", metavar="FILE", help="also write parameters, times and scores as JSON")
 
 
-def check_distinct_paths(out: Location, report: Location | None) -> None:
+def check_job_outputs(arguments: argparse.Namespace, *inputs: Any) -> None:
+    """Check that `--out` and `--report` differ, can be written, and overwrite no input or config file."""
+    out, report = arguments.out, arguments.report
     if report is not None and os.path.realpath(out) == os.path.realpath(report):
         raise ValueError(f"--report and --out are both {out}. Choose another name for one.")
+    for path in filter(None, [out, report]):
+        check_output(path, *filter(None, [*inputs, arguments.config]))
 
 
 def write_report(path: Location, model: Any, state: "ModelState", n_resumed: int = 0, **more: Any) -> None:
-    """`state` is the model's, or one shard of it. `more` says what was read and written."""
+    """Write the report for `state`, a whole model or one shard. `more` adds the job's files and time."""
     from gpuforest.estimators.access import saved_model
     from gpuforest.model_file import storable
 
@@ -54,15 +59,15 @@ def write_report(path: Location, model: Any, state: "ModelState", n_resumed: int
         "fingerprint": state.forest.fingerprint(),
     }
     with atomic_write(path) as temporary:
-        temporary.write_text(json.dumps(_fit_to_publish(content), indent=1, allow_nan=False) + "\n")
+        temporary.write_text(json.dumps(_sanitized(content), indent=1, allow_nan=False) + "\n")
 
 
-def _fit_to_publish(value: Any) -> Any:
-    """Without credentials, and without the numbers that JSON lacks."""
+def _sanitized(value: Any) -> Any:
+    """Return `value` with credentials removed from its strings, and with None for NaN and infinities."""
     if isinstance(value, dict):
-        return {name: _fit_to_publish(item) for name, item in value.items()}
+        return {name: _sanitized(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_fit_to_publish(item) for item in value]
+        return [_sanitized(item) for item in value]
     if isinstance(value, str | os.PathLike):
         return redacted(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

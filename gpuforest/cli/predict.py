@@ -1,35 +1,25 @@
-"""`gpuforest predict`"""
+"""`gpuforest predict` writes a saved model's predictions for each row of a table."""
 
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpuforest.cli.results import (
-    add_device_arguments,
-    add_result_arguments,
-    check_results,
-    load_model,
-    write_results,
-)
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from gpuforest.cli import results
+from gpuforest.cli.results import named_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    results.add_scoring_arguments(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a file written by 'gpuforest train' or model.save")
-    add_result_arguments(parser)
     add("--probabilities", action="store_true", help="also write each class's probability")
     add("--quantiles", type=float, nargs="+", metavar="Q", help="also write these quantiles, from 0 to 1")
-    add("--times", type=float, nargs="+", metavar="T", help="also write the chance of surviving these times")
-    add("--exposure", metavar="COL", help="for a Poisson model: predict counts over this column, not rates")
-    add_device_arguments(parser)
+    add("--times", type=float, nargs="+", metavar="T", help="also write survival probabilities at each T")
+    add("--exposure", metavar="COL", help="Poisson models: multiply the predicted rates by this column")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_results(arguments)
-    model = load_model(arguments)
+    results.check_results(arguments)
+    model = results.load_model(arguments)
     for option, is_met, needs in (
         ("probabilities", hasattr(model, "predict_proba"), "a classifier"),
         ("quantiles", hasattr(model, "predict_quantiles"), "a regression forest"),
@@ -39,56 +29,25 @@ def run(arguments: argparse.Namespace) -> None:
         if getattr(arguments, option) and not is_met:
             raise ValueError(f"--{option} needs {needs}, and {arguments.model} is none.")
     quantiles, times = arguments.quantiles or [], arguments.times or []
-    write_results(
-        arguments,
-        model.schema_,
-        partial(predictions, model, arguments.probabilities, quantiles, times),
-        width=model.forest_.width + len(quantiles) + len(times),
-        numbers=[] if arguments.exposure is None else [arguments.exposure],
-    )
+    compute = partial(_predict, model, arguments.probabilities, quantiles, times)
+    width = model.forest_.width + len(quantiles) + len(times)
+    exposure = [] if arguments.exposure is None else [arguments.exposure]
+    results.write_results(arguments, model.schema_, compute, width, exposure)
 
 
-def predictions(
-    model: Any,
-    with_probabilities: bool,
-    quantiles: list[float],
-    times: list[float],
-    X: "pa.Table",
-    *exposure: "pa.ChunkedArray",
+def _predict(
+    model: Any, with_probabilities: bool, quantiles: list[float], times: list[float], X: Any, *exposure: Any
 ) -> dict[str, Any]:
+    """Return the output columns, by name, for one batch `X` and its exposure column, if there is one."""
     values = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X, *exposure)
-    columns = prediction_columns(model, values, with_probabilities)
+    columns = results.prediction_columns(model, values, with_probabilities)
     if quantiles:
-        columns |= _named("quantile", map(_shortest, quantiles), model.predict_quantiles(X, quantiles))
+        columns |= named_columns("quantile", map(_shortest, quantiles), model.predict_quantiles(X, quantiles))
     if times:
-        columns |= _named("survival", map(_shortest, times), model.predict_survival(X, times))
+        columns |= named_columns("survival", map(_shortest, times), model.predict_survival(X, times))
     return columns
 
 
-def prediction_columns(model: Any, values: Any, with_probabilities: bool) -> dict[str, Any]:
-    """`values` are a classifier's probabilities, or another model's predictions."""
-    from gpuforest.data.labels import classes_to_arrow
-
-    if hasattr(model, "classes_"):
-        classes = classes_to_arrow(model.classes_)
-        columns = {"prediction": classes.take(values.argmax(axis=1))}
-        return columns | (_named("probability", classes.to_pylist(), values) if with_probabilities else {})
-    return {"prediction": values} if values.ndim == 1 else _named("prediction", output_labels(model), values)
-
-
-def output_labels(model: Any) -> list[Any]:
-    """A model's classes, or its outputs if it has several."""
-    from gpuforest.data.labels import classes_to_arrow
-
-    if hasattr(model, "classes_"):
-        return classes_to_arrow(model.classes_).to_pylist()
-    names, width = model.target_names_ or (), model.n_outputs_
-    return [] if width == 1 else list(names if len(set(names)) == width else range(width))
-
-
-def _named(prefix: str, labels: Any, matrix: Any) -> dict[str, Any]:
-    return {f"{prefix}_{label}": column for label, column in zip(labels, matrix.T, strict=True)}
-
-
 def _shortest(number: float) -> str:
+    """Format a number for a column name, with 5.0 as 5."""
     return repr(number).removesuffix(".0")

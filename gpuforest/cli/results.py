@@ -1,4 +1,4 @@
-"""What commands share that read a table for a saved model, and write a line for each of its rows."""
+"""Options and output of the commands that apply a saved model to a table, and write a row for each row."""
 
 import argparse
 import warnings
@@ -11,7 +11,7 @@ from gpuforest._core.progress import progress
 from gpuforest.cli.console import report, shows_progress
 from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, check_output, open_data
 from gpuforest.cli.model_options import check_device
-from gpuforest.cli.scheduler import add_scheduler_argument
+from gpuforest.cli.parsing import add_model_argument, add_scheduler_argument
 from gpuforest.distributed import client_for_files
 from gpuforest.io.urls import redacted
 
@@ -21,17 +21,20 @@ if TYPE_CHECKING:
     from gpuforest.data.schema import Schema
     from gpuforest.io.dataset import FileDataset
 
-# A batch has about this many input and output values, at most.
+# The approximate limit on the input and output values in one batch.
 BATCH_CELLS = 1 << 23
 
-# From a table of the model's columns, and any columns of `numbers`, to the new columns by name.
+# Takes a batch of features and then any extra numeric columns, and returns the output columns by name.
 Compute = Callable[..., Mapping[str, Any]]
 
 
-def add_result_arguments(parser: argparse.ArgumentParser) -> None:
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add MODEL, DATA, and the options for reading, computing and writing."""
+    add_model_argument(parser)
     add = parser.add_argument
-    add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; columns that the model lacks are ignored")
+    add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; extra columns are ignored")
     add_output_arguments(parser)
+    add_device_arguments(parser)
     add_scheduler_argument(parser)
     add_reading_arguments(parser)
 
@@ -49,12 +52,13 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(arguments: argparse.Namespace) -> Any:
+    """Load MODEL, set to run on `--device` with `--n-jobs` threads."""
     check_device(arguments.device)
     return gpuforest.load(arguments.model).set_params(device=arguments.device, n_jobs=arguments.n_jobs)
 
 
 def check_results(arguments: argparse.Namespace) -> None:
-    """Call it before any work."""
+    """Raise an error, before any work is done, if `--out` cannot be written as CSV or Parquet."""
     check_output(arguments.out, arguments.data, arguments.model)
     from gpuforest.io.writers import SUFFIXES, suffix_of
 
@@ -65,8 +69,11 @@ def check_results(arguments: argparse.Namespace) -> None:
 
 
 @dataclass(frozen=True)
-class Results:
-    """Turns batches of the model's columns, the kept ones and then any numbers, into tables to write."""
+class BatchScorer:
+    """Turns input batches into output tables. It is a class so that it can be sent to Dask workers.
+
+    A batch holds the model's features, then the columns of `--keep`, then any extra columns for `compute`.
+    """
 
     compute: Compute
     n_features: int
@@ -76,9 +83,9 @@ class Results:
     def __call__(self, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
         for batch in batches:
             for start in range(0, len(batch), self.max_rows):
-                yield self._of(batch.slice(start, self.max_rows))
+                yield self._score(batch.slice(start, self.max_rows))
 
-    def _of(self, batch: "pa.Table") -> "pa.Table":
+    def _score(self, batch: "pa.Table") -> "pa.Table":
         import pyarrow as pa
 
         end = self.n_features + self.n_kept
@@ -94,29 +101,61 @@ def write_results(
     schema: "Schema",
     compute: Compute,
     width: int,
-    numbers: Sequence[str] = (),
+    extra_columns: Sequence[str] = (),
     files: "FileDataset | None" = None,
     stage: str = "Predicting",
 ) -> None:
-    """Read, compute and write a batch at a time. `width` is about how many values a row's results have."""
+    """Read DATA, or `files`, apply `compute` and write `--out`, a batch at a time.
+
+    `width` is the approximate number of output values per row, and `stage` labels the progress bar.
+    """
     from gpuforest.io.tables import read_ahead
     from gpuforest.io.writers import write_tables
 
     files = files or open_data(arguments)
-    dataset = files.for_model(schema, arguments.keep, numbers)
+    dataset = files.for_model(schema, arguments.keep, extra_columns)
     if (schema.names is None) != (files.feature_names is None):
         lacking = "model" if schema.names is None else "file"
         warnings.warn(f"The {lacking} has no column names, so columns are taken in order.", stacklevel=1)
     warnings.filterwarnings("ignore", "X has feature names")
-    n_kept = len(dataset.names) - schema.n_columns - len(numbers)
-    results = Results(compute, schema.n_columns, n_kept, max(BATCH_CELLS // (len(dataset.names) + width), 1))
+    n_kept = len(dataset.names) - schema.n_columns - len(extra_columns)
+    max_rows = max(BATCH_CELLS // (len(dataset.names) + width), 1)
+    scorer = BatchScorer(compute, schema.n_columns, n_kept, max_rows)
     if client := client_for_files():
         from gpuforest.distributed.files import convert_on_workers
 
-        tables = convert_on_workers(client, dataset, results)
+        tables = convert_on_workers(client, dataset, scorer)
     else:
-        tables = results(read_ahead(dataset.batches()))
+        tables = scorer(read_ahead(dataset.batches()))
     total = dataset.n_rows if dataset.is_counted else None
     with progress(stage, total, "rows", shows_progress()) as advance:
         n_rows = write_tables(arguments.out, tables, advance)
     report("Saved", f"{redacted(arguments.out)}, {n_rows:,} rows")
+
+
+def prediction_columns(model: Any, values: Any, with_probabilities: bool) -> dict[str, Any]:
+    """Return the output columns for `values`: a classifier's probabilities, or other predictions."""
+    from gpuforest.data.labels import classes_to_arrow
+
+    if hasattr(model, "classes_"):
+        classes = classes_to_arrow(model.classes_)
+        extra = named_columns("probability", classes.to_pylist(), values) if with_probabilities else {}
+        return {"prediction": classes.take(values.argmax(axis=1)), **extra}
+    if values.ndim == 1:
+        return {"prediction": values}
+    return named_columns("prediction", output_labels(model), values)
+
+
+def output_labels(model: Any) -> list[Any]:
+    """Return a model's classes, or the names or indices of its outputs; empty for a single output."""
+    from gpuforest.data.labels import classes_to_arrow
+
+    if hasattr(model, "classes_"):
+        return classes_to_arrow(model.classes_).to_pylist()
+    names, width = model.target_names_ or (), model.n_outputs_
+    return [] if width == 1 else list(names if len(set(names)) == width else range(width))
+
+
+def named_columns(prefix: str, labels: Any, matrix: Any) -> dict[str, Any]:
+    """Return the columns of `matrix` under the names `prefix_label`."""
+    return {f"{prefix}_{label}": column for label, column in zip(labels, matrix.T, strict=True)}

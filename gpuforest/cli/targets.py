@@ -1,4 +1,4 @@
-"""Which task the target column of a training file sets."""
+"""Infers classification or regression from the target column of a training file."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ MAX_INFERRED_CLASSES = 20
 
 
 def infer_task(labels: pa.ChunkedArray, target: str, is_declared: bool = False) -> tuple[str, str]:
-    """The task, and the reason for it. `is_declared` tells that the file has the labels as categories."""
+    """Return the task and the reason for it. `is_declared` means the file stores the labels as categories."""
     column = to_column(labels, f"the target {target!r}")
     value_type = decoded(column[:0]).type
     if is_declared or is_categorical_type(value_type) or value_type == pa.bool_():

@@ -1,4 +1,4 @@
-"""`gpuforest train`"""
+"""`gpuforest train` fits a forest, or one shard of it, on files, and saves it."""
 
 import argparse
 import os
@@ -7,12 +7,11 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from gpuforest.cli import model_options
-from gpuforest.cli.console import report, report_quality, report_savings, shows_progress
-from gpuforest.cli.files import check_output
-from gpuforest.cli.job_report import add_report_argument, check_distinct_paths, write_report
-from gpuforest.cli.parsing import CommandParser
-from gpuforest.cli.scheduler import add_scheduler_argument
-from gpuforest.cli.training_file import add_data_arguments, read_training_data
+from gpuforest.cli.command_parser import CommandParser
+from gpuforest.cli.console import report, report_fast_stats, report_quality, shows_progress
+from gpuforest.cli.job_report import add_report_argument, check_job_outputs, write_report
+from gpuforest.cli.parsing import add_scheduler_argument
+from gpuforest.cli.training_file import add_column_arguments, add_fit_arguments, read_training_data
 from gpuforest.io.atomic import inside
 
 if TYPE_CHECKING:
@@ -22,19 +21,20 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: CommandParser) -> None:
     add = parser.add_argument
-    add_data_arguments(parser)
+    add_fit_arguments(parser)
+    add_column_arguments(parser)
     add("--out", required=True, metavar="MODEL", help="the model file to write")
     add_scheduler_argument(parser)
 
     group = parser.add_argument_group("batch jobs")
     add = group.add_argument
-    add("--checkpoint", metavar="DIR", help="save finished trees there; the same command resumes")
+    add("--checkpoint", metavar="DIR", help="save finished trees here; rerun the command to resume")
     add("--checkpoint-every", type=float, metavar="SECONDS", help="time between saves (default: 60)")
     add(
         "--shard",
         metavar="I/N",
-        help="grow share I of N, for 'gpuforest merge'. I is a number from 0, or the name of an environment "
-        "variable, and replaces {shard} in --out and --report",
+        help="grow only shard I of N, for 'gpuforest merge'. I counts from 0, may be the name of an "
+        "environment variable, and replaces {shard} in --out and --report",
     )
     add_report_argument(group)
     parser.add_slow_arguments = model_options.add_parameter_arguments
@@ -45,24 +45,21 @@ def run(arguments: argparse.Namespace) -> None:
     parameters = model_options.given_parameters(arguments)
     shard = _prepare_shard(arguments, parameters) if arguments.shard is not None else None
     _check_checkpoint(arguments)
-    check_distinct_paths(arguments.out, arguments.report)
-    for path in filter(None, [arguments.out, arguments.report]):
-        check_output(path, *filter(None, [arguments.data, arguments.config]))
+    check_job_outputs(arguments, arguments.data)
     model_options.check_device(parameters.get("device", "auto"))
-    if leaves := parameters.get("model"):
-        if arguments.task not in (None, model_options.MODEL_TASKS[leaves]):
-            raise ValueError(f"--model {leaves} cannot go with --task {arguments.task}.")
-        arguments.task = model_options.MODEL_TASKS[leaves]
-    if (leaves == "survival") != (arguments.event is not None):
+    if leaf_model := parameters.get("model"):
+        if arguments.task not in (None, model_options.MODEL_TASKS[leaf_model]):
+            raise ValueError(f"--model {leaf_model} cannot go with --task {arguments.task}.")
+        arguments.task = model_options.MODEL_TASKS[leaf_model]
+    if (leaf_model == "survival") != (arguments.event is not None):
         raise ValueError("--model survival and --event go together: --target holds the times.")
-    X, y, task, categorical, others = read_training_data(arguments)
-    vectors = {"y": y, **others}
+    X, y, task, categorical, vectors = read_training_data(arguments)
     settings = {"categorical_features": categorical, "verbose": int(shows_progress())}
     model = model_options.make_estimator(task, parameters | settings)
 
-    state, n_resumed = _train(model, X, vectors, shard, arguments)
+    state, n_resumed = _train(model, X, {"y": y, **vectors}, shard, arguments)
     if shard:
-        report_savings(state.fast_stats._asdict())
+        report_fast_stats(state.fast_stats._asdict())
         report("Saved", f"{arguments.out}, shard {shard}")
     else:
         report_quality(model)
@@ -76,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _train(
     model: Any, X: Any, vectors: dict, shard: "Shard | None", arguments: argparse.Namespace
 ) -> "Outcome":
-    """Grow and save the model or the shard."""
+    """Fit and save the model or the shard, and return its state and the number of resumed trees."""
     from gpuforest.batch.jobs import DEFAULT_EVERY, Job
     from gpuforest.data.names import listing
 
@@ -88,17 +85,15 @@ def _train(
         model.save(arguments.out)
     if n_resumed:
         report("Resumed", f"{n_resumed:,} trees from {arguments.checkpoint}")
-    n_grown = state.forest.n_trees - n_resumed
-    report(
-        "Trained", f"{n_grown:,} trees on {state.device} in {seconds:.2f} s, seed {state.tree_params.seed}"
-    )
+    n_grown, seed = state.forest.n_trees - n_resumed, state.tree_params.seed
+    report("Trained", f"{n_grown:,} trees on {state.device} in {seconds:.2f} s, seed {seed}")
     if state.classes is not None:
         report("Classes", listing(state.classes.tolist()))
     return outcome
 
 
 def _prepare_shard(arguments: argparse.Namespace, parameters: dict[str, Any]) -> "Shard":
-    """The shard, whose number is put into the names of the files to write."""
+    """Parse `--shard` and return it, replacing {shard} in `arguments.out` and `arguments.report`."""
     parts = re.fullmatch(r"(?:(\d+)|([A-Za-z_]\w*))/(\d+)", arguments.shard, re.ASCII)
     if not parts:
         raise ValueError(f"--shard must be like 0/8 or JOB_COMPLETION_INDEX/8, not {arguments.shard!r}.")
@@ -123,6 +118,7 @@ def _prepare_shard(arguments: argparse.Namespace, parameters: dict[str, Any]) ->
 
 
 def _check_checkpoint(arguments: argparse.Namespace) -> None:
+    """Raise a ValueError if the checkpoint options are incomplete, or would write into an input."""
     if arguments.checkpoint is None:
         if arguments.checkpoint_every is not None:
             raise ValueError("--checkpoint-every needs --checkpoint.")

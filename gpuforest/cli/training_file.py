@@ -1,4 +1,4 @@
-"""The options of commands that train on files, and the table and task that they describe."""
+"""Options of the commands that train on files, and the training data and task that they select."""
 
 import argparse
 from collections.abc import Mapping
@@ -13,70 +13,67 @@ from gpuforest.cli.parsing import column_names
 if TYPE_CHECKING:
     from gpuforest.io.dataset import FileDataset
 
-# Options that name a column, by the argument of `fit` that takes it.
+# For each argument of `fit`, the option that names its column.
 _VECTOR_OPTIONS = {"sample_weight": "weight", "groups": "groups", "exposure": "exposure"}
 _REGRESSION_CRITERIA = ("squared_error", "absolute_error", "poisson")
 
 
 class TrainingData(NamedTuple):
+    """The inputs of a fit, with the task and the categorical features that were chosen for it."""
+
     X: Any
     y: Any
     task: str
     categorical: list[Any]
-    vectors: Mapping[str, Any] = MappingProxyType({})  # the other arguments of `fit`
+    vectors: Mapping[str, Any] = MappingProxyType({})  # further arguments of `fit`, such as sample_weight
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    add_vector_arguments(parser)
-    add_column_arguments(parser)
-
-
-def add_vector_arguments(parser: argparse.ArgumentParser, needs_target: bool = True) -> None:
+def add_fit_arguments(parser: argparse.ArgumentParser, needs_target: bool = True) -> None:
+    """Add DATA, and the options that name the columns for y and the other arguments of `fit`."""
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help=DATA_HELP)
-    add(
-        "--target",
-        required=needs_target,
-        action="append",
-        metavar="COL",
-        help="the column to predict; repeatable",
-    )
+    add("--target", required=needs_target, action="append", metavar="COL", help="what to predict; repeatable")
     add("--weight", metavar="COL", help="the column of sample weights")
-    add("--groups", metavar="COL", help="rows with the same value here are drawn together")
-    add("--exposure", metavar="COL", help="for --criterion poisson: what each count was counted over")
-    add("--event", metavar="COL", help="for --model survival: 1 or true if the target's time was reached")
+    add("--groups", metavar="COL", help="rows with the same value are bootstrapped together")
+    add("--exposure", metavar="COL", help="for --criterion poisson: each row's exposure, such as time")
+    add("--event", metavar="COL", help="for --model survival: 1 or true for an event, 0 if censored")
 
 
 def add_column_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options for the task, the categorical features and how files are read."""
     add = parser.add_argument
-    add("--task", choices=list(ESTIMATORS), help="(default: inferred from the target)")
-    add("--categorical-features", help="columns to treat as categories; text always is", **COLUMN_LIST)
-    add_typing_arguments(add_reading_arguments(parser))
+    add("--task", choices=list(ESTIMATORS), help="the kind of forest (default: inferred from the target)")
+    add("--categorical-features", help="columns to treat as categorical, besides text", **COLUMN_LIST)
+    add_type_arguments(add_reading_arguments(parser))
 
 
-def add_typing_arguments(csv: argparse._ArgumentGroup) -> None:
+def add_type_arguments(csv: argparse._ArgumentGroup) -> None:
+    """Add the options that override the inferred types of CSV columns."""
     csv.add_argument("--text", help="columns to read as text, exactly as written", **COLUMN_LIST)
     csv.add_argument("--numeric", help="columns to read as numbers, even 007", **COLUMN_LIST)
 
 
 def read_training_data(arguments: argparse.Namespace) -> TrainingData:
-    """The named columns come into memory. X is a `FileDataset`, which the fit reads a batch at a time."""
+    """Open DATA, and print and return what will be trained on.
+
+    The target and the other named columns are read into memory. X is a `FileDataset`, read in batches later.
+    """
     dataset = open_data(arguments)
     listed = dataset.source.resolve(arguments.categorical_features, "--categorical-features lists")
-    X, y, vectors = read_vectors_of(_with_listed(dataset, listed), arguments)
+    X, y, vectors = read_fit_inputs(_select_columns(dataset, listed), arguments)
     task = _choose_task(dataset, y, arguments)
     X = X.for_training(listed)
     y = as_classes(y) if task == "classification" else y
     return TrainingData(X, y, task, _choose_categorical(X, listed), vectors)
 
 
-def read_vectors_of(
+def read_fit_inputs(
     dataset: "FileDataset", arguments: argparse.Namespace
 ) -> tuple["FileDataset", Any, dict[str, Any]]:
-    """The features, y, and the other arguments of `fit` that options name."""
+    """Return the features, y, and the other arguments of `fit` whose columns the options name."""
     from gpuforest.io.inputs import open_inputs
 
-    named = {"y": _targets(dataset, arguments)}
+    named = {"y": _resolve_target(dataset, arguments)}
     for argument, option in _VECTOR_OPTIONS.items():
         if (name := getattr(arguments, option, None)) is not None:
             (named[argument],) = dataset.source.resolve([name], f"--{option} names")
@@ -84,8 +81,8 @@ def read_vectors_of(
     return X, vectors.pop("y"), vectors
 
 
-def _with_listed(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
-    """Listing a saved index keeps it."""
+def _select_columns(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
+    """Return the dataset's columns, and any saved index column that is `listed` as categorical."""
     from gpuforest.data.names import listing
 
     source = dataset.source
@@ -95,7 +92,8 @@ def _with_listed(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
     return dataset.select([name for name in source.names if name in kept])
 
 
-def _targets(dataset: "FileDataset", arguments: argparse.Namespace) -> Any:
+def _resolve_target(dataset: "FileDataset", arguments: argparse.Namespace) -> Any:
+    """Return the target's column name, a list of names (with any event column last), or a .npy path."""
     from gpuforest.data.names import match_names
     from gpuforest.io.npy import is_array_file
 
@@ -113,6 +111,7 @@ def _targets(dataset: "FileDataset", arguments: argparse.Namespace) -> Any:
 
 
 def _choose_task(dataset: "FileDataset", y: Any, arguments: argparse.Namespace) -> str:
+    """Print and return the task: that of `--task`, or else one inferred from the options and y."""
     import pyarrow as pa
 
     from gpuforest.cli.targets import infer_task
@@ -138,21 +137,21 @@ def _choose_task(dataset: "FileDataset", y: Any, arguments: argparse.Namespace) 
 
 
 def as_classes(y: Any) -> Any:
-    """As categories, labels such as 0.5 are classes too."""
-    import pyarrow as pa
+    """Return y for a classifier. Floats and decimals become categorical, so that 0.5 can be a class."""
+    from pyarrow import Table
+    from pyarrow.types import is_decimal, is_floating
 
     from gpuforest.data.labels import NamedColumn
 
-    if isinstance(y, pa.Table):
+    if isinstance(y, Table):
         raise ValueError("Classification takes one --target. Several can only be numbers, for regression.")
-    if isinstance(y, NamedColumn) and (
-        pa.types.is_floating(y.values.type) or pa.types.is_decimal(y.values.type)
-    ):
+    if isinstance(y, NamedColumn) and (is_floating(y.values.type) or is_decimal(y.values.type)):
         return y._replace(values=y.values.dictionary_encode())
     return y
 
 
 def _choose_categorical(X: "FileDataset", listed: list[str]) -> list[Any]:
+    """Print the table's size, and return its categorical features: by name, or else by index."""
     import pyarrow as pa
 
     from gpuforest.data.columns import is_categorical_type, to_column

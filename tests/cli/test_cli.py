@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from pyarrow import csv, parquet
 
 import gpuforest
-from gpuforest.cli import main, results
+from gpuforest.cli import COMMANDS, main, results
 from gpuforest.cli.targets import infer_task
 from gpuforest.data.generated import mixed_table
 
@@ -210,7 +210,22 @@ def test_train_help_lists_the_estimators_parameters(capsys):
     assert {name.replace("_", "-") for name in parameters} <= listed
 
 
-@pytest.mark.parametrize(("arguments", "code"), [(["--help"], 0), (["predict", "--help"], 0), (["train"], 2)])
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"gpuforest {gpuforest.__version__}\n"
+
+
+def test_a_command_imports_no_other_command():
+    code = "import sys, gpuforest.cli as cli; cli.main(['shap']); print(*sys.modules)"
+    root = Path(gpuforest.__file__).parents[1]
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root).split()
+    assert [name for name in COMMANDS if f"gpuforest.cli.{name.replace('-', '_')}" in modules] == ["shap"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"), [(["--help"], 0), (["--version"], 0), (["predict", "--help"], 0), (["train"], 2)]
+)
 def test_help_and_usage_errors_import_nothing_slow(arguments, code):
     command = [sys.executable, "-X", "importtime", "-m", "gpuforest", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(gpuforest.__file__).parents[1])
