@@ -1,1 +1,1 @@
-"""Measurements against the targets. Run each as `python -m benchmarks.NAME`; README.md lists them."""
+"""Benchmarks against the project's targets. Run each as `python -m benchmarks.NAME`; README.md lists them."""

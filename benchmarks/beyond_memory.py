@@ -1,7 +1,7 @@
-"""Trains a few depth-limited trees on Parquet files that are streamed within a limit on memory.
+"""Times out-of-core training: a few depth-limited trees on Parquet files, within a memory limit.
 
-The rate per row is compared with that of a smaller table of the same kind, which is held in memory: once read
-from Parquet too, and once given as a NumPy array. Each fit has a process of its own, for its peak memory.
+The rate per row is compared with that of a smaller table of the same kind in memory: once read from Parquet
+too, and once given as a NumPy array. Each fit runs in its own process, so that its peak memory is its own.
 The full size is --rows 100000000 --memory-limit 4GB, which needs about 20 GB of disk.
 """
 
@@ -20,7 +20,6 @@ import pyarrow.parquet as pq
 
 from benchmarks.reporting import Target, finish, new_parser, progress
 from gpuforest import RandomForestClassifier
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.cli.parsing import at_least
 from gpuforest.data.generated import higgs_shaped
@@ -40,22 +39,22 @@ def write_table(folder: Path, n_rows: int) -> None:
 
 def measure(name: str, folder: Path, as_array: bool, parameters: dict[str, Any]) -> dict[str, Any]:
     model = RandomForestClassifier(**parameters)
-    # Loads the compiled code, for blocks of a file or of an array, streamed or not.
+    # A small fit of the same kind loads the compiled kernels first.
     warm_up = folder.with_name("warm-up")
     limit = parameters["memory_limit"] and WARM_UP_LIMIT
     RandomForestClassifier(**parameters).set_params(memory_limit=limit).fit(*inputs(warm_up, as_array))
     X, y = inputs(folder, as_array)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("gpuforest").setLevel(logging.INFO)
-    start, start_of_work = time.perf_counter(), time.process_time()
+    start, processor_start = time.perf_counter(), time.process_time()
     model.fit(X, y)
-    seconds, work = time.perf_counter() - start, time.process_time() - start_of_work
+    seconds, processor_seconds = time.perf_counter() - start, time.process_time() - processor_start
     n_rows = sum(pq.read_metadata(path).num_rows for path in folder.iterdir())
     return {
         "Table": name,
         "Rows": n_rows,
         "Fit, s": seconds,
-        "Processor, s": work,
+        "Processor, s": processor_seconds,
         **{f"{stage.capitalize()}, s": value for stage, value in model.stage_seconds_.items()},
         "Rows a second": n_rows / seconds,
         "Peak resident, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
@@ -63,6 +62,7 @@ def measure(name: str, folder: Path, as_array: bool, parameters: dict[str, Any])
 
 
 def inputs(folder: Path, as_array: bool) -> tuple[Any, Any]:
+    """Return X and y: the folder and the target's name, or else NumPy arrays read from the folder."""
     if not as_array:
         return str(folder), "label"
     *columns, labels = pq.read_table(folder).columns
@@ -99,24 +99,23 @@ def main() -> None:
         folders = {WARM_UP_ROWS: Path(name, "warm-up"), n_held: Path(name, "held"), n_rows: Path(name, "all")}
         for size, folder in folders.items():
             progress(f"Writing {size:,} rows")
-            # A child starts with its parent's peak, so this process stays small.
+            # A child inherits its parent's peak memory, so this process must stay small.
             in_new_process(write_table, folder, size)
         streamed, from_files, from_array = fits = [
             in_new_process(measure, "Parquet, streamed", folders[n_rows], False, limited),
             in_new_process(measure, "Parquet, held", folders[n_held], False, parameters),
             in_new_process(measure, "NumPy, held", folders[n_held], True, parameters),
         ]
-    rate, peak = streamed["Rows a second"], streamed["Peak resident, GB"]
+    peak = streamed["Peak resident, GB"]
+    ratios = [streamed["Rows a second"] / held["Rows a second"] for held in (from_files, from_array)]
     finish(
         arguments.out,
-        {"machine": describe_machine(), "parameters": limited, "fits": fits},
+        {"parameters": limited, "fits": fits},
         [f"{arguments.trees} trees of depth {arguments.max_depth}, on 28 columns.", markdown_table(fits)],
         [
             Target("Peak resident GB at 100M rows", "at most", 4, peak if n_rows >= FULL_ROWS else None),
-            Target(
-                "Streamed rate / held, both from Parquet", "at least", 0.5, rate / from_files["Rows a second"]
-            ),
-            Target("Streamed rate / held in NumPy", "at least", 0.5, rate / from_array["Rows a second"]),
+            Target("Streamed rate / held, both from Parquet", "at least", 0.5, ratios[0]),
+            Target("Streamed rate / held in NumPy", "at least", 0.5, ratios[1]),
         ],
     )
 

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import dask.dataframe as dd
-import numpy as np
 import pyarrow as pa
 from distributed import Client, LocalCluster
 from pyarrow import parquet
 
 from benchmarks.reporting import Target, finish, new_parser, progress
 from gpuforest import RandomForestClassifier
-from gpuforest.benchmark.machine import describe_machine
+from gpuforest._core.ranges import even_slices
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import timed
 from gpuforest.cli.parsing import at_least
@@ -24,20 +23,16 @@ WARM_UP_TREES = 4
 
 def write_table(folder: Path, rows: int) -> None:
     X, y = higgs_shaped(rows)
-    for number, part in enumerate(np.array_split(np.arange(rows), N_FILES)):
+    for number, part in enumerate(even_slices(rows, N_FILES)):
         columns = {f"x{index}": column for index, column in enumerate(X[part].T)}
         parquet.write_table(pa.table(columns | {"y": y[part]}), folder / f"part-{number}.parquet")
 
 
 def measure(folder: Path, n_workers: int, trees: int) -> dict[str, Any]:
     progress(f"{n_workers} workers")
-    with (
-        LocalCluster(
-            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        # Else a lone worker would decode Parquet on every core.
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
+        # Otherwise a single worker would decode Parquet on every core.
         client.run(pa.set_cpu_count, 1)
         frame = dd.read_parquet(folder)
         model = RandomForestClassifier(WARM_UP_TREES, random_state=0, device="cpu").fit(frame, "y")
@@ -56,16 +51,13 @@ def main() -> None:
         one, two = runs = [measure(Path(folder), n_workers, arguments.trees) for n_workers in (1, 2)]
     if one["Fingerprint"] != two["Fingerprint"]:
         raise SystemExit("The two clusters grew different forests.")
+    speedup = one["Fit, s"] / two["Fit, s"]
     job = f"{arguments.trees} full-depth trees on {arguments.rows:,} higgs-shaped rows in {N_FILES} files"
     finish(
         arguments.out,
-        {"machine": describe_machine(), "rows": arguments.rows, "trees": arguments.trees, "runs": runs},
+        {"rows": arguments.rows, "trees": arguments.trees, "runs": runs},
         [f"{job}. The client and the scheduler share the workers' cores.", markdown_table(runs)],
-        [
-            Target(
-                "Speed of two one-thread workers against one", "at least", 1.6, one["Fit, s"] / two["Fit, s"]
-            )
-        ],
+        [Target("Speed of two one-thread workers against one", "at least", 1.6, speedup)],
     )
 
 

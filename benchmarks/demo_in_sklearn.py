@@ -1,4 +1,4 @@
-"""The job of `gpuforest demo`, as a scikit-learn user would do it. Takes the numbers of rows and trees."""
+"""Runs the job of `gpuforest demo` in scikit-learn. The arguments are the numbers of rows and trees."""
 
 import sys
 

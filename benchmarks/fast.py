@@ -1,13 +1,13 @@
-"""Measures what FAST saves, beside the cost model of Klaschka and Antoch ("Jak rychle pěstovat stromy").
+"""Measures what FAST saves, against the cost model of Klaschka and Antoch ("Jak rychle pěstovat stromy").
 
 Their relative saving for a categorical feature is RS = (1 - pi - 1/r) / (1 + (nu/tau) / (b r)), where
 
   pi   is the share of searches that the bound does not skip,
   r    the subsets that a search scores without FAST,
   tau  the nodes that are split, and nu the sum of their rows,
-  b    the time to score one subset, over the time to tally one row of one feature.
+  b    the time to score one subset, over the time to add one row of one feature to a histogram.
 
-It covers only the work on categorical features, and knows nothing of branch and bound. The 75% that they
+It covers only the work on categorical features, and ignores branch and bound. The 75% that they
 report, from Siciliano and Mola, is a share of subsets not scored.
 """
 
@@ -23,7 +23,6 @@ import gpuforest
 from benchmarks import tables
 from benchmarks.jobs import Job, forest, split_totals
 from benchmarks.reporting import Target, finish, new_parser, progress
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table, side_by_side
 from gpuforest.benchmark.timing import best_seconds, timed, warm_up
 from gpuforest.cli.parsing import at_least
@@ -32,16 +31,17 @@ EXHAUSTIVE = {"level_penalty": 0, "max_exact_levels": 16, "max_features": None}
 REPORTED_SAVING = 75.0
 HEADLINE_TABLE = "fars"
 # Short fits need many repeats to show a difference of 3%.
-LEAST_SECONDS = 2.0
+MIN_SECONDS = 2.0
 
 
 def relative_saving(pi: float, r: float, nu: float, tau: float, b: float) -> float:
+    """Return RS, as the module's docstring defines it."""
     return (1 - pi - 1 / r) / (1 + nu / tau / (b * r))
 
 
 @cache
 def unit_costs(n_classes: int) -> tuple[float, float]:
-    """Seconds to score a subset and to tally a row of a feature, from stumps that differ only in that."""
+    """Return the seconds to score a subset, and to histogram one cell, by timing pairs of stumps."""
 
     def stumps(rows: int, columns: int, levels: int, **parameters: Any) -> tuple[float, int]:
         shape = {"columns": columns, "categorical": columns, "levels": [levels], "classes": n_classes}
@@ -58,14 +58,15 @@ def unit_costs(n_classes: int) -> tuple[float, float]:
 
 
 def compare(X: Any, y: Any, repeats: int, **parameters: Any) -> dict[str, Any]:
+    """Fit a forest with and without FAST, and return the measured and the predicted savings."""
     on = forest(False, device="cpu", **parameters)
     off = clone(on).set_params(fast=False)
     warm_up(on, X, y)
-    # In turns, so that a slow spell of the machine falls on both.
-    turns: list[tuple[float, float]] = []
-    while len(turns) < repeats or sum(map(sum, turns)) < LEAST_SECONDS:
-        turns.append((timed(lambda: on.fit(X, y))[0], timed(lambda: off.fit(X, y))[0]))
-    seconds_on, seconds_off = map(min, zip(*turns, strict=True))
+    # Alternate the two, so that a slow spell of the machine affects both.
+    pairs: list[tuple[float, float]] = []
+    while len(pairs) < repeats or sum(map(sum, pairs)) < MIN_SECONDS:
+        pairs.append((timed(lambda: on.fit(X, y))[0], timed(lambda: off.fit(X, y))[0]))
+    seconds_on, seconds_off = map(min, zip(*pairs, strict=True))
     if on.fingerprint() != off.fingerprint():
         raise SystemExit("FAST changed the forest.")
     stats, plain = on.fast_stats_, off.fast_stats_
@@ -95,12 +96,12 @@ def compare(X: Any, y: Any, repeats: int, **parameters: Any) -> dict[str, Any]:
 
 
 def exact_trees(X: Any, y: Any, repeats: int) -> list[dict[str, Any]]:
-    """One full tree with no heuristic search, with the guard against thin levels and without."""
+    """Time one full tree with no heuristic search, with and without `level_penalty`."""
     codes, labels = tables.ordinal(X), y.cat.codes.to_numpy()
     theirs = best_seconds(lambda: DecisionTreeClassifier(random_state=0).fit(codes, labels), repeats)
 
-    def grow(**guard: Any) -> dict[str, Any]:
-        tree = gpuforest.DecisionTreeClassifier(max_exact_levels=64, random_state=0, device="cpu", **guard)
+    def grow(**penalty: Any) -> dict[str, Any]:
+        tree = gpuforest.DecisionTreeClassifier(max_exact_levels=64, random_state=0, device="cpu", **penalty)
         clone(tree).set_params(max_depth=1, max_exact_levels=4).fit(X, y)
         seconds = timed(lambda: tree.fit(X, y))[0]
         times = {"Seconds": seconds, "scikit-learn, s": theirs, "Ratio": seconds / theirs}
@@ -113,27 +114,15 @@ def targets_of(results: dict[str, Any]) -> list[Target]:
     headline = results["exhaustive"].get(HEADLINE_TABLE, {})
     slowest = min(results["default"], key=lambda table: results["default"][table]["Speed-up"])
     slowdown = -results["default"][slowest]["Time saved, %"]
-    return [
-        Target(
-            "Exhaustive: subsets saved, %", "at least", 95, headline.get("Subsets saved, %"), HEADLINE_TABLE
-        ),
-        Target("Exhaustive: speed-up", "at least", 5, headline.get("Speed-up"), HEADLINE_TABLE),
-        *(
-            Target(
-                f"Exact tree: {name}",
-                comparison,
-                limit,
-                tree[key],
-                f"level_penalty={tree['level_penalty']:g}",
-            )
-            for tree in results["exact_trees"]
-            for name, comparison, limit, key in (
-                ("time over scikit-learn's", "under", 100, "Ratio"),
-                ("heuristic searches", "at most", 0, "heuristic"),
-            )
-        ),
-        Target("Defaults: time added by FAST, %, worst table", "at most", 3, slowdown, slowest),
+    targets = [
+        Target(f"Exhaustive: {name}", "at least", limit, headline.get(name.capitalize()), HEADLINE_TABLE)
+        for name, limit in (("subsets saved, %", 95), ("speed-up", 5))
     ]
+    for tree in results["exact_trees"]:
+        note = f"level_penalty={tree['level_penalty']:g}"
+        targets.append(Target("Exact tree: time over scikit-learn's", "under", 100, tree["Ratio"], note))
+        targets.append(Target("Exact tree: heuristic searches", "at most", 0, tree["heuristic"], note))
+    return [*targets, Target("Defaults: time added by FAST, %, worst table", "at most", 3, slowdown, slowest)]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -167,7 +156,7 @@ def main() -> None:
     ]
     if results["exact_trees"]:
         parts += [f"### One exact tree on {HEADLINE_TABLE}", markdown_table(results["exact_trees"])]
-    finish(arguments.out, {"machine": describe_machine(), **results}, parts, targets_of(results))
+    finish(arguments.out, results, parts, targets_of(results))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ package is given gpuforest's own trees, so the forests are of equal size and the
 """
 
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +18,17 @@ from sklearn.inspection import permutation_importance
 import gpuforest
 from benchmarks.reporting import Target, finish, new_parser, progress
 from benchmarks.tables import HIGGS, check_tables, is_category, load, ordinal
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
+from gpuforest.benchmark.timing import timed
 from gpuforest.cli.parsing import at_least
 from gpuforest.inspection import oob_permutation_importance, shap_values
 
 TABLES = "california", "adult", "letter", HIGGS
-
-
-def processor_seconds(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.process_time()
-    result = work()
-    return time.process_time() - started, result
+processor_seconds = partial(timed, clock=time.process_time)
 
 
 def for_shap(model: Any) -> dict[str, Any]:
+    """Return the forest's trees in the dictionary format of `shap.TreeExplainer`."""
     trees = [
         {
             "children_left": tree.children_left,
@@ -49,10 +45,8 @@ def for_shap(model: Any) -> dict[str, Any]:
 
 
 def compare_importance(model: Any, X: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    peer = getattr(ensemble, type(model).__name__)(
-        model.n_estimators, max_features=model.max_features_, random_state=0
-    )
-    peer.fit(X, y)
+    kind = getattr(ensemble, type(model).__name__)
+    peer = kind(model.n_estimators, max_features=model.max_features_, random_state=0).fit(X, y)
     oob_permutation_importance(model, X, y)  # compiles
     ours = processor_seconds(lambda: oob_permutation_importance(model, X, y))[0]
     theirs = processor_seconds(lambda: permutation_importance(peer, X, y, n_repeats=1, random_state=0))[0]
@@ -78,7 +72,7 @@ def main() -> None:
     add = parser.add_argument
     add("--data", type=Path, help="the folder of the public tables")
     add("--tables", nargs="+", default=TABLES)
-    add("--rows", type=at_least(100), default=20_000, help="the most to train on")
+    add("--rows", type=at_least(100), default=20_000, help="the maximum number of training rows")
     add("--trees", type=at_least(1), default=100)
     add("--explained-rows", type=at_least(1), default=32)
     arguments = parser.parse_args()
@@ -90,19 +84,13 @@ def main() -> None:
         kind = gpuforest.RandomForestClassifier if is_category(target) else gpuforest.RandomForestRegressor
         X, y = ordinal(table), np.asarray(target.cat.codes if is_category(target) else target)
         model = kind(arguments.trees, random_state=0, device="cpu", n_jobs=1).fit(X, y)
-        importances.append(
-            {"Table": name, "Rows": len(X), "Columns": X.shape[1]} | compare_importance(model, X, y)
-        )
+        size = {"Table": name, "Rows": len(X), "Columns": X.shape[1]}
+        importances.append(size | compare_importance(model, X, y))
         explanations.append({"Table": name} | compare_shap(model, X[: arguments.explained_rows]))
     slowest = [min(row["Times as fast"] for row in rows) for rows in (importances, explanations)]
     finish(
         arguments.out,
-        {
-            "machine": describe_machine(),
-            "trees": arguments.trees,
-            "importance": importances,
-            "shap": explanations,
-        },
+        {"trees": arguments.trees, "importance": importances, "shap": explanations},
         [
             f"Permutation importance, {arguments.trees} trees.",
             markdown_table(importances),

@@ -1,4 +1,4 @@
-"""Each library at equal settings: full depth, leaves of one row, soft votes and no out-of-bag score."""
+"""Adapters that run each library at equal settings: full depth, soft votes and no out-of-bag score."""
 
 import logging
 import pickle
@@ -24,7 +24,10 @@ class Settings(NamedTuple):
 
 
 class ScikitLearn:
-    """Sees levels as ordinal codes. Only `fit` and `predict` are timed, so encoding is free."""
+    """scikit-learn, and the base class of the other adapters. It gets levels as ordinal codes.
+
+    Only `fit` and `predict` are timed, and not the `*_input` methods that convert the data for them.
+    """
 
     module = "sklearn.ensemble"
 
@@ -63,7 +66,7 @@ class ScikitLearn:
         return self.model.predict_proba(X) if self.settings.n_classes else self.model.predict(X)
 
     def class_numbers(self, levels: Any) -> np.ndarray:
-        """For each column of the probabilities, its class's place among `levels`."""
+        """Return the index in `levels` of the class of each column of the probabilities."""
         return np.asarray(self.model.classes_)
 
     def saved_bytes(self) -> int:
@@ -74,24 +77,20 @@ class ScikitLearn:
 
 
 class NativeCategories(ScikitLearn):
-    """Has no multiclass form, and takes at most 255 levels."""
+    """scikit-learn's own categorical splits, which take at most two classes and 255 levels."""
 
     def accepts(self, X: Any) -> bool:
         self.categorical = [is_category(X[name]) for name in X]
-        return (
-            "categorical_features" in self.library.RandomForestClassifier().get_params()
-            and self.settings.n_classes <= 2
-            and 0
-            < max((len(X[name].cat.categories) for name in X.columns[self.categorical]), default=0)
-            <= 255
-        )
+        n_levels = max((len(X[name].cat.categories) for name in X.columns[self.categorical]), default=0)
+        is_supported = "categorical_features" in self.library.RandomForestClassifier().get_params()
+        return is_supported and self.settings.n_classes <= 2 and 0 < n_levels <= 255
 
     def options(self) -> dict[str, Any]:
         return super().options() | {"categorical_features": self.categorical}
 
 
 class _WithoutMissing(ScikitLearn):
-    """A missing value becomes one below all others, which a single split can set apart."""
+    """Replaces missing values with one below all others, which a single split can separate."""
 
     def training_input(self, X: Any, y: Any) -> tuple[Any, ...]:
         self.filler = np.nanmin(ordinal(X), axis=0, initial=0) - 1
@@ -103,13 +102,13 @@ class _WithoutMissing(ScikitLearn):
 
 
 class Intelex(_WithoutMissing):
-    """Given NaN, it would silently run scikit-learn's code instead."""
+    """scikit-learn-intelex. Given NaN, it would silently run scikit-learn's code instead."""
 
     module = "sklearnex.ensemble"
 
 
 class Cuml(_WithoutMissing):
-    """Needs a release that takes `max_depth=None`."""
+    """cuML, in a release that takes `max_depth=None`."""
 
     module = "cuml.ensemble"
 
@@ -122,7 +121,7 @@ class Cuml(_WithoutMissing):
 
 
 class Ydf(ScikitLearn):
-    """Has categories, where missing is a level as it is for us. Gets tables in its own in-memory format."""
+    """YDF, with tables in its own in-memory format. As in gpuforest, a missing category is a level."""
 
     module = "ydf"
 
@@ -133,9 +132,8 @@ class Ydf(ScikitLearn):
         labels = y.cat.codes.to_numpy().astype(bytes) if n_classes else y.to_numpy(float)
         columns = [("target", semantic.CATEGORICAL if n_classes else semantic.NUMERICAL)]
         options = {"include_all_columns": True, "min_vocab_frequency": 1, "max_vocab_count": -1}
-        return (
-            self.library.create_vertical_dataset(self.row_input(X) | {"target": labels}, columns, **options),
-        )
+        table = self.row_input(X) | {"target": labels}
+        return (self.library.create_vertical_dataset(table, columns, **options),)
 
     def test_input(self, X: Any) -> Any:
         columns = self.row_input(X)
@@ -144,9 +142,7 @@ class Ydf(ScikitLearn):
 
     def row_input(self, X: Any) -> Any:
         return {
-            name: column.cat.codes.to_numpy().astype(bytes)
-            if is_category(column)
-            else column.to_numpy(np.float32)
+            name: column.cat.codes.to_numpy().astype(bytes) if is_category(column) else column.to_numpy("f4")
             for name, column in X.items()
         }
 
@@ -177,7 +173,7 @@ class Ydf(ScikitLearn):
 
 
 class Ours(ScikitLearn):
-    """Takes the DataFrame as read, so its encoding is timed."""
+    """gpuforest on the CPU. It takes the DataFrame as read, so its encoding is timed."""
 
     module, device = "gpuforest", "cpu"
 

@@ -1,4 +1,4 @@
-"""Turns the runs of `benchmarks.peers` into tables, and into the figures that have targets."""
+"""Summarizes the runs of `benchmarks.peers` as tables and targets."""
 
 from collections.abc import Collection
 from statistics import fmean, geometric_mean
@@ -23,6 +23,7 @@ _MEASURES = {
 
 
 def by_table(runs: list[Run]) -> dict[str, dict[str, Run]]:
+    """Return the runs indexed by table and then by library."""
     tables: dict[str, dict[str, Run]] = {}
     for run in runs:
         tables.setdefault(run["table"], {})[run["library"]] = run
@@ -30,7 +31,7 @@ def by_table(runs: list[Run]) -> dict[str, dict[str, Run]]:
 
 
 def ratios(runs: list[Run], measure: str, peers: Collection[str]) -> dict[str, float]:
-    """The lowest figure among `peers` over ours, for each table that has both."""
+    """Return the lowest `measure` among `peers` divided by gpuforest's, for each table that has both."""
     result = {}
     for table, libraries in by_table(runs).items():
         figures = {name: run[measure] for name, run in libraries.items() if run[measure]}
@@ -40,7 +41,7 @@ def ratios(runs: list[Run], measure: str, peers: Collection[str]) -> dict[str, f
 
 
 def score_gains(runs: list[Run], peer: str) -> dict[str, float]:
-    """Our mean score minus the peer's, over the seeds that both ran."""
+    """Return gpuforest's mean score minus the peer's for each table, over the seeds that both ran."""
     return {
         table: fmean(
             a - b for a, b in zip(libraries[OURS]["scores"], libraries[peer]["scores"], strict=False)
@@ -64,32 +65,21 @@ def targets_of(runs: list[Run]) -> list[Target]:
         return {table: 1 / ratio for table, ratio in ratios(among, measure, [peer]).items()}
 
     fit = ratios(runs, "fit_seconds", CPU_PEERS)
-    many_classes = [run for run in runs if run["classes"] >= MANY_CLASSES]
+    intelex_fit = ratios(runs, "fit_seconds", ["intelex"])
+    predict = ratios(runs, "predict_seconds", CPU_PEERS)
+    size = share("saved_bytes", "sklearn", [run for run in runs if run["classes"] >= MANY_CLASSES])
     return [
         worst("Score minus scikit-learn's", "at least", -0.003, score_gains(runs, "sklearn")),
         mean("Score minus scikit-learn's, mean", 0, score_gains(runs, "sklearn"), fmean),
         mean("Score minus scikit-learn-intelex's, mean", 0, score_gains(runs, "intelex"), fmean),
         mean("Score minus YDF's, mean", -0.002, score_gains(runs, "ydf"), fmean),
-        mean(
-            "Fit speed over scikit-learn-intelex's, geometric mean",
-            1.5,
-            ratios(runs, "fit_seconds", ["intelex"]),
-        ),
+        mean("Fit speed over scikit-learn-intelex's, geometric mean", 1.5, intelex_fit),
         mean("Fit speed over the fastest peer's, geometric mean", 3, fit),
         worst("Fit speed over the fastest peer's", "at least", 1.5, fit),
-        mean(
-            "Predict speed over the fastest peer's, geometric mean",
-            2,
-            ratios(runs, "predict_seconds", CPU_PEERS),
-        ),
+        mean("Predict speed over the fastest peer's, geometric mean", 2, predict),
         worst("One-row time over scikit-learn's", "under", 0.1, share("row_seconds", "sklearn")),
         worst("Saved size over YDF's", "at most", 1.5, share("saved_bytes", "ydf")),
-        worst(
-            f"Saved size over scikit-learn's, with {MANY_CLASSES} classes or more",
-            "at most",
-            0.1,
-            share("saved_bytes", "sklearn", many_classes),
-        ),
+        worst(f"Saved size over scikit-learn's, with {MANY_CLASSES} classes or more", "at most", 0.1, size),
         worst("Peak memory over scikit-learn's", "under", 0.5, share("peak_bytes", "sklearn")),
     ]
 

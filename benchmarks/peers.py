@@ -1,4 +1,4 @@
-"""Runs gpuforest beside each installed peer, at equal settings, each in a process of its own."""
+"""Compares gpuforest with each installed peer library, at equal settings, each in its own process."""
 
 import argparse
 import json
@@ -28,11 +28,12 @@ from gpuforest.cli.parsing import at_least
 ENOUGH_SECONDS = 1.0
 ROW_REPEATS = 200
 WARM_UP_ROWS = 2000
-# Takes longer than all the rest together.
+# This run takes longer than all the others together.
 SLOWEST = (tables.HIGGS, "ydf")
 
 
 def best_of(work: Callable[[], Any], repeats: int, *earlier: float) -> float:
+    """Return the shortest time of up to `repeats` calls of `work`, the `earlier` times included."""
     times = list(earlier)
     while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
         times.append(timed(work)[0])
@@ -40,7 +41,7 @@ def best_of(work: Callable[[], Any], repeats: int, *earlier: float) -> float:
 
 
 def score(y: Any, predicted: np.ndarray, class_numbers: np.ndarray | None) -> float:
-    """R² for values, AUC for two classes, and accuracy for more."""
+    """Return R² for regression, AUC for two classes, and accuracy for more."""
     if class_numbers is None:
         return float(r2_score(y, predicted))
     if len(y.cat.categories) == 2:
@@ -49,14 +50,14 @@ def score(y: Any, predicted: np.ndarray, class_numbers: np.ndarray | None) -> fl
 
 
 def run_one(arguments: argparse.Namespace, table: str, name: str) -> dict[str, Any] | None:
-    """One library on one table, or None if it cannot take it. Further seeds add scores and fit times."""
+    """Measure one library on one table, or return None if it cannot handle it. Each seed adds a score."""
     X, y = tables.load(arguments.data, table, arguments.higgs_rows)
     n_train, n_classes = len(y) * 4 // 5, len(y.cat.categories) if tables.is_category(y) else 0
     max_features = math.isqrt(X.shape[1]) if n_classes else max(X.shape[1] // 3, 1)
     library = LIBRARIES[name](Settings(n_classes, max_features, arguments.threads, seed=0))
     if not library.accepts(X):
         return None
-    # Which of our kernels are needed depends on the whole table.
+    # gpuforest warms up on all rows, since the kernels that it needs depend on the whole table.
     n_warm = n_train if isinstance(library, Ours) else min(WARM_UP_ROWS, n_train)
     library.fit(library.training_input(X[:n_warm], y[:n_warm]), 2)
     fit = partial(library.fit, library.training_input(X[:n_train], y[:n_train]), arguments.trees)
@@ -106,7 +107,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeats", type=count, default=5, help="times are the best of this many, or of one second's worth")
     add("--trees", type=count, default=50)
     add("--threads", type=count, default=cpu_count())
-    add("--higgs-rows", type=at_least(10), default=tables.HIGGS_TRAINING_ROWS, help="its training rows")
+    add("--higgs-rows", type=at_least(10), default=tables.HIGGS_TRAINING_ROWS, help="in training")
     add("--complete", action="store_true", help="also run YDF on the higgs-shaped table, which is slow")
     add("--reuse", type=Path, metavar="JSON", help="earlier results, kept for whatever is not run now")
     arguments = parser.parse_args()
@@ -121,13 +122,12 @@ def main() -> None:
     runs = {}
     if arguments.reuse:
         earlier = json.loads(arguments.reuse.read_text())
-        if (earlier["settings"], earlier["machine"]["devices"]) != (settings, results["machine"]["devices"]):
-            raise SystemExit(
-                f"{arguments.reuse} is for {earlier['settings']} on {earlier['machine']['devices']}."
-            )
+        devices = earlier["machine"]["devices"]
+        if (earlier["settings"], devices) != (settings, results["machine"]["devices"]):
+            raise SystemExit(f"{arguments.reuse} is for {earlier['settings']} on {devices}.")
         runs = {(run["table"], run["library"]): run | {"reused": True} for run in earlier["runs"]}
 
-    # Each process is a copy of one that has only imported what all need.
+    # Each run is forked from a server process that has imported only what all runs need.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.libraries", "sklearn.ensemble"])
     for key in ((table, name) for table in arguments.tables for name in arguments.peers):

@@ -32,9 +32,8 @@ def main() -> None:
 
     figure = Figure(figsize=(9, 1.8 + 0.28 * len(tables)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    for panel, measure, title in zip(
-        panels, ("fit_seconds", "predict_seconds"), ("Fit", "Predict"), strict=True
-    ):
+    for panel, title in zip(panels, ("Fit", "Predict"), strict=True):
+        measure = f"{title.lower()}_seconds"
         for name, (label, marker, colour) in STYLES.items():
             points = [
                 (runs[name][measure] / runs[OURS][measure], place)

@@ -1,4 +1,4 @@
-"""What ccp_alpha="oob" does to the test score, the model's size and the fit time.
+"""Measures the effect of ccp_alpha="oob" on the test score, the model's size and the fit time.
 
 The default is the smaller tables. `--tables all` takes about a quarter of an hour of processor time.
 """
@@ -12,7 +12,6 @@ from benchmarks import tables
 from benchmarks.peers import score
 from benchmarks.reporting import Target, finish, new_parser, progress
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import timed
 from gpuforest.cli.parsing import at_least
@@ -34,14 +33,12 @@ def measure_table(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
         model.set_params(ccp_alpha=alpha).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
 
     def run(seed: int, alpha: float | str) -> dict[str, float]:
-        seconds = timed(lambda: model.set_params(ccp_alpha=alpha, random_state=seed).fit(X[train], y[train]))[
-            0
-        ]
+        model.set_params(ccp_alpha=alpha, random_state=seed)
+        seconds = timed(lambda: model.fit(X[train], y[train]))[0]
         predicted = model.predict_proba(X[test]) if classifies else model.predict(X[test])
+        class_numbers = y.cat.categories.get_indexer(model.classes_) if classifies else None
         return {
-            "score": score(
-                y[test], predicted, y.cat.categories.get_indexer(model.classes_) if classifies else None
-            ),
+            "score": score(y[test], predicted, class_numbers),
             "bytes": model.forest_.nodes.nbytes + model.forest_.records.nbytes,
             "seconds": seconds,
             "pruning_seconds": model.stage_seconds_.get("prune", 0.0),
@@ -79,46 +76,32 @@ def as_row(result: dict[str, Any]) -> dict[str, str]:
 def targets_of(results: dict[str, dict[str, Any]]) -> list[Target]:
     losses = {name: result["unpruned"] - result["pruned"] for name, result in results.items()}
     times = {name: result["extra_time"] for name, result in results.items()}
-    gaps = {
-        name: peer - results[name]["pruned"] if name in results else None
-        for name, peer in RANGER_SCORES.items()
-    }
-    return [
-        Target(
-            "Greatest loss of score",
-            "at most",
-            0.002,
-            max(losses.values()),
-            max(losses, key=losses.__getitem__),
-        ),
-        Target("Most extra fit time", "at most", 0.3, max(times.values()), max(times, key=times.__getitem__)),
-        *(Target(f"Score below ranger's on {name}", "at most", 0.005, gap) for name, gap in gaps.items()),
+    worst, slowest = max(losses, key=losses.__getitem__), max(times, key=times.__getitem__)
+    targets = [
+        Target("Greatest loss of score", "at most", 0.002, losses[worst], worst),
+        Target("Most extra fit time", "at most", 0.3, times[slowest], slowest),
     ]
+    for name, peer in RANGER_SCORES.items():
+        gap = peer - results[name]["pruned"] if name in results else None
+        targets.append(Target(f"Score below ranger's on {name}", "at most", 0.005, gap))
+    return targets
 
 
 def main() -> None:
     parser = new_parser("pruning", __doc__)
-    parser.add_argument(
-        "--data", type=Path, help="the folder of NAME.parquet files; see benchmarks/README.md"
-    )
-    parser.add_argument(
-        "--tables", nargs="+", default=list(SMALL_TABLES), help="or all (default: %(default)s)"
-    )
-    parser.add_argument("--seeds", type=at_least(1), default=5)
-    parser.add_argument("--trees", type=at_least(1), default=50)
-    parser.add_argument("--threads", type=at_least(1), help="(default: all cores)")
+    add = parser.add_argument
+    add("--data", type=Path, help="the folder of NAME.parquet files; see benchmarks/README.md")
+    add("--tables", nargs="+", default=list(SMALL_TABLES), help="or all (default: %(default)s)")
+    add("--seeds", type=at_least(1), default=5)
+    add("--trees", type=at_least(1), default=50)
+    add("--threads", type=at_least(1), help="(default: all cores)")
     arguments = parser.parse_args()
     names = list(ALL_TABLES) if arguments.tables == ["all"] else arguments.tables
     tables.check_tables(parser, arguments.data, names)
     results = {name: measure_table(name, arguments) for name in names}
     finish(
         arguments.out,
-        {
-            "machine": describe_machine(),
-            "trees": arguments.trees,
-            "seeds": arguments.seeds,
-            "tables": results,
-        },
+        {"trees": arguments.trees, "seeds": arguments.seeds, "tables": results},
         [
             f"{arguments.trees} trees; means of {arguments.seeds} seeds. Scores are AUC, accuracy or R².",
             markdown_table([as_row(result) for result in results.values()]),

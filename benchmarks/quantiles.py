@@ -1,4 +1,4 @@
-"""Times quantile forests beside the quantile-forest package, on noise that widens with a column."""
+"""Times quantile forests against the quantile-forest package, on noise that grows with one column."""
 
 from typing import Any
 
@@ -8,16 +8,15 @@ from quantile_forest import RandomForestQuantileRegressor
 
 from benchmarks.reporting import Target, finish, new_parser, progress
 from gpuforest import RandomForestRegressor
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import timed
 from gpuforest.cli.parsing import at_least
 
-LEVELS = [0.05, 0.5, 0.95]
+QUANTILES = [0.05, 0.5, 0.95]
 N_COLUMNS, WARM_UP_ROWS = 9, 1000
 
 
-def widening(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def heteroscedastic_table(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(seed)
     X = rng.random((n_rows, N_COLUMNS), np.float32)
     return X, rng.normal(2 * np.sin(4 * X[:, 0]) + X[:, 1], 0.2 + 2 * X[:, 0])
@@ -25,20 +24,20 @@ def widening(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def measure(name: str, model: Any, n_rows: int, **options: Any) -> dict[str, Any]:
     progress(name)
-    (X, y), (new, truth) = widening(n_rows, 0), widening(n_rows, 1)
+    (X, y), (X_test, y_test) = heteroscedastic_table(n_rows, 0), heteroscedastic_table(n_rows, 1)
     predict = getattr(model, "predict_quantiles", model.predict)
     model.fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
-    predict(new[:WARM_UP_ROWS], LEVELS, **options)
+    predict(X_test[:WARM_UP_ROWS], QUANTILES, **options)
     fit_seconds = timed(lambda: model.fit(X, y))[0]
-    predict_seconds, quantiles = timed(lambda: predict(new, LEVELS, **options))
-    errors = truth[:, None] - quantiles
+    predict_seconds, quantiles = timed(lambda: predict(X_test, QUANTILES, **options))
+    errors = y_test[:, None] - quantiles
     return {
         "Library": name,
         "Least leaf": model.min_samples_leaf,
         "Fit, s": fit_seconds,
         "Predict, s": predict_seconds,
         "Covered by 5-95%": float(np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0))),
-        "Pinball loss": float(np.mean(errors * (np.array(LEVELS) - (errors < 0)))),
+        "Pinball loss": float(np.mean(errors * (np.array(QUANTILES) - (errors < 0)))),
     }
 
 
@@ -48,12 +47,8 @@ def main() -> None:
     parser.add_argument("--trees", type=at_least(1), default=100)
     parser.add_argument("--threads", type=at_least(1), default=cpu_count())
     arguments = parser.parse_args()
-    common = {
-        "n_estimators": arguments.trees,
-        "max_features": 1 / 3,
-        "n_jobs": arguments.threads,
-        "random_state": 0,
-    }
+    common = {"n_estimators": arguments.trees, "n_jobs": arguments.threads}
+    common |= {"max_features": 1 / 3, "random_state": 0}
     runs, targets = [], []
     # By default the peer keeps one row of each leaf. Keeping all is Meinshausen's method.
     for peer, leaf, kept in (("quantile-forest, defaults", 1, 1), ("quantile-forest, all rows", 10, None)):
@@ -73,9 +68,9 @@ def main() -> None:
     ]
     finish(
         arguments.out,
-        {"machine": describe_machine(), "rows": arguments.rows, "trees": arguments.trees, "runs": runs},
+        {"rows": arguments.rows, "trees": arguments.trees, "runs": runs},
         [
-            f"{arguments.rows:,} × {N_COLUMNS}, {arguments.trees} trees, {len(LEVELS)} quantiles.",
+            f"{arguments.rows:,} × {N_COLUMNS}, {arguments.trees} trees, {len(QUANTILES)} quantiles.",
             markdown_table(runs),
         ],
         targets,

@@ -1,4 +1,4 @@
-"""The options, targets and output that all benchmarks share."""
+"""The command-line options, targets and output that all benchmarks share."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import figure, markdown_table
 from gpuforest.io.atomic import atomic_write
 
@@ -18,6 +19,8 @@ _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operat
 
 
 class Target(NamedTuple):
+    """A limit that a measured figure should meet."""
+
     name: str
     comparison: str  # a key of _COMPARISONS
     limit: float
@@ -39,6 +42,7 @@ class Target(NamedTuple):
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """Return a parser for the script `name`, with its `--out` option."""
     parser = argparse.ArgumentParser(
         f"python -m benchmarks.{name}",
         description=description,
@@ -59,7 +63,8 @@ def save(out: Path, results: dict[str, Any]) -> None:
 
 
 def finish(out: Path, results: dict[str, Any], tables: Sequence[str], targets: Sequence[Target]) -> None:
-    """Writes the JSON, and prints `results["machine"]`, the tables and the targets as Markdown."""
+    """Write the results as JSON, and print the tables and targets as Markdown. Both name the machine."""
+    results = {"machine": describe_machine()} | results
     save(out, results | {"targets": [target._asdict() | {"met": target.met} for target in targets]})
     machine = results["machine"]
     devices = "; ".join(f"{device}: {name}" for device, name in machine["devices"].items())

@@ -1,4 +1,4 @@
-"""Times full-depth trees on ever more higgs-shaped rows, per row per level of the trees."""
+"""Times full-depth trees on growing numbers of higgs-shaped rows, per row and per unit of tree depth."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ from joblib import cpu_count
 
 from benchmarks.jobs import Job, split_totals
 from benchmarks.reporting import Target, finish, new_parser, progress
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import timed, warm_up
 from gpuforest.cli.parsing import at_least
@@ -19,13 +18,13 @@ def measure_size(rows: int, trees: int, device: str) -> dict[str, Any]:
     model, X, y = Job(rows).prepare(n_estimators=trees, device=device)
     warm_up(model, X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
     seconds = timed(lambda: model.fit(X, y))[0]
-    grow_seconds, row_levels = model.stage_seconds_["grow"], split_totals(model)[0]
+    grow_seconds, row_visits = model.stage_seconds_["grow"], split_totals(model)[0]
     return {
         "Rows": rows,
         "Fit, s": seconds,
         "Growing, s": grow_seconds,
-        "Mean depth of a row": row_levels / (rows * trees),
-        "Growing, ns per row per level": 1e9 * grow_seconds / row_levels,
+        "Mean depth of a row": row_visits / (rows * trees),
+        "Growing, ns per row per level": 1e9 * grow_seconds / row_visits,
         "The rest, ns per row": 1e9 * (seconds - grow_seconds) / rows,
     }
 
@@ -41,7 +40,7 @@ def main() -> None:
     name = f"Growth in time per row per level, {sizes[0]['Rows']:,} to {sizes[-1]['Rows']:,} rows"
     finish(
         arguments.out,
-        {"machine": describe_machine(), "device": arguments.device, "trees": arguments.trees, "sizes": sizes},
+        {"device": arguments.device, "trees": arguments.trees, "sizes": sizes},
         [f"{arguments.trees} trees on {arguments.device}.", markdown_table(sizes)],
         [Target(name, "at most", 1.5, last / first if len(sizes) > 1 else None)],
     )

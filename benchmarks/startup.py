@@ -1,4 +1,4 @@
-"""Times whole processes: `gpuforest demo` on a first run and on later ones, and scikit-learn beside it."""
+"""Times whole processes: `gpuforest demo` on a first run and on later ones, and the same in scikit-learn."""
 
 import os
 import re
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.reporting import CHECKOUT, Target, finish, new_parser, progress
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import timed
 from gpuforest.cli.parsing import at_least
@@ -43,9 +42,8 @@ def main() -> None:
         for name, command in commands.items():
             progress(name)
             run = partial(subprocess.check_output, [sys.executable, *command], **options)
-            seconds[name], printed[name] = min(
-                timed(run) for _ in range(1 if name == FIRST else arguments.repeats)
-            )
+            repeats = 1 if name == FIRST else arguments.repeats
+            seconds[name], printed[name] = min(timed(run) for _ in range(repeats))
         compiled = sorted(path.name.split("-")[0] for path in Path(cache).rglob("*.nbc"))
 
     scores = {name: found[1] for name in commands if (found := re.search(r"accuracy (\S+)", printed[name]))}
@@ -53,10 +51,11 @@ def main() -> None:
         {"Process": name, "Seconds": seconds[name], "Out-of-bag accuracy": scores.get(name)}
         for name in commands
     ]
-    says_so = "compil" in printed[FIRST].partition("Trained")[0]
+    mentions_compiling = "compil" in printed[FIRST].partition("Trained")[0]
+    cached_ratio, first_ratio = seconds[CACHED] / seconds[SAME_JOB], seconds[FIRST] / seconds[IMPORT]
     finish(
         arguments.out,
-        {"machine": describe_machine(), "rows": arguments.rows, "trees": arguments.trees}
+        {"rows": arguments.rows, "trees": arguments.trees}
         | {"seconds": seconds, "scores": scores, "compiled": compiled},
         [
             f"{arguments.rows:,} rows, {trees} trees.",
@@ -64,13 +63,9 @@ def main() -> None:
             f"Compiled: {', '.join(compiled)}.",
         ],
         [
-            Target(
-                "Cached demo over scikit-learn's time", "under", 1 / 3, seconds[CACHED] / seconds[SAME_JOB]
-            ),
-            Target(
-                "First run over scikit-learn's import time", "at most", 40, seconds[FIRST] / seconds[IMPORT]
-            ),
-            Target("Notices of compiling on a first run", "at least", 1, int(says_so)),
+            Target("Cached demo over scikit-learn's time", "under", 1 / 3, cached_ratio),
+            Target("First run over scikit-learn's import time", "at most", 40, first_ratio),
+            Target("Notices of compiling on a first run", "at least", 1, int(mentions_compiling)),
         ],
     )
 

@@ -1,4 +1,4 @@
-"""The tables that benchmarks run on. README.md says where the public ones come from."""
+"""Loads the tables that benchmarks run on. README.md says where the public ones come from."""
 
 import argparse
 from pathlib import Path
@@ -18,18 +18,18 @@ HIGGS_TRAINING_ROWS = 1_000_000
 
 
 def check_tables(parser: argparse.ArgumentParser, folder: Path | None, names: list[str]) -> None:
-    absent = [
-        name for name in names if name != HIGGS and not (folder and (folder / f"{name}.parquet").is_file())
-    ]
+    """Exit with a usage error if `folder` lacks any of the named public tables."""
+    files = [f"{name}.parquet" for name in names if name != HIGGS]
+    absent = [file for file in files if not (folder and (folder / file).is_file())]
     if absent:
         parser.error(
-            f"--data must name a folder with {', '.join(f'{name}.parquet' for name in absent)}. "
+            f"--data must name a folder with {', '.join(absent)}. "
             "benchmarks/README.md says where to get the tables; --tables chooses others."
         )
 
 
 def load(folder: Path, name: str, higgs_rows: int = HIGGS_TRAINING_ROWS) -> tuple[Any, Any]:
-    """X and y, shuffled. A numeric `target` is a value to predict, and any other a class."""
+    """Return X and y, shuffled. A numeric `target` column means regression, and any other classification."""
     if name == HIGGS:
         X, y = higgs_shaped(higgs_rows * 5 // 4)
         return pd.DataFrame(X).add_prefix("x"), pd.Series(y, dtype="category")
@@ -44,6 +44,6 @@ def is_category(column: Any) -> bool:
 
 
 def ordinal(X: Any) -> np.ndarray:
-    """The float32 matrix that peers take: levels as their numbers, and NaN for what is missing."""
+    """Return X as the float32 matrix that peers take, with codes for levels and NaN for missing values."""
     codes = {name: X[name].cat.codes.where(X[name].notna()) for name in X if is_category(X[name])}
     return np.ascontiguousarray(X.assign(**codes).to_numpy(np.float32, na_value=np.nan))

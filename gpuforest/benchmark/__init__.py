@@ -1,1 +1,1 @@
-"""What `gpuforest benchmark` and the scripts in benchmarks/ measure with."""
+"""Timers, memory probes and generated tables, for `gpuforest benchmark` and the benchmark scripts."""

@@ -1,4 +1,4 @@
-"""The most memory that a piece of work adds, on the host and on a GPU."""
+"""Measures the peak memory that a block of code adds, on the host and on a GPU."""
 
 import ctypes
 import gc
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 @dataclass
 class Peak:
-    """Filled in when the block ends. None where it cannot be measured."""
+    """A peak that is filled in when the measured block ends. It stays None where it cannot be measured."""
 
     bytes: int | None = None
 
@@ -25,9 +25,9 @@ def _resident_peak() -> int:
 
 @contextmanager
 def host_peak() -> Iterator[Peak]:
-    """Resident memory, which counts every library's allocations. Only Linux can restart its peak."""
+    """Measure peak resident memory, which covers every library. Only Linux can reset that peak."""
     peak = Peak()
-    # Freed memory that an allocator still holds would be used again unseen.
+    # Release freed memory that allocators still hold, or its reuse would not be counted.
     gc.collect()
     pa.default_memory_pool().release_unused()
     try:
@@ -43,7 +43,7 @@ def host_peak() -> Iterator[Peak]:
 
 @contextmanager
 def device_peak(gpu: int | None) -> Iterator[Peak]:
-    """The fall in the card's free memory, read after each allocation."""
+    """Measure the largest fall in the GPU's free memory, which is read after each CuPy allocation."""
     peak = Peak()
     if gpu is None:
         yield peak
@@ -54,11 +54,11 @@ def device_peak(gpu: int | None) -> Iterator[Peak]:
         cupy.get_default_memory_pool().free_all_blocks()
         allocate, free = cupy.cuda.get_allocator(), [cupy.cuda.runtime.memGetInfo()[0]]
 
-        def allocate_and_look(size: int) -> Any:
+        def allocate_and_record(size: int) -> Any:
             pointer = allocate(size)
             free.append(cupy.cuda.runtime.memGetInfo()[0])
             return pointer
 
-        with cupy.cuda.using_allocator(allocate_and_look):
+        with cupy.cuda.using_allocator(allocate_and_record):
             yield peak
     peak.bytes = free[0] - min(free)

@@ -1,4 +1,4 @@
-"""Seeded tables of any shape."""
+"""Generates seeded tables of any shape."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest._core.ranges import even_slices
 from gpuforest.data.generated import noisy_signal
 
 
@@ -18,10 +19,10 @@ class Generated(NamedTuple):
 def generate(
     rows: int, columns: int = 28, categorical: int = 0, levels: Sequence[int] = (8, 30), classes: int = 2
 ) -> Generated:
-    """The higgs-shaped table by default. With no classes, the target is its noisy signal.
+    """Return a table, by default the higgs-shaped one. With `classes=0`, y is its continuous noisy signal.
 
-    The categorical columns are spread evenly, so some carry signal and some do not. Their numbers of levels
-    rise from `levels[0]` to `levels[-1]`, and the order of their codes says nothing.
+    The categorical columns are spread evenly, so only some carry signal. Their numbers of levels rise from
+    `levels[0]` to `levels[-1]`, and their codes are in random order.
     """
     rng = np.random.default_rng(0)
     X, y = noisy_signal(rows, columns, rng)
@@ -29,7 +30,7 @@ def generate(
         edges = [0.0] if classes == 2 else np.quantile(y, np.arange(1, classes) / classes)
         y = np.searchsorted(edges, y).astype(np.int32)
 
-    chosen = [place * columns // categorical for place in range(categorical)]
+    chosen = [part.start for part in even_slices(columns, categorical)] if categorical else []
     for column, size in zip(chosen, np.linspace(levels[0], levels[-1], categorical, dtype=int), strict=True):
         edges = [NormalDist().inv_cdf(level / size) for level in range(1, size)]
         X[:, column] = rng.permutation(size)[np.searchsorted(edges, X[:, column])]

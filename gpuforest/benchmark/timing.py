@@ -1,4 +1,4 @@
-"""Times a forest's fit and predictions, with compilation kept out."""
+"""Times a forest's fit and predictions, excluding compilation."""
 
 import warnings
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from gpuforest.benchmark.machine import hardware_name
 from gpuforest.benchmark.memory import device_peak, host_peak
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The seconds that the work takes, and its result."""
-    started = perf_counter()
+def timed(work: Callable[[], Any], clock: Callable[[], float] = perf_counter) -> tuple[float, Any]:
+    """Call `work`, and return the seconds that it took and its result."""
+    started = clock()
     result = work()
-    return perf_counter() - started, result
+    return clock() - started, result
 
 
 def best_seconds(work: Callable[[], Any], repeats: int) -> float:
@@ -24,9 +24,9 @@ def best_seconds(work: Callable[[], Any], repeats: int) -> float:
 
 
 def warm_up(model: Any, X: Any, y: Any) -> Any:
-    """Compiles what the fit needs, and returns a forest of one tree.
+    """Compile the kernels that fitting `model` needs, by fitting and returning a one-tree copy of it.
 
-    It takes the whole table, since the kernels that run depend on the classes, the types and the size.
+    Pass the whole table, since the kernels that run depend on its classes, types and size.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No tree left out")
@@ -34,7 +34,7 @@ def warm_up(model: Any, X: Any, y: Any) -> Any:
 
 
 def measure(model: Any, X: Any, y: Any, repeats: int) -> dict[str, Any]:
-    """Fits `model` and predicts the same rows. Times are the best of `repeats`; memory is the first fit's."""
+    """Fit `model` and predict the same rows. Times are the best of `repeats`; memory is the first fit's."""
     # The estimator checks its parameters here, before anything below relies on them.
     warm_up(model, X, y).predict(X)
     backend = select_backend(model.device, model.n_jobs)
@@ -67,7 +67,7 @@ def measure(model: Any, X: Any, y: Any, repeats: int) -> dict[str, Any]:
 
 
 def as_row(result: dict[str, Any]) -> dict[str, Any]:
-    """A result of `measure`, in the words and units of a table."""
+    """Return a result of `measure` with the headings and units of a printed table."""
     return {
         "Hardware": result["hardware"],
         "Threads": result["threads"],
