@@ -1,4 +1,4 @@
-"""A fitted model in the formats of other runtimes. These need the extra `export`."""
+"""Exports a fitted model to ONNX or Treelite, to serve it elsewhere. This needs the `export` extra."""
 
 from gpuforest.export.encoding import Encoder
 from gpuforest.export.onnx_graph import to_onnx

@@ -1,4 +1,4 @@
-"""The JSON that travels with an export, and the encoder of rows that it describes."""
+"""The JSON that describes an export's columns and classes, and the `Encoder` that uses it to encode rows."""
 
 import json
 import os
@@ -16,12 +16,13 @@ from gpuforest.data.schema import Schema
 from gpuforest.fit.tables import open_table
 from gpuforest.tree.model_state import ModelState
 
-# Of the JSON, among a Treelite model's attributes or an ONNX model's metadata.
+# The key of the JSON in a Treelite model's attributes or an ONNX model's metadata.
 KEY = "gpuforest"
 _VERSION = 1
 
 
 def encoding_of(state: ModelState, dtype: np.dtype) -> dict[str, Any]:
+    """Return the JSON content that is stored in an export, for `Encoder` to read."""
     schema, arrays = state.schema.to_parts()
     schema["levels"] = [entry | _as_text(arrays[f"levels.{entry['column']}"]) for entry in schema["levels"]]
     classes = None
@@ -33,7 +34,7 @@ def encoding_of(state: ModelState, dtype: np.dtype) -> dict[str, Any]:
 
 
 def _as_text(values: pa.Array) -> dict[str, Any]:
-    """JSON's numbers lack infinities, and many of its readers round 64-bit integers."""
+    """Return values as strings, since JSON has no infinities and many readers round 64-bit integers."""
     if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
         return {"type": "binary", "values": [value.hex() for value in values.to_pylist()]}
     if pa.types.is_timestamp(values.type):
@@ -50,6 +51,7 @@ def _as_text(values: pa.Array) -> dict[str, Any]:
 
 
 def _from_text(entry: dict[str, Any]) -> pa.Array:
+    """Return the Arrow array that `_as_text` turned into `entry`."""
     if entry["type"] == "binary":
         return pa.array(map(bytes.fromhex, entry["values"]), pa.large_binary())
     type_, values = pa.type_for_alias(entry["type"]), pa.array(entry["values"], pa.large_string())
@@ -58,6 +60,7 @@ def _from_text(entry: dict[str, Any]) -> pa.Array:
 
 
 def _read_encoding(exported: Any) -> dict[str, Any]:
+    """Return the encoding stored in anything that `Encoder` accepts, after checking its version."""
     if isinstance(exported, str | os.PathLike):
         if Path(exported).suffix.lower() == ".onnx":
             exported = require("onnx", "export").load(exported, load_external_data=False)
@@ -66,9 +69,7 @@ def _read_encoding(exported: Any) -> dict[str, Any]:
     if hasattr(exported, "get_modelmeta"):
         encoding = json.loads(exported.get_modelmeta().custom_metadata_map.get(KEY, "null"))
     elif hasattr(exported, "metadata_props"):
-        encoding = json.loads(
-            next((item.value for item in exported.metadata_props if item.key == KEY), "null")
-        )
+        encoding = json.loads({item.key: item.value for item in exported.metadata_props}.get(KEY, "null"))
     elif hasattr(exported, "get_header_accessor"):
         encoding = json.loads(exported.get_header_accessor().get_field("attributes") or "{}").get(KEY)
     elif isinstance(exported, dict):
@@ -80,18 +81,40 @@ def _read_encoding(exported: Any) -> dict[str, Any]:
         )
     if not encoding or "version" not in encoding:
         raise ValueError("This has no gpuforest encoding. Was it made by to_treelite or to_onnx?")
-    if encoding["version"] != _VERSION:
-        raise ValueError(
-            f"The export has version {encoding['version']!r} of the encoding. Upgrade gpuforest."
-        )
+    if (version := encoding["version"]) != _VERSION:
+        raise ValueError(f"The export has version {version!r} of the encoding. Upgrade gpuforest.")
     return encoding
 
 
 class Encoder:
-    """Turns tables into the matrix that an exported model takes, using nothing but the export.
+    """Converts tables to the numeric matrix that an exported model takes, using only the export.
 
-    `exported` is a Treelite model, an ONNX model, an ONNX Runtime session, the path of a saved export
-    (ONNX if it ends in .onnx), or the `encoding` of another Encoder.
+    Each row then reaches the same leaves as in gpuforest, missing values and unseen levels included.
+    Make one encoder, and use it for every batch.
+
+    Parameters
+    ----------
+    exported : model, session, path or dict
+        A Treelite model, an ONNX model, an ONNX Runtime session, the path of a saved export (read as ONNX
+        if it ends in .onnx, and otherwise as Treelite), or the `encoding` of another encoder.
+
+    Attributes
+    ----------
+    encoding : dict
+        The columns' names, levels and scales, and the classes. It can be saved as JSON, and
+        `Encoder(encoding)` needs neither ONNX nor Treelite.
+    classes : ndarray or None
+        A classifier's labels, in the order of its probabilities. None for other models.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gpuforest import RandomForestClassifier
+    >>> from gpuforest.export import Encoder, to_onnx
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RandomForestClassifier(10, random_state=0).fit(X, y)
+    >>> Encoder(to_onnx(model)).classes
+    array([0, 1, 2])
     """
 
     def __init__(self, exported: Any) -> None:
@@ -102,9 +125,31 @@ class Encoder:
         self.classes = classes_from_parts(labels, _from_text(labels)) if labels else None
 
     def encode(self, X: Any) -> Array:
-        """The rows of anything that `predict` takes, with codes for levels and seconds for dates."""
+        """Return the rows of `X` as the exported model's input, with codes for levels and seconds for dates.
+
+        Parameters
+        ----------
+        X : table
+            A table with the model's columns, of any kind that `predict` takes.
+
+        Returns
+        -------
+        array of shape (n_rows, n_columns)
+            A C-ordered matrix of the export's `dtype`. It is on the GPU if `X` is.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from gpuforest import RandomForestClassifier
+        >>> from gpuforest.export import Encoder, to_onnx
+        >>> X, y = load_wine(return_X_y=True)
+        >>> model = RandomForestClassifier(10, random_state=0).fit(X, y)
+        >>> rows = Encoder(to_onnx(model, dtype="float32")).encode(X)
+        >>> rows.shape, rows.dtype
+        ((178, 13), dtype('float32'))
+        """
         table = open_table(X, schema=self._schema, estimator_name="the exported model").table
         block = table.block(0, table.n_rows)
-        # Past float32's range, infinity takes the same branches.
+        # A value beyond float32's range becomes infinite, which takes the same branches.
         with on_device_of(block), np.errstate(over="ignore"):
             return array_module(block).array(block, self.encoding["dtype"], order="C")

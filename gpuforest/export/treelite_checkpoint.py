@@ -1,6 +1,6 @@
-"""Treelite's serialization format, version 4, which its docs specify.
+"""Writes a model in version 4 of Treelite's documented serialization format.
 
-Treelite's model builder takes several calls for each node; the format takes whole arrays.
+The format takes whole arrays, where Treelite's model builder needs several calls for each node.
 """
 
 import json
@@ -11,33 +11,65 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gpuforest._core.leaf_models import CONSTANT
 from gpuforest._core.optional import require
 from gpuforest.export.encoding import KEY, encoding_of
-from gpuforest.export.trees import Exported, PlainTree
+from gpuforest.export.trees import ExportModel, ExportTree
 
 _VERSION = 4, 0, 0
 _TYPES = {"float32": 2, "float64": 3}
 _REGRESSOR, _CLASSIFIER = 1, 2
 _LEAF, _NUMERICAL, _CATEGORICAL = range(3)
 _NO_OPERATOR, _AT_MOST, _AT_LEAST = 0, 3, 5
-_ALL = -1  # of a tree's targets or classes
+_ALL = -1  # a tree predicts all targets, or all classes
 # Treelite stores every class's share in every leaf, so a small model with many classes can fill any memory.
 _MAX_LEAF_BYTES = 1 << 35
 
 
 def to_treelite(model: Any, *, dtype: DTypeLike = "float64") -> Any:
-    """The model as a `treelite.Model`, for nvForest and Triton. It takes rows from `Encoder`.
+    """Convert a fitted model to Treelite, for nvForest and Triton.
 
-    `dtype` is the type of its inputs, thresholds and leaves: float64, or float32.
+    Parameters
+    ----------
+    model : estimator
+        A fitted gpuforest tree or forest. `ModelTree` and `ModelForest` are not supported: use `to_onnx`.
+    dtype : {"float64", "float32"}, default="float64"
+        The type of the inputs, thresholds and leaf values. With float32, thresholds are rounded down, so
+        float32 inputs reach the same leaves; other inputs are rounded, and may cross a threshold.
+        Triton needs float32.
+
+    Returns
+    -------
+    treelite.Model
+        A model that takes rows from `Encoder`. A classifier gives a probability for every class, even with
+        two, in the order of `Encoder(exported).classes`. A Poisson model gives the rate.
+
+    Notes
+    -----
+    Treelite stores every class or output in every leaf, and the leaves are limited to 32 GiB.
+    nvForest does not accept models with several outputs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from treelite import gtil
+    >>> from sklearn.datasets import load_wine
+    >>> from gpuforest import RandomForestClassifier
+    >>> from gpuforest.export import Encoder, to_treelite
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RandomForestClassifier(10, random_state=0).fit(X, y)
+    >>> exported = to_treelite(model)
+    >>> np.allclose(gtil.predict(exported, Encoder(exported).encode(X))[:, 0], model.predict_proba(X))
+    True
     """
     return require("treelite", "export").Model.deserialize_bytes(b"".join(checkpoint_parts(model, dtype)))
 
 
 def checkpoint_parts(model: Any, dtype: DTypeLike) -> Iterator[bytes]:
-    """Saved as they are, these open in any Treelite from version 4.0, with no warning of a newer one."""
-    exported = Exported(model, dtype)
+    """Yield the bytes of a checkpoint, which any Treelite from 4.0 opens without a version warning."""
+    exported = ExportModel(model, dtype)
     forest = exported.forest
-    if forest.leaves.link:
+    if forest.leaves.model != CONSTANT:
         raise ValueError(
             f"Treelite cannot hold a {exported.name}: its leaves are constants, and this model's are "
             "functions of regressors. Export it to ONNX."
@@ -54,6 +86,7 @@ def checkpoint_parts(model: Any, dtype: DTypeLike) -> Iterator[bytes]:
 
 
 def _array(values: ArrayLike, dtype: DTypeLike) -> bytes:
+    """Serialize an array as its length and then its little-endian items."""
     array = np.asarray(values, np.dtype(dtype).newbyteorder("<"))
     return struct.pack("<Q", array.size) + array.tobytes()
 
@@ -62,14 +95,13 @@ def _text(text: str) -> bytes:
     return _array(np.frombuffer(text.encode(), np.uint8), np.uint8)
 
 
-def _header(exported: Exported) -> Iterator[bytes]:
+def _header(exported: ExportModel) -> Iterator[bytes]:
     forest, type_ = exported.forest, _TYPES[exported.dtype.name]
     n_targets, n_classes = (1, forest.n_classes) if forest.n_classes else (forest.width, 1)
     task = _CLASSIFIER if forest.n_classes else _REGRESSOR
     yield struct.pack("<3i2BQ", *_VERSION, type_, type_, forest.n_trees)
-    yield struct.pack(
-        "<iB?i", exported.state.schema.n_columns, task, True, n_targets
-    )  # True: average the trees
+    n_columns, is_averaged = exported.state.schema.n_columns, True
+    yield struct.pack("<iB?i", n_columns, task, is_averaged, n_targets)
     yield _array([n_classes] * n_targets, np.int32)
     yield _array([n_targets, n_classes], np.int32)  # the shape of a leaf
     for count in (n_targets, n_classes):
@@ -82,11 +114,12 @@ def _header(exported: Exported) -> Iterator[bytes]:
 
 
 def _ragged(values: np.ndarray, dtype: DTypeLike, lengths: np.ndarray) -> Iterator[bytes]:
+    """Serialize a list for each node, as the concatenated values and each list's start and end."""
     ends = lengths.cumsum()
     yield from (_array(values, dtype), _array(ends - lengths, np.uint64), _array(ends, np.uint64))
 
 
-def _tree(tree: PlainTree, dtype: np.dtype) -> Iterator[bytes]:
+def _tree(tree: ExportTree, dtype: np.dtype) -> Iterator[bytes]:
     view, is_leaf, threshold, codes, values = tree
     n_nodes, has_vectors = view.node_count, values.shape[1] > 1
     types = np.select([is_leaf, view.is_categorical], [_LEAF, _CATEGORICAL], _NUMERICAL)
@@ -105,11 +138,11 @@ def _tree(tree: PlainTree, dtype: np.dtype) -> Iterator[bytes]:
     yield _array(scalars, dtype)
     yield _array(np.where(takes_all, -np.inf, threshold), dtype)
     yield _array(operators, np.int8)
-    yield _array(np.zeros(n_nodes), bool)  # no list of categories is the right child's
+    yield _array(np.zeros(n_nodes), bool)  # the listed categories always go left
     vectors = values if has_vectors else values[:, :0]
     yield from _ragged(vectors, dtype, is_leaf * vectors.shape[1])
     yield from _ragged(codes.codes, np.uint32, np.bincount(codes.nodes, minlength=n_nodes))
     yield _array(view.n_node_samples, np.uint64)
     yield _array(np.ones(n_nodes), bool)  # every node has a count
-    yield from [_array([], np.uint8)] * 4  # and none a sum of Hessians or a gain
+    yield from [_array([], np.uint8)] * 4  # no sums of Hessians, and no gains
     yield struct.pack("<2i", 0, 0)  # no optional fields

@@ -1,4 +1,4 @@
-"""Pictures of a fitted model, drawn with Matplotlib. These need the extra `plot`."""
+"""Matplotlib plots of a fitted model. They need the `plot` extra."""
 
 from gpuforest._core.optional import require
 

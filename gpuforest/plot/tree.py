@@ -1,4 +1,4 @@
-"""A tree as cards that branch from left to right, which leaves room for long names.
+"""Draws a tree as one card per node, branching from left to right so that long names fit.
 
 Lengths are in points, and y grows downwards.
 """
@@ -16,11 +16,12 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import FancyBboxPatch, Rectangle
 from matplotlib.textpath import text_to_path
 
+from gpuforest._core.leaf_models import CONSTANT
 from gpuforest.plot.style import BLUE, CLASS_COLOURS, GREY, LITERAL
-from gpuforest.reporting.rules import Step, WordedTree
-from gpuforest.reporting.sections import ranked
+from gpuforest.reporting.rules import TreeFormatter, Visit
+from gpuforest.reporting.sections import top_indices
 
-# The most cards and splits in a row: when the depth is left to us, and at all.
+# Limits on (nodes, depth): when the depth is chosen automatically, and for any picture.
 _READABLE = 47, 7
 _DRAWABLE = 511, 32
 _NAME_WIDTH, _LINE_WIDTH = 32, 36  # in characters
@@ -29,6 +30,8 @@ _GAP_ACROSS, _GAP_DOWN, _MARGIN = 24, 7, 10
 
 
 class _Line(NamedTuple):
+    """One line of text on a card."""
+
     text: str
     weight: str = "normal"
     colour: str = "#1c1f24"
@@ -42,7 +45,9 @@ class _Line(NamedTuple):
 
 @dataclass
 class _Card:
-    step: Step
+    """The box for one node. `_arrange` sets its left edge, width and vertical middle."""
+
+    visit: Visit
     lines: list[_Line]
     height: float
     parent: "_Card | None"
@@ -62,41 +67,77 @@ def plot_tree(
     feature_names: Sequence[Any] | None = None,
     ax: Any = None,
 ) -> Any:
-    """Draw a tree, or a forest's tree number `tree`, from `node` down, and return the Axes.
+    """Draw one tree, with a card for each node that reads as in `gpuforest.export_text`.
 
-    Without `max_depth`, it goes as deep as stays readable. Without `ax`, the figure is sized to fit.
-    The other parameters are those of `export_text`.
+    Parameters
+    ----------
+    model : estimator
+        A fitted gpuforest tree or forest.
+    tree : int, default=0
+        The index of the tree in a forest.
+    node : int, default=0
+        The node to start from. Node numbers are those of `apply` and `tree_`.
+    max_depth : int, optional
+        The maximum depth shown below `node`. By default, as deep as stays readable. A picture holds at
+        most 511 nodes and a depth of 32, so use `node` for deeper parts.
+    max_levels : int or None, default=5
+        The maximum number of levels listed in one categorical split. None lists all.
+    digits : int, default=4
+        Significant digits of numbers, from 1 to 17. Large numbers keep all their whole digits.
+    feature_names : sequence, optional
+        A name for each column. By default the model's names, or x0, x1, ... if it has none.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made, sized to fit the tree.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gpuforest import RandomForestClassifier
+    >>> from gpuforest.plot import plot_tree
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RandomForestClassifier(10, random_state=0).fit(X, y)
+    >>> ax = plot_tree(model, tree=3, max_depth=2)
+    >>> ax.texts[0].get_text()
+    'All'
     """
-    words = WordedTree(model, tree, feature_names, digits, max_levels, _NAME_WIDTH)
-    cards = _cards(words, _choose_steps(words, node, max_depth))
-    colours = _class_colours(words, node)
-    keys = [(_Line(words.label(number)), colour) for number, colour in colours.items()]
-    if len(colours) < np.count_nonzero(words.shares(node) if colours else []):
-        keys.append((_Line("other classes"), GREY))
+    formatter = TreeFormatter(model, tree, feature_names, digits, max_levels, _NAME_WIDTH)
+    cards = _cards(formatter, _choose_nodes(formatter, node, max_depth))
+    colours = _class_colours(formatter, node)
+    legend = [(_Line(formatter.label(number)), colour) for number, colour in colours.items()]
+    if len(colours) < np.count_nonzero(formatter.shares(node) if colours else []):
+        legend.append((_Line("other classes"), GREY))
     width, height = _arrange(cards)
-    legend_width = max((line.width + 2 * _LINE for line, _ in keys), default=0)
-    canvas = _Canvas(ax, width + legend_width + _MARGIN, max(height, len(keys) * _LINE) + _MARGIN)
+    legend_width = max((line.width + 2 * _LINE for line, _ in legend), default=0)
+    canvas = _Canvas(ax, width + legend_width + _MARGIN, max(height, len(legend) * _LINE) + _MARGIN)
 
-    for card, tint in zip(cards, _tints(words, cards, colours), strict=True):
+    for card, tint in zip(cards, _tints(formatter, cards, colours), strict=True):
         canvas.card(card, tint)
         if colours:
-            canvas.shares(card, words.shares(card.step.node), colours)
-    for row, (line, colour) in enumerate(keys):
+            canvas.shares(card, formatter.shares(card.visit.node), colours)
+    for row, (line, colour) in enumerate(legend):
         left, top = width + _LINE, _MARGIN + row * _LINE
         canvas.patch(left, top + 2, 8, 8, colour)
         canvas.text(left + _LINE, top, line._replace(colour=pyplot.rcParams["text.color"]))
     return canvas.ax
 
 
-def _choose_steps(words: WordedTree, node: int, max_depth: int | None) -> list[Step]:
-    def within(depth: int, limits: tuple[int, int]) -> list[Step] | None:
-        steps = list(islice(words.walk(node, depth), limits[0] + 1))
-        return steps if len(steps) <= limits[0] and max(step.depth for step in steps) <= limits[1] else None
+def _choose_nodes(formatter: TreeFormatter, node: int, max_depth: int | None) -> list[Visit]:
+    """Return the nodes to draw: down to `max_depth`, or else as deep as stays readable."""
+
+    def within(depth: int, limits: tuple[int, int]) -> list[Visit] | None:
+        visits = list(islice(formatter.walk(node, depth), limits[0] + 1))
+        fits = len(visits) <= limits[0] and max(visit.depth for visit in visits) <= limits[1]
+        return visits if fits else None
 
     if max_depth is None:
         return next(filter(None, (within(depth, _READABLE) for depth in range(_READABLE[1], 0, -1))))
-    if steps := within(max_depth, _DRAWABLE):
-        return steps
+    if visits := within(max_depth, _DRAWABLE):
+        return visits
     raise ValueError(
         f"max_depth={max_depth} is too much for one picture, which holds {_DRAWABLE[0]} nodes and a depth of "
         f"{_DRAWABLE[1]}. Lower it, and draw deeper parts with node=; or use export_text."
@@ -104,7 +145,7 @@ def _choose_steps(words: WordedTree, node: int, max_depth: int | None) -> list[S
 
 
 def _joined(pieces: list[str]) -> list[str]:
-    """As many on each line as fit."""
+    """Join `pieces` into lines, with as many on each line as fit."""
     lines = pieces[:1]
     for piece in pieces[1:]:
         lines += [f"{lines.pop()} {piece}" if len(lines[-1]) + len(piece) < _LINE_WIDTH else piece]
@@ -112,77 +153,79 @@ def _joined(pieces: list[str]) -> list[str]:
 
 
 def _wrapped(condition: str) -> list[str]:
-    test, comma, missing = (
-        condition.rpartition(", ") if condition.endswith(", or missing") else (condition, "", "")
-    )
+    """Wrap a condition into lines, keeping "or missing" together."""
+    takes_missing = condition.endswith(", or missing")
+    test, comma, missing = condition.rpartition(", ") if takes_missing else (condition, "", "")
     *lines, last = textwrap.wrap(test + comma, _LINE_WIDTH, break_on_hyphens=False)
     return lines + _joined([last, missing] if missing else [last])
 
 
-def _cards(words: WordedTree, steps: list[Step]) -> list[_Card]:
+def _cards(formatter: TreeFormatter, visits: list[Visit]) -> list[_Card]:
     cards: list[_Card] = []
     path: list[_Card] = []
-    for step in steps:
-        heading = step.condition or ("All" if step.node == 0 else f"Node {step.node}")
+    for visit in visits:
+        heading = visit.condition or ("All" if visit.node == 0 else f"Node {visit.node}")
         lines = [_Line(text, "bold") for text in _wrapped(heading)]
-        lines += map(_Line, _joined(words.outcome(step.node)))
-        lines.append(_Line(words.size(step), colour="#555b66"))
-        height = len(lines) * _LINE + 1.5 * _PAD + (_BAR + 2 if words.state.forest.n_classes else 0)
-        del path[step.depth :]
-        cards.append(_Card(step, lines, height, path[-1] if path else None))
+        lines += map(_Line, _joined(formatter.prediction(visit.node)))
+        lines.append(_Line(formatter.size(visit), colour="#555b66"))
+        height = len(lines) * _LINE + 1.5 * _PAD + (_BAR + 2 if formatter.state.forest.n_classes else 0)
+        del path[visit.depth :]
+        cards.append(_Card(visit, lines, height, path[-1] if path else None))
         path.append(cards[-1])
     return cards
 
 
 def _arrange(cards: list[_Card]) -> tuple[float, float]:
-    """Place the cards, and return how far right and down they reach."""
-    widths = np.zeros(1 + max(card.step.depth for card in cards))
+    """Position the cards, and return the right and bottom edges of the whole tree."""
+    widths = np.zeros(1 + max(card.visit.depth for card in cards))
     for card in cards:
-        widths[card.step.depth] = max(
-            widths[card.step.depth], *(line.width + 2 * _PAD for line in card.lines)
-        )
+        depth = card.visit.depth
+        widths[depth] = max(widths[depth], *(line.width + 2 * _PAD for line in card.lines))
     rights = _MARGIN - _GAP_ACROSS + np.cumsum(widths + _GAP_ACROSS)
     top: float = _MARGIN
-    tallest: list[float] = []  # on the way to each card: an end takes that much room, so no ancestors overlap
+    # An end card is given the height of the tallest card on its path, so that its ancestors cannot overlap.
+    heights: list[float] = []
     for card in cards:
-        depth = card.step.depth
+        depth = card.visit.depth
         card.left, card.width = rights[depth] - widths[depth], widths[depth]
-        tallest[depth:] = [card.height]
-        if card.step.is_end:
-            card.middle = top + max(tallest) / 2
-            top += max(tallest) + _GAP_DOWN
+        heights[depth:] = [card.height]
+        if card.visit.is_end:
+            card.middle = top + max(heights) / 2
+            top += max(heights) + _GAP_DOWN
     for card in reversed(cards):
         if card.parent:
             card.parent.middle += card.middle / 2
     return rights[-1], top - _GAP_DOWN
 
 
-def _class_colours(words: WordedTree, node: int) -> dict[int, str]:
-    """For the commonest classes. Where there are enough colours, a class has the same in every tree."""
-    n_classes = words.state.forest.n_classes
+def _class_colours(formatter: TreeFormatter, node: int) -> dict[int, str]:
+    """Return colours for the commonest classes. If there are enough, a class has the same in every tree."""
+    n_classes = formatter.state.forest.n_classes
     if n_classes <= len(CLASS_COLOURS):
         return dict(enumerate(CLASS_COLOURS[:n_classes]))
-    shares = words.shares(node)
-    commonest = ranked(shares, min(len(CLASS_COLOURS), int(np.count_nonzero(shares))))
+    shares = formatter.shares(node)
+    commonest = top_indices(shares, min(len(CLASS_COLOURS), int(np.count_nonzero(shares))))
     return dict(zip(sorted(commonest.tolist()), CLASS_COLOURS, strict=False))
 
 
-def _tints(words: WordedTree, cards: list[_Card], colours: dict[int, str]) -> list[np.ndarray]:
-    """An end has its class's colour, or is darker for a higher value. Other cards are white."""
-    nodes, forest = [card.step.node for card in cards], words.state.forest
-    inks, strengths = [BLUE] * len(cards), np.full(len(cards), 0.14)
+def _tints(formatter: TreeFormatter, cards: list[_Card], colours: dict[int, str]) -> list[np.ndarray]:
+    """Return each card's fill: white, or for an end card its class's colour or a shade for its value."""
+    nodes, forest = [card.visit.node for card in cards], formatter.state.forest
+    hues, strengths = [BLUE] * len(cards), np.full(len(cards), 0.14)
     if colours:
-        inks = [colours.get(int(words.shares(node).argmax()), GREY) for node in nodes]
-    elif forest.leaves.n_values == 1 and not forest.leaves.link:
-        halves = words.values[nodes, 0] / 2  # so that their range is finite
+        hues = [colours.get(int(formatter.shares(node).argmax()), GREY) for node in nodes]
+    elif forest.leaves.n_values == 1 and forest.leaves.model == CONSTANT:
+        halves = formatter.values[nodes, 0] / 2  # halved so that their range cannot overflow
         strengths = 0.05 + 0.45 * (halves - halves.min()) / (np.ptp(halves) or 1)
     return [
-        1 - card.step.is_end * strength * (1 - np.array(to_rgb(ink)))
-        for card, ink, strength in zip(cards, inks, strengths, strict=True)
+        1 - card.visit.is_end * strength * (1 - np.array(to_rgb(hue)))
+        for card, hue, strength in zip(cards, hues, strengths, strict=True)
     ]
 
 
 class _Canvas:
+    """Draws in points on Matplotlib axes, scaling text and lines to the size of the axes."""
+
     def __init__(self, ax: Any, width: float, height: float) -> None:
         if ax is None:
             ax = pyplot.figure(figsize=(width / 72, height / 72), layout="none").add_axes((0, 0, 1, 1))
@@ -199,25 +242,23 @@ class _Canvas:
         self.ax.add_artist(Rectangle((left, top), width, height, facecolor=colour, linewidth=0))
 
     def card(self, card: _Card, tint: np.ndarray) -> None:
+        """Draw a card, and the line that joins it to its parent."""
         top, edge = card.middle - card.height / 2, {"color": GREY, "linewidth": 0.8 * self._scale}
-        frame = FancyBboxPatch(
-            (card.left, top), card.width, card.height, "round,pad=0,rounding_size=4", **edge
-        )
+        shape = "round,pad=0,rounding_size=4"
+        frame = FancyBboxPatch((card.left, top), card.width, card.height, shape, **edge)
         frame.set_facecolor(tint)
         self.ax.add_artist(frame)
         for row, line in enumerate(card.lines):
             self.text(card.left + _PAD, top + 0.75 * _PAD + row * _LINE, line)
         if parent := card.parent:
             bend = card.left - _GAP_ACROSS / 2
-            across = parent.left + parent.width, bend, bend, card.left
-            self.ax.plot(across, [parent.middle] * 2 + [card.middle] * 2, **edge)
+            xs = parent.left + parent.width, bend, bend, card.left
+            self.ax.plot(xs, [parent.middle] * 2 + [card.middle] * 2, **edge)
 
     def shares(self, card: _Card, shares: np.ndarray, colours: dict[int, str]) -> None:
-        left, top, width = (
-            card.left + _PAD,
-            card.middle + card.height / 2 - _PAD - _BAR,
-            card.width - 2 * _PAD,
-        )
+        """Draw the stacked bar of class shares at the bottom of a card."""
+        left, width = card.left + _PAD, card.width - 2 * _PAD
+        top = card.middle + card.height / 2 - _PAD - _BAR
         parts = [(shares[number], colour) for number, colour in colours.items()]
         for share, colour in [*parts, (1 - sum(share for share, _ in parts), GREY)]:
             if share > 1e-4:

@@ -1,4 +1,4 @@
-"""A fitted model in words: its description, and a tree's rules. `gpuforest.plot` draws pictures."""
+"""Text and HTML reports on a fitted model: its description, and the rules of a tree."""
 
 from gpuforest.reporting.description import Description, describe
 from gpuforest.reporting.rules import export_text

@@ -1,4 +1,4 @@
-"""A description as HTML. All that comes from a model passes through `escape`."""
+"""Lays out a description as HTML. All text that comes from a model passes through `escape`."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpuforest.reporting.formatting import number
-from gpuforest.reporting.sections import Section, loss_name, thinned
+from gpuforest.reporting.sections import Section, log_spaced_indices, loss_name
 
-# Rules are scoped, and colours inherited or translucent, so that this sits in a light or a dark notebook.
+# Selectors are scoped, and colours inherited or translucent, to suit both light and dark notebooks.
 _STYLE = """
 .gpuforest {font: 14px/1.45 system-ui, sans-serif; max-width: 62em; --line: #8884; --ink: #3b82c4}
 .gpuforest h1 {font-size: 1.6em; margin: .3em 0}
@@ -31,11 +31,12 @@ _STYLE = """
 .gpuforest svg text {fill: currentColor; font-size: 12px}
 """
 _CURVE_POINTS = 500
-# Of the curve's frame.
+# The edges of the curve's plotting area, in SVG units.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 600, 26, 190
 
 
-def document(title: str, sections: Sequence[Section]) -> str:
+def html_page(title: str, sections: Sequence[Section]) -> str:
+    """Return a complete HTML document, whose security policy forbids scripts and external resources."""
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -46,15 +47,16 @@ def document(title: str, sections: Sequence[Section]) -> str:
 <title>{escape(title)}</title>
 </head>
 <body style="max-width: 55em; margin: 1.5em auto; padding: 0 1em">
-{fragment(title, sections)}
+{html_fragment(title, sections)}
 </body>
 </html>
 """
 
 
-def fragment(title: str, sections: Sequence[Section]) -> str:
+def html_fragment(title: str, sections: Sequence[Section]) -> str:
+    """Return a self-contained `div`, as a notebook displays it."""
     body = "\n".join(line for section in sections for line in _section(section))
-    # The last two classes keep a notebook from setting `$x$` as mathematics.
+    # The last two classes keep a notebook from typesetting `$x$` as mathematics.
     opening = '<div class="gpuforest tex2jax_ignore mathjax_ignore">'
     return f"{opening}\n<style>{_STYLE}</style>\n<h1>{escape(title)}</h1>\n{body}\n</div>"
 
@@ -89,7 +91,7 @@ def _table(section: Section) -> Iterator[str]:
 
 
 def _ticks(lowest: float, highest: float, min_step: float = 0) -> np.ndarray:
-    """About five round numbers that span a range."""
+    """Return about five round tick values that cover the range."""
     span = max(highest - lowest, abs(highest) / 100) or 1
     steps = 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10, 20])
     step = max(steps[5 * steps >= span][0], min_step)
@@ -97,27 +99,28 @@ def _ticks(lowest: float, highest: float, min_step: float = 0) -> np.ndarray:
 
 
 def _curve(curve: Any) -> Iterator[str]:
+    """Yield an SVG line chart of an `OobCurve`, or nothing if it has fewer than two finite points."""
     known = np.flatnonzero(np.isfinite(curve.error))
     if len(known) < 2:
         return
-    known = known[thinned(len(known), _CURVE_POINTS)]
+    known = known[log_spaced_indices(len(known), _CURVE_POINTS)]
     trees, errors = curve.n_trees[known], curve.error[known]
-    across, up = _ticks(0, trees[-1], 1), _ticks(errors.min(), errors.max())
+    x_ticks, y_ticks = _ticks(0, trees[-1], 1), _ticks(errors.min(), errors.max())
 
     def x(value: float) -> str:
-        return f"{np.interp(value, across[[0, -1]], [_LEFT, _RIGHT]):.1f}"
+        return f"{np.interp(value, x_ticks[[0, -1]], [_LEFT, _RIGHT]):.1f}"
 
     def y(value: float) -> str:
-        return f"{np.interp(value, up[[0, -1]], [_BOTTOM, _TOP]):.1f}"
+        return f"{np.interp(value, y_ticks[[0, -1]], [_BOTTOM, _TOP]):.1f}"
 
     name = escape(loss_name(curve))
     yield f'<svg viewBox="0 0 {_RIGHT + 30} {_BOTTOM + 42}" role="img" aria-label="{name} by trees">'
     yield f'<text x="{_LEFT}" y="12">{name}</text>'
     yield f'<text x="{(_LEFT + _RIGHT) // 2}" y="{_BOTTOM + 38}" text-anchor="middle">trees</text>'
-    for tick in up:
+    for tick in y_ticks:
         yield f'<path d="M{_LEFT} {y(tick)}H{_RIGHT}" stroke="#8884"/>'
         yield f'<text x="{_LEFT - 8}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.4g}</text>'
-    for tick in across:
+    for tick in x_ticks:
         yield f'<text x="{x(tick)}" y="{_BOTTOM + 18}" text-anchor="middle">{number(tick, 3)}</text>'
     points = " ".join(f"{x(n)},{y(error)}" for n, error in zip(trees, errors, strict=True))
     yield f'<polyline points="{points}" fill="none" stroke="#3b82c4" stroke-width="2"/></svg>'

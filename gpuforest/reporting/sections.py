@@ -1,4 +1,4 @@
-"""What a description says, apart from how it is laid out."""
+"""Builds the content of a model's description, which `description` lays out as text and `html` as HTML."""
 
 import inspect
 from collections.abc import Sequence
@@ -9,14 +9,23 @@ import numpy as np
 from gpuforest.backends.cpu.node_stats import feature_importances, parents_and_depths
 from gpuforest.data.columns import NOTHING
 from gpuforest.data.levels import Levels
+from gpuforest.data.schema import Schema
 from gpuforest.io.urls import redacted
-from gpuforest.reporting.formatting import Columns, as_label, as_name, count, listing, percent, shorten
-from gpuforest.reporting.rules import WordedTree, rules_of
+from gpuforest.reporting.formatting import (
+    ColumnFormatter,
+    as_label,
+    as_name,
+    count,
+    listing,
+    percent,
+    shorten,
+)
+from gpuforest.reporting.rules import TreeFormatter, format_rules
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.model_state import ModelState
 from gpuforest_kernels.layout import FEATURE_MASK, LEAF, LINK, TEST
 
-# A forest's trees are drawn alike, so past these sizes the first of them stand for all.
+# Beyond these sizes only the first trees are read. All trees are sampled alike, so those are representative.
 MAX_NODES_READ = 20_000_000
 MAX_TREES_READ = 2_000
 _WIDTH = 40
@@ -27,6 +36,8 @@ _LOSSES = {"brier": "Brier score", "poisson_deviance": "Poisson deviance"}
 
 
 class Section(NamedTuple):
+    """One titled part of a description. Saved pickles rely on the names of this class and its fields."""
+
     title: str
     rows: Sequence[Sequence[str]] = ()
     # Without a header, each row is a label and a fact. With one, `alignment` has < or > for each column.
@@ -34,26 +45,27 @@ class Section(NamedTuple):
     alignment: str = "<<"
     bars: Sequence[float] = ()  # from 0 to 1: one for each row, drawn after its second cell
     note: str = ""
-    listing: str = ""  # lines that keep their layout
+    listing: str = ""  # preformatted text
     curve: Any = None  # an OobCurve
 
 
-def sections_of(
+def build_sections(
     model: Any, state: ModelState, importance: Any, curve: Any, max_columns: int | None
 ) -> list[Section]:
+    """Return the sections that apply to this model, in display order."""
     forest = state.forest
     n_read = int(np.clip(forest.node_starts.searchsorted(MAX_NODES_READ, "right") - 1, 1, MAX_TREES_READ))
-    read = forest.trees(0, n_read)
+    sample = forest.trees(0, n_read)
     source = f"the first {n_read:,} of the {forest.n_trees:,} trees" if n_read < forest.n_trees else ""
     sections = [
         _overview(model, state, with_fingerprint=not source),
         _out_of_bag(model, state),
         curve and _curve(curve),
-        _columns(state, read, source, max_columns),
+        _columns(state, sample, source, max_columns),
         importance and _permutation(state, importance, max_columns),
-        _trees(forest, read, source),
+        _trees(forest, sample, source),
         _fast(state),
-        _top_of_tree(model, forest),
+        _first_tree(model, forest),
     ]
     return [section for section in sections if section]
 
@@ -64,6 +76,7 @@ def _labels(labels: Any) -> str:
 
 def _overview(model: Any, state: ModelState, with_fingerprint: bool) -> Section:
     forest, schema, tree_params = state.forest, state.schema, state.tree_params
+    formatter = ColumnFormatter(schema, width=_WIDTH)
     defaults = inspect.signature(type(model)).parameters
     settings = [
         f"{name}={shorten(as_name(redacted(' '.join(text.splitlines()))), 2 * _WIDTH)}"
@@ -77,7 +90,7 @@ def _overview(model: Any, state: ModelState, with_fingerprint: bool) -> Section:
         "Target": state.target_name and shorten(as_name(state.target_name), _WIDTH),
         "Classes": state.classes is not None and _labels(state.classes),
         "Outputs": n_outputs > 1 and (_labels(state.output_names or []) or f"{n_outputs:,}"),
-        "Regressors": ", ".join(map(Columns(schema, width=_WIDTH).regressor, forest.leaves.regressors)),
+        "Regressors": ", ".join(map(formatter.regressor, forest.leaves.regressors)),
         "Table": f"{count(state.n_rows, 'row')}, {columns}",
         "Criterion": as_name(tree_params.criterion),
         "Parameters": ", ".join(settings) or "the defaults",
@@ -103,82 +116,86 @@ def _out_of_bag(model: Any, state: ModelState) -> Section | None:
 
 
 def loss_name(result: Any) -> str:
+    """Return the display name of the loss of an importance, an out-of-bag curve or a pruning curve."""
     return as_name(_LOSSES.get(result.loss) or result.loss.replace("_", " "))
 
 
 def _curve(curve: Any) -> Section:
-    places = thinned(len(curve.n_trees), _CURVE_ROWS)
-    rows = [(f"{curve.n_trees[at]:,}", f"{curve.error[at]:#.4g}", f"{curve.n_rows[at]:,}") for at in places]
+    indices = log_spaced_indices(len(curve.n_trees), _CURVE_ROWS)
+    rows = [(f"{curve.n_trees[at]:,}", f"{curve.error[at]:#.4g}", f"{curve.n_rows[at]:,}") for at in indices]
     header = "Trees", loss_name(curve).capitalize(), "Rows scored"
     return Section("Out-of-bag error by number of trees", rows, header, ">>>", curve=curve)
 
 
-def ranked(values: np.ndarray, most: int | None) -> np.ndarray:
-    """The places of the largest values, in falling order."""
-    return np.argsort(-values, kind="stable")[:most]
+def top_indices(values: np.ndarray, limit: int | None) -> np.ndarray:
+    """Return the indices of the `limit` largest values, largest first."""
+    return np.argsort(-values, kind="stable")[:limit]
 
 
-def thinned(n: int, most: int) -> np.ndarray:
-    """At most so many of n places, with the first and the last, and ever further apart."""
-    return np.arange(n) if n <= most else np.unique(np.geomspace(1, n, most).round().astype(int)) - 1
+def log_spaced_indices(n: int, limit: int) -> np.ndarray:
+    """Return at most `limit` indices of `range(n)`, spaced logarithmically from the first to the last."""
+    return np.arange(n) if n <= limit else np.unique(np.geomspace(1, n, limit).round().astype(int)) - 1
 
 
 def _bars(values: np.ndarray) -> list[float]:
+    """Return bar lengths from 0 to 1, relative to the largest value. Negative values and NaN get 0."""
     largest = np.nanmax(values, initial=0)
     return np.nan_to_num(values.clip(0) / (largest or 1)).tolist()
 
 
-def _rest(n_shown: int, n_columns: int) -> str:
+def _truncation_note(n_shown: int, n_columns: int) -> str:
     return f" These are the first {n_shown:,} of {n_columns:,} columns." if n_shown < n_columns else ""
 
 
-def _columns(state: ModelState, read: Forest, source: str, most: int | None) -> Section:
-    schema, words = state.schema, Columns(state.schema, width=_WIDTH)
-    importances = feature_importances(read, schema.n_columns, state.tree_params.criterion)
-    tests = read.nodes[:, TEST][read.nodes[:, LINK] < LEAF]
+def _columns(state: ModelState, sample: Forest, source: str, limit: int | None) -> Section:
+    """Return the table of columns. `source` says which trees `sample` holds, and is empty if it has all."""
+    schema, formatter = state.schema, ColumnFormatter(state.schema, width=_WIDTH)
+    importances = feature_importances(sample, schema.n_columns, state.tree_params.criterion)
+    tests = sample.nodes[:, TEST][sample.nodes[:, LINK] < LEAF]
     n_splits = np.bincount(tests & FEATURE_MASK, minlength=schema.n_columns)
-    shown = ranked(importances, most)
+    shown = top_indices(importances, limit)
     rows = [
-        (words.name(at), percent(importances[at]), f"{n_splits[at]:,}", _holds(state, at, words))
+        (formatter.name(at), percent(importances[at]), f"{n_splits[at]:,}", _contents(schema, at, formatter))
         for at in shown.tolist()
     ]
     note = "Importance is the share of the fall in impurity." + (source and f" The figures are for {source}.")
-    note += _rest(len(shown), schema.n_columns)
+    note += _truncation_note(len(shown), schema.n_columns)
     header = "Column", "Importance", "Splits", "Holds"
     return Section("Columns", rows, header, "<>><", _bars(importances[shown]), note)
 
 
-def _holds(state: ModelState, column: int, words: Columns) -> str:
-    encoder = state.schema.encoders.get(column)
+def _contents(schema: Schema, column: int, formatter: ColumnFormatter) -> str:
+    """Describe a column's kind of value, or its number of levels and the first few of them."""
+    encoder = schema.encoders.get(column)
     if not isinstance(encoder, Levels):
-        kind = words.scale(column).kind
+        kind = formatter.scale(column).kind
         return "only missing values" if kind == NOTHING else kind
     n_levels = len(encoder.values)
-    shown = [words.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
+    shown = [formatter.level(column, code + 1) for code in range(min(n_levels, _LEVELS_SHOWN))]
     shown = shown[: 1 + np.cumsum([len(level) for level in shown[1:]]).searchsorted(_WIDTH - len(shown[0]))]
     pooled = f" and {encoder.n_pooled:,} rare ones pooled" if encoder.n_pooled else ""
     return f"{count(n_levels, 'level')}{pooled}: {', '.join(shown)}{', ...' * (n_levels > len(shown))}"
 
 
-def _permutation(state: ModelState, importance: Any, most: int | None) -> Section:
-    words, mean = Columns(state.schema, width=_WIDTH), importance.mean
+def _permutation(state: ModelState, importance: Any, limit: int | None) -> Section:
+    formatter, mean = ColumnFormatter(state.schema, width=_WIDTH), importance.mean
     if len(mean) != state.schema.n_columns or state.schema.names not in (None, tuple(importance.names)):
         raise ValueError("importance was measured on a model with other columns.")
-    shown, errors, largest = ranked(mean, most), importance.standard_error, abs(mean).max()
+    shown, errors, largest = top_indices(mean, limit), importance.standard_error, abs(mean).max()
     # The same decimals throughout, so that the numbers line up.
     form = f",.{max(3 - int(np.log10(largest)), 0)}f" if 1e-6 < largest < 1e12 else ".3g"
-    rows = [(words.name(at), f"{mean[at]:{form}}", f"{errors[at]:{form}}") for at in shown]
+    rows = [(formatter.name(at), f"{mean[at]:{form}}", f"{errors[at]:{form}}") for at in shown]
     note = f"The rise in out-of-bag {loss_name(importance)} when a column is shuffled."
-    note += _rest(len(shown), len(mean))
+    note += _truncation_note(len(shown), len(mean))
     header = "Column", "Rise", "Standard error"
     return Section("Permutation importance", rows, header, "<>>", _bars(mean[shown]), note)
 
 
-def _trees(forest: Forest, read: Forest, source: str) -> Section:
+def _trees(forest: Forest, sample: Forest, source: str) -> Section:
     leaves = (np.diff(forest.node_starts) + 1) // 2
-    depths = np.array([parents_and_depths(read.tree(at).arrays[0])[1].max() for at in range(read.n_trees)])
+    depths = [parents_and_depths(sample.tree(at).arrays[0])[1].max() for at in range(sample.n_trees)]
 
-    def spread(values: np.ndarray) -> str:
+    def spread(values: Any) -> str:
         low, middle, high = (f"{value:,}" for value in np.quantile(values, [0, 0.5, 1], method="lower"))
         return low if low == high else f"median {middle}, from {low} to {high}"
 
@@ -205,7 +222,7 @@ def _fast(state: ModelState) -> Section:
     return Section("FAST", rows, ("Searches", "Share", "Count"), "<>>", bars, note)
 
 
-def _top_of_tree(model: Any, forest: Forest) -> Section:
+def _first_tree(model: Any, forest: Forest) -> Section:
     title, depth = ("Rules", 4) if forest.n_trees == 1 else ("Top of the first tree", 2)
-    tree = WordedTree(model, 0, None, digits=4, max_levels=_LEVELS_SHOWN, width=_WIDTH)
-    return Section(title, listing=rules_of(tree, 0, depth))
+    tree = TreeFormatter(model, 0, None, digits=4, max_levels=_LEVELS_SHOWN, width=_WIDTH)
+    return Section(title, listing=format_rules(tree, 0, depth))
