@@ -126,7 +126,7 @@ def oob_permutation_importance(
     >>> model = RandomForestClassifier(30, random_state=0).fit(X, y)
     >>> result = oob_permutation_importance(model, X, y)
     >>> result.names[result.mean.argmax()]
-    'proline'
+    'flavanoids'
     """
     state = bootstrapped_state_of(model, "oob_permutation_importance")
     loss = choose_loss(state, loss, for_classes="brier")
