@@ -1,4 +1,4 @@
-"""Machine code is kept between runs, but not after a change to a rule that it calls."""
+"""Machine code is kept between runs, but not after a change to a device function that it calls."""
 
 import os
 import shutil
@@ -23,14 +23,14 @@ checksum(1, cupy.ones(3, "uint16"), 3, 0, total)
 print(total.item(), len(checksum.dispatcher.stats.cache_hits))
 """,
 }
-NEW_RULE = """
+NEW_FUNCTION = """
 @device_function
-def checksum_term(place, value):
+def checksum_term(position, value):
     return uint64(7)
 """
 
 
-def test_editing_a_shared_rule_recompiles_its_callers(device, tmp_path):
+def test_editing_a_device_function_recompiles_its_callers(device, tmp_path):
     copy = tmp_path / "gpuforest_kernels"
     shutil.copytree(Path(gpuforest_kernels.__file__).parent, copy, ignore=shutil.ignore_patterns("__py*"))
 
@@ -46,5 +46,5 @@ def test_editing_a_shared_rule_recompiles_its_callers(device, tmp_path):
     assert n_hits == 0
     assert run() == (total, 1)
     with open(copy / "shared" / "binning.py", "a") as file:
-        file.write(NEW_RULE)
+        file.write(NEW_FUNCTION)
     assert run() == (21, 0)
