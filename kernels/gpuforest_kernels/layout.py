@@ -1,4 +1,4 @@
-"""How a fitted tree is stored: three uint32 words a node, and int64 records for what does not fit.
+"""How a fitted tree is stored: three uint32 words for each node, and int64 records for what does not fit.
 
 Node 0 is the root. Siblings are adjacent, and pairs are numbered in the order in which a depth-first,
 left-first walk meets their parents, so a child always follows its parent. Records lie in node order.
@@ -17,10 +17,12 @@ Node numbers and record offsets count from the start of their own tree.
     LEVEL_LIST    record offset    length, then ascending codes    its code is listed
     WIDE          record offset    float64 bits                    value <= threshold
 
-A level record's length counts the words after the first. A classifier's leaf record has a word for each
-class present, `class << CLASS_SHIFT | weight`, by ascending class. A regressor's has the bits of float64
-numbers: weight, impurity, then one value or more. Without a record, a leaf's weight equals its draws and its
-impurity is 0.
+`draws` counts the leaf's rows in the bootstrap sample, repeats included. A code is the number of a level of
+a categorical feature. The length in a record of codes counts the words that follow it.
+
+A classifier's leaf record has a word for each class present, `class << CLASS_SHIFT | weight`, by ascending
+class. A regressor's has the bits of float64 numbers: weight, impurity, then one value or more. Without a
+record, a leaf's weight equals its draws and its impurity is 0.
 """
 
 LINK, TEST, PAYLOAD = 0, 1, 2
@@ -44,7 +46,7 @@ RECORD_WEIGHT, RECORD_IMPURITY, RECORD_VALUE = range(3)
 MAX_ROWS = (1 << 31) - 1
 MAX_COLUMNS = 1 << 24
 MAX_CLASSES = 1 << 16
-# Kernels find their way in a histogram with 32-bit offsets.
+# Kernels index a histogram with 32-bit offsets.
 MAX_LEVELS_TIMES_CLASSES = 1 << 27
-# Ranks and level codes are uint16, and 0 stands for a missing value.
+# Bins and level codes are uint16, and 0 stands for a missing value.
 MAX_BIN = (1 << 16) - 1

@@ -1,4 +1,4 @@
-"""ψ bounds every subset, and FAST skips just the searches that it rules out."""
+"""The bound ψ is never below a feature's best subset, and FAST skips just the searches that ψ rules out."""
 
 import numpy as np
 import pytest
@@ -19,10 +19,12 @@ kinds_with_levels = pytest.mark.parametrize("kind", tables.KINDS_WITH_LEVELS, id
 
 @njit
 def engine_score(criterion, groups, n_labels):
-    """The sum of the scores of a matrix's lines."""
-    total, scene = 0.0, NodeInfo(n_labels, n_labels, 0.0, 0.0, 0, 0, 0, 0, 0)
+    """Return the sum of the scores of the groups in a matrix's rows."""
+    total, info = 0.0, NodeInfo(n_labels, n_labels, 0.0, 0.0, 0, 0, 0, 0, 0)
     for index in range(len(groups)):
-        total += group_score(criterion, StatsGroup(shifted(pointers(groups), index * groups.shape[1]), 1), scene)
+        total += group_score(
+            criterion, StatsGroup(shifted(pointers(groups), index * groups.shape[1]), 1), info
+        )
     return total
 
 
@@ -39,8 +41,8 @@ def test_psi_is_never_below_the_best_subset(criterion):
         if criterion == "squared_error":
             n_labels, slots = 1, np.column_stack([np.ones(n_rows), y])
         levels = level_members(values) @ (slots * weights[:, None])
-        rule, whole = CRITERIA[criterion](()), levels.sum(axis=0, keepdims=True)
-        psi = engine_score(rule, levels, n_labels) - engine_score(rule, whole, n_labels)
+        scorer, whole = CRITERIA[criterion](()), levels.sum(axis=0, keepdims=True)
+        psi = engine_score(scorer, levels, n_labels) - engine_score(scorer, whole, n_labels)
 
         node, rounding = Node(criterion, y, weights, np.ones(n_rows)), 1e-12 * weights.sum()
         best = node.best_subset_gain(values)

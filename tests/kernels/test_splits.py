@@ -19,35 +19,35 @@ def grow(kind, sample, **parameters):
     return kind.fit(gpuforest, sample, **exhaustive | parameters)
 
 
-def bags_of(model, sample):
-    """Each tree's draws of each row, and their weight."""
+def samples_of(model, sample):
+    """Return for each tree how often it drew each row, and each row's total weight."""
     X, y, weights, _ = sample
     if not model.bootstrap:
         weights = np.ones(len(X)) if weights is None else weights
         return [((weights > 0).astype(int), weights)] * model.n_estimators
     twin = RandomForestRegressor(model.n_estimators, random_state=model.seed_, device="cpu")
-    bags = count_draws(twin, len(X), weights)
+    samples = count_draws(twin, len(X), weights)
     if getattr(model, "class_weight", None) == "balanced_subsample":
-        return [(draws, draws / np.bincount(y, draws)[y]) for draws in bags]
-    return [(draws, draws.astype(float)) for draws in bags]
+        return [(draws, draws / np.bincount(y, draws)[y]) for draws in samples]
+    return [(draws, draws.astype(float)) for draws in samples]
 
 
 def shortfalls(model, sample, in_buckets=False, level_penalty=0):
-    """For each split: by how much of its node's loss the best candidate beats it. Checks the leaves, too."""
+    """Return each split's gap to the best one, as a share of its node's loss. Also checks the leaves."""
     X, y, _, categorical = sample
-    ranks, found = np.apply_along_axis(ranks_of, 0, X), []
+    bins, found = np.apply_along_axis(ranks_of, 0, X), []
 
     def cost(node, rows, column):
         if column not in categorical:
             return 0
-        return level_penalty * node.level_cost(X[rows, column], np.nanmax(ranks[:, column]) + 1)
+        return level_penalty * node.level_cost(X[rows, column], np.nanmax(bins[:, column]) + 1)
 
     def best_gain(node, rows, column):
         if column in categorical:
             return node.best_subset_gain(X[rows, column]) - cost(node, rows, column)
-        return node.best_threshold_gain(buckets_of(ranks[rows, column]) if in_buckets else X[rows, column])
+        return node.best_threshold_gain(buckets_of(bins[rows, column]) if in_buckets else X[rows, column])
 
-    for estimator, (draws, weights) in zip(model.estimators_, bags_of(model, sample), strict=True):
+    for estimator, (draws, weights) in zip(model.estimators_, samples_of(model, sample), strict=True):
         tree = estimator.tree_
         limits = model.min_samples_leaf, model.min_weight_fraction_leaf * weights.sum()
         for number, rows, left in walk(tree, X, np.flatnonzero(draws)):
@@ -65,8 +65,8 @@ def shortfalls(model, sample, in_buckets=False, level_penalty=0):
     return np.array(found)
 
 
-def assert_best(model, sample, **rules):
-    np.testing.assert_allclose(shortfalls(model, sample, **rules), 0, atol=1e-7)
+def assert_best(model, sample, **options):
+    np.testing.assert_allclose(shortfalls(model, sample, **options), 0, atol=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -115,7 +115,7 @@ def test_columns_of_many_values_are_cut_between_the_documented_buckets(kind):
 
 @pytest.mark.parametrize(("n_rows", "is_exact"), [(32, True), (33, False)])
 def test_only_a_small_node_tries_a_cut_between_any_two_values(n_rows, is_exact):
-    # Rows without weight are in no node, but give the column 1,000 ranks: four to a bucket.
+    # Rows without weight are in no node, but give the column 1,000 bins: four to a bucket.
     x = np.arange(1000.0)
     weights = np.isin(x, [*range(n_rows - 1), 999])
     tree = DecisionTreeClassifier(device="cpu").fit(x[:, None], x > 9, weights).tree_

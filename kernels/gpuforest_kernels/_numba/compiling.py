@@ -1,4 +1,4 @@
-"""How plain functions and named tuples become code for both devices."""
+"""Decorators that let compiled code, on either device, call plain functions and named tuples' methods."""
 
 from collections.abc import Callable
 from inspect import isfunction, signature
@@ -15,8 +15,11 @@ Class = TypeVar("Class", bound=type)
 
 
 class _InlinedLibrary(JITCodeLibrary):
-    """Code that is only ever inlined. Numba would optimise it and emit it again at each level of calls, which
-    takes two thirds of the time to compile."""
+    """A code library that skips optimisation and emits no machine code, as its callers link it in.
+
+    Numba would optimise and emit a function again at each depth of calls, which takes two thirds of the time
+    to compile.
+    """
 
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()
@@ -30,52 +33,58 @@ class _InlinedLibrary(JITCodeLibrary):
 
 
 class _InliningCompiler(Compiler):
+    """Numba's compiler, writing into an `_InlinedLibrary`."""
+
     def __init__(self, typing: Any, target: Any, _: Any, *more: Any) -> None:
-        super().__init__(typing, target, _InlinedLibrary(target.codegen(), "rule"), *more)
+        super().__init__(typing, target, _InlinedLibrary(target.codegen(), "device_function"), *more)
 
 
-# Reference counts and division checks would cost more than the work on a small node.
-_OPTIONS = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "forceinline": True,
-    "pipeline_class": _InliningCompiler,
-}
-_methods: dict[str, Any] = {}
+# Division checks and reference counts (`_nrt`) would cost more than the work on a small node.
+KERNEL_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = KERNEL_OPTIONS | {"_nrt": False, "forceinline": True, "pipeline_class": _InliningCompiler}
+_methods: dict[str, Any] = {}  # for each method name, the first function that had it
 _compilers = [(extending, templates)]
 
 
 def device_function(function: Function) -> Function:
-    """Lets compiled code on either device call `function`. The call is inlined."""
+    """Let compiled code on either device call `function`, inlined. It cannot allocate arrays."""
     return extending.register_jitable(**_OPTIONS)(function)
 
 
 def device_subroutine(function: Function) -> Function:
-    """The same, for a long function with many callers, whose copies would take long to compile."""
+    """Like `device_function` without forced inlining: for a long function with many callers.
+
+    A copy for each caller would take long to compile.
+    """
     return extending.register_jitable(**_OPTIONS | {"forceinline": False})(function)
 
 
 def _declare_method(model: Any, compiler: tuple[ModuleType, ModuleType]) -> None:
-    """Numba's `overload_method`, except that it does not hide a field of that name in other named tuples."""
+    """Declare a method with the name and signature of `model`, for all named tuples that define one.
+
+    This is Numba's `overload_method`, except that it does not hide a field of that name in other named
+    tuples.
+    """
     extension, typing = compiler
     name, options = model.__name__, {"jit_options": _OPTIONS, "strict": False}
 
-    def choose(self: Any, *arguments: Any) -> Any:
+    def implementation(self: Any, *arguments: Any) -> Any:
         return getattr(self.instance_class, name)
 
-    choose.__signature__ = signature(model)  # type: ignore[attr-defined]
-    template = typing.make_overload_method_template(types.BaseNamedTuple, name, choose, "never", **options)
+    implementation.__signature__ = signature(model)  # type: ignore[attr-defined]
+    template = typing.make_overload_method_template(
+        types.BaseNamedTuple, name, implementation, "never", **options
+    )
     resolve = template._resolve
-    template._resolve = lambda self, kind, attribute: (
-        resolve(self, kind, attribute) if isfunction(getattr(kind.instance_class, name, None)) else None
+    template._resolve = lambda self, owner, attribute: (
+        resolve(self, owner, attribute) if isfunction(getattr(owner.instance_class, name, None)) else None
     )
     typing.infer_getattr(template)
-    extension.overload(choose, **options)(choose)
+    extension.overload(implementation, **options)(implementation)
 
 
 def with_methods(named_tuple: Class) -> Class:
-    """Lets compiled code call a named tuple's methods. They are resolved by its class when compiling.
+    """Let compiled code call a named tuple's public methods. Its class picks them at compile time.
 
     The tuple needs at least one field. Methods of one name take equally many arguments in every class.
     """
@@ -88,7 +97,7 @@ def with_methods(named_tuple: Class) -> Class:
 
 
 def with_functions(*functions: Callable[..., Any]) -> Callable[[Class], Class]:
-    """Gives a class methods that are written elsewhere. A named tuple cannot inherit them."""
+    """Return a class decorator that adds `functions` as methods. A named tuple cannot inherit them."""
 
     def attach(named_tuple: Class) -> Class:
         for function in functions:
@@ -99,7 +108,7 @@ def with_functions(*functions: Callable[..., Any]) -> Callable[[Class], Class]:
 
 
 def share_methods_with(extension: ModuleType, typing: ModuleType) -> None:
-    """Declares all methods, now and from now on, through another compiler's `extending` and `templates`."""
+    """Declare all methods, present and future, to another compiler, given its `extending` and `templates`."""
     _compilers.append((extension, typing))
     for method in _methods.values():
         _declare_method(method, (extension, typing))

@@ -1,4 +1,4 @@
-"""A Numba type for the CPU's vectors, with Python's operators, so that one rule serves one value or many."""
+"""A Numba type for SIMD vectors with Python's operators, so that one function serves a scalar or a vector."""
 
 import operator
 from typing import Any
@@ -10,6 +10,8 @@ from numba.extending import lower_builtin, models, register_model
 
 
 class Vector(types.Type):
+    """The Numba type of `length` numbers or booleans of type `item`, held as one LLVM vector."""
+
     def __init__(self, item: Any, length: int) -> None:
         self.item, self.length = item, length
         super().__init__(f"Vector({item}, {length})")
@@ -22,13 +24,13 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def spread(builder: Any, value: Any, length: int) -> Any:
-    """LLVM code for a vector with `value` in every place."""
+    """Emit code that broadcasts `value` to a vector of `length` lanes."""
     vector = builder.insert_element(ir.VectorType(value.type, length)(ir.Undefined), value, ir.IntType(32)(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), length)(None))
 
 
 def converted(context: Any, builder: Any, kind: Any, value: Any, target: Any) -> Any:
-    """LLVM code for a number as another type of number, or of vector. A vector stays as it is."""
+    """Emit code that casts a number to `target`, broadcast if that is a vector. A vector is kept as is."""
     if isinstance(kind, Vector):
         return value
     if isinstance(target, Vector):
@@ -36,29 +38,34 @@ def converted(context: Any, builder: Any, kind: Any, value: Any, target: Any) ->
     return context.cast(builder, value, kind, target)
 
 
-def _vector_among(kinds: Any) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+def all_converted(context: Any, builder: Any, kinds: Any, values: Any, target: Any) -> list[Any]:
+    """Apply `converted` to each of `values`, whose Numba types are `kinds`."""
+    return [converted(context, builder, *pair, target) for pair in zip(kinds, values, strict=True)]
+
+
+def vector_among(kinds: Any, default: Any = None) -> Any:
+    """Return the first vector type in `kinds`, or else `default`."""
+    return next((kind for kind in kinds if isinstance(kind, Vector)), default)
 
 
 def _define(operation: Any, on_floats: str, on_integers: str, *comparison: str) -> None:
-    """The two names are methods of LLVM's builder."""
+    """Define an operator on vectors, given the LLVM builder's method names for floats and for integers.
+
+    If one operand is a number, it is broadcast. With a `comparison` symbol, the result is a vector of
+    booleans.
+    """
 
     @infer_global(operation)
     class Typing(AbstractTemplate):
         def generic(self, kinds: Any, _: Any) -> Any:
-            if vector := _vector_among(kinds):
+            if vector := vector_among(kinds):
                 return (Vector(types.boolean, vector.length) if comparison else vector)(*kinds)
             return None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = _vector_among(signature.args)
-        pair = [
-            converted(context, builder, *given, vector)
-            for given in zip(signature.args, arguments, strict=True)
-        ]
-        return getattr(builder, on_floats if isinstance(vector.item, types.Float) else on_integers)(
-            *comparison, *pair
-        )
+        vector = vector_among(signature.args)
+        emit = getattr(builder, on_floats if isinstance(vector.item, types.Float) else on_integers)
+        return emit(*comparison, *all_converted(context, builder, signature.args, arguments, vector))
 
     for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
         lower_builtin(operation, *kinds)(generate)

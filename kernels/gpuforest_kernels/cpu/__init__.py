@@ -1,1 +1,1 @@
-"""Loops for one CPU thread."""
+"""Kernels for the CPU. Each call runs on one thread without the GIL, and callers divide the work."""

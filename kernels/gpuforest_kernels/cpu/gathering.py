@@ -1,4 +1,12 @@
-"""Passes over a node's rows: their targets, their ranks, and their partition."""
+"""A CPU thread's passes over a node's rows: summing their statistics, gathering their bins, partitioning.
+
+The first two copy what later loops need into the thread's scratch, as arrays of `rows.n` items in the order
+of the node's entries:
+
+    `amounts`    | weights | moment 0 | moment 1 | ... | draws, if needed | copies of the inputs |
+    slots        each row's label slot
+    bins         | bins of the batch's feature 0 | of feature 1 | ...
+"""
 
 from typing import Any
 
@@ -27,35 +35,37 @@ from ..shared.rng import count_places, feature_at
 from ..shared.storing import Partition
 from ..shared.workspace import CANDIDATE, FEATURE, FEATURE_BATCH, HAS_MISSING, HIGH, LOW, in_batch, span_of
 from . import simd
-from .intrinsics import copy_items, prefetch, wrapped_range
+from .intrinsics import copy_items, prefetch, store, wrapped_range
 
 Thread = Any
 
 # A smaller node's rows are still in cache from its parent.
 _CACHED_ROWS = 2048
 _PREFETCH_ROWS = 24
-# Going through a larger node's rows again, for a constant feature's replacement, costs more than these.
+# A larger node gathers this many extra features, to avoid another pass if some prove to be constant.
 _SPARE_FEATURES = 3
-# Adding to one cell again and again waits on each store. Rows take turns among this many copies instead.
+# Adding to one cell again and again waits on each store. So rows rotate among this many copies of it.
 COPIES = 4
 _FEW_ROWS = 64
-# Short loops over rows take this many at a time.
+# Short loops over rows are unrolled this many times.
 RUN = 4
 
 
 @device_function
-def amounts_of(thread: Thread, rows: NodeRows, term: int) -> Pointer:
-    """What each row adds: term 0 to its label's slot, and the others to the slots after the labels."""
-    return shifted(thread.amounts, term * rows.n)
+def amounts_of(thread: Thread, rows: NodeRows, statistic: int) -> Pointer:
+    """Return one statistic of every row: 0 is the weight, and the others are the slots after the labels."""
+    return shifted(thread.amounts, statistic * rows.n)
 
 
 @device_function
 def bins_of(thread: Thread, rows: NodeRows, index: int) -> Pointer:
+    """Return the gathered bins of the feature at `index` in the current batch."""
     return shifted(thread.bins, index * rows.n)
 
 
 @device_function
 def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeStats:
+    """Return the node's statistics. Fills `smem.totals` but for moments, and each row's weight and slot."""
     smem, weights, n_moments = thread.smem, amounts_of(thread, rows, 0), params.criterion.n_moments()
     weight = draws = second_weight = last_label = 0
     first_label, low, high = params.n_classes, INFINITY, -INFINITY
@@ -89,7 +99,7 @@ def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeS
 
 @device_function
 def _number_labels(thread: Thread, rows: NodeRows, first_label: int, last_label: int) -> int:
-    """Gives slots only to the classes that are present, so deep nodes pay for few."""
+    """Give a slot to each class that is present, and return their number. Deep nodes then pay for few."""
     smem, weights, n_labels = thread.smem, amounts_of(thread, rows, 0), 0
     # Copy c of a class's sum is at `c * stride + class`. Few rows do not repay adding up the copies.
     stride = last_label + 1 if rows.n > _FEW_ROWS else 0
@@ -111,25 +121,28 @@ def _number_labels(thread: Thread, rows: NodeRows, first_label: int, last_label:
 
 @device_function
 def widen(thread: Thread, index: int, low: float, high: float) -> None:
+    """Extend the range of input `index` in `smem.ranges` to cover `low` and `high`."""
     ends = shifted(thread.smem.ranges, 2 * index)
     ends[0], ends[1] = min(ends[0], sortable_bits(low)), max(ends[1], sortable_bits(high))
 
 
 @device_function
 def add_moments(thread: Thread, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
+    """Quantize each row's moments and sum them into `smem.totals`. Return the node's `squares`."""
     weights, squares, n_moments = amounts_of(thread, rows, 0), 0, params.criterion.n_moments()
-    # Where moments outnumber inputs, a line of each input lets the loops below run in vectors.
-    by_lines = params.criterion.n_inputs() < n_moments
-    lines = viewed(amounts_of(thread, rows, 1 + n_moments + len(params.counts_draws)), float64)
-    for index in range(rows.n if by_lines else 0):
+    # Where moments outnumber inputs, a contiguous copy of each input lets the loops below be vectorized.
+    is_copied = params.criterion.n_inputs() < n_moments
+    copies = viewed(amounts_of(thread, rows, 1 + n_moments + len(params.counts_draws)), float64)
+    for index in range(rows.n if is_copied else 0):
         for number in range(params.criterion.n_inputs()):
-            lines[number * rows.n + index] = inputs_of(params, rows.entries[index])[number]
+            copies[number * rows.n + index] = inputs_of(params, rows.entries[index])[number]
     for moment in range(n_moments):
         amounts, total = amounts_of(thread, rows, 1 + moment), 0
-        term = params.criterion.term(frame, thread.smem.ranges, moment).spaced(rows.n if by_lines else 1)
+        stride = rows.n if is_copied else 1
+        quantizer = params.criterion.term(frame, thread.smem.ranges, moment).spaced(stride)
         for index in range(rows.n):
-            inputs = shifted(lines, index) if by_lines else inputs_of(params, rows.entries[index])
-            amount, square = term.fixed(inputs, weights[index])
+            inputs = shifted(copies, index) if is_copied else inputs_of(params, rows.entries[index])
+            amount, square = quantizer.fixed(inputs, weights[index])
             amounts[index] = amount
             total, squares = total + amount, squares + square
         thread.smem.totals[1 + moment] = total
@@ -138,7 +151,7 @@ def add_moments(thread: Thread, params: KernelParams, rows: NodeRows, frame: Fra
 
 @device_function
 def forget_constants(thread: Thread, depth: int) -> None:
-    """Keeps only what this node's ancestors found."""
+    """Start a node at `depth`: forget the constant features that were not found by its ancestors."""
     n_known = thread.n_constants[0]
     while n_known and thread.constants[2 * n_known - 1] >= depth:
         n_known -= 1
@@ -148,14 +161,14 @@ def forget_constants(thread: Thread, depth: int) -> None:
 
 @device_function
 def _gather(thread: Thread, params: KernelParams, rows: NodeRows, first: int, stop: int) -> None:
-    """Copies the ranks of the wave's features from `first` up to `stop`."""
+    """Copy the node's bins of the batch's features from `first` up to `stop` into `thread.bins`."""
     features, by_column = thread.features, rows.n >= thread.column_rows
     if by_column or rows.n <= _CACHED_ROWS:
         table = thread.columns if by_column else params.bins
         row_step, feature_step = (1, thread.n_table_rows) if by_column else (params.row_stride, 1)
         for index in range(first, stop):
             source, out = shifted(table, features[index] * feature_step), bins_of(thread, rows, index)
-            # Whole runs need fewer branches. The excess reads other entries, and lands on a later line.
+            # Whole runs need fewer branches. The excess reads other entries, and lands in a later array.
             for run in range((rows.n + RUN - 1) // RUN):
                 for offset in range(RUN):
                     out[run * RUN + offset] = source[row_of(rows.entries[run * RUN + offset]) * row_step]
@@ -171,7 +184,8 @@ def _gather(thread: Thread, params: KernelParams, rows: NodeRows, first: int, st
 
 @device_function
 def measure(bins: Pointer, n: int) -> BinRange:
-    # Less 1, a missing value wraps to the top.
+    """Return the range of `n` gathered bins."""
+    # With 1 subtracted, a missing value wraps round to the top.
     below_low, below_high = wrapped_range(bins, n, 1)
     if below_high < 0xFFFF:
         return BinRange(below_low + 1, below_high + 1, 0)
@@ -182,28 +196,28 @@ def measure(bins: Pointer, n: int) -> BinRange:
 def next_batch(
     thread: Thread, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
 ) -> tuple[FeatureDraw, int]:
+    """Gather the node's next features that are not constant. Return the new `draw` and the batch's size."""
     n_features, features = params.mapper.n_features, thread.features
-    capacity = (
-        FEATURE_BATCH if FEATURE_BATCH * rows.n <= thread.bin_capacity else thread.bin_capacity // rows.n
-    )
+    all_fit = FEATURE_BATCH * rows.n <= thread.bin_capacity
+    capacity = FEATURE_BATCH if all_fit else thread.bin_capacity // rows.n
     n_kept, n_wanted = 0, min(draw.n_wanted - draw.n_candidates, capacity)
-    # Spares that go unused are dropped, so only the node's last wave can have any.
+    # Spares that go unused are dropped, so only the node's last batch can have any.
     expects_constants = _CACHED_ROWS < rows.n < thread.column_rows and thread.n_constants[0] > 0
     n_to_draw = min(n_wanted + _SPARE_FEATURES * expects_constants, capacity)
     while n_kept < n_wanted and wants_more(params, draw):
-        n_drawn, place, n_candidates = n_kept, draw.place, draw.n_candidates
-        while n_drawn < n_to_draw and place < count_places(n_features):
-            if place % simd.WIDTH == 0:
-                simd.store(thread.order, feature_at(key, n_features, simd.places() + place))
-            feature = if_splittable(params, thread.order[place % simd.WIDTH])
+        n_drawn, position, n_candidates = n_kept, draw.place, draw.n_candidates
+        while n_drawn < n_to_draw and position < count_places(n_features):
+            if position % simd.WIDTH == 0:
+                store(thread.order, feature_at(key, n_features, simd.places() + position))
+            feature = if_splittable(params, thread.order[position % simd.WIDTH])
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
-            place += 1
+            position += 1
         _gather(thread, params, rows, n_kept, n_drawn)
         for index in range(n_kept, n_drawn):
             feature, bins = features[index], bins_of(thread, rows, index)
-            span = measure(bins, rows.n)
-            if not varies(span):
+            bin_range = measure(bins, rows.n)
+            if not varies(bin_range):
                 n_known = thread.n_constants[0]
                 thread.constants[2 * n_known], thread.constants[2 * n_known + 1] = feature, thread.depth[0]
                 thread.is_constant[feature + 1], thread.n_constants[0] = 1, n_known + 1
@@ -212,9 +226,9 @@ def next_batch(
                     copy_items(bins, bins_of(thread, rows, n_kept), rows.n)
                 fields = in_batch(thread, n_kept)
                 fields[FEATURE], fields[CANDIDATE] = feature, n_candidates
-                fields[LOW], fields[HIGH], fields[HAS_MISSING] = span
+                fields[LOW], fields[HIGH], fields[HAS_MISSING] = bin_range
                 n_kept, n_candidates = n_kept + 1, n_candidates + 1
-        draw = FeatureDraw(place, n_candidates, draw.n_wanted)
+        draw = FeatureDraw(position, n_candidates, draw.n_wanted)
     return draw, n_kept
 
 
@@ -222,7 +236,7 @@ def next_batch(
 def _bins_for(
     thread: Thread, params: KernelParams, rows: NodeRows, batch_size: int, feature: int
 ) -> tuple[Pointer, int]:
-    """The feature's ranks, gathered again if a later wave took their place; and whether any is missing."""
+    """Return a feature's bins, gathered again if a later batch overwrote them; and whether any is missing."""
     found = 0
     for index in range(batch_size):
         found += (index + 1) * (in_batch(thread, index)[FEATURE] == feature)
@@ -237,14 +251,13 @@ def _bins_for(
 def _scatter(
     thread: Thread, params: KernelParams, rows: NodeRows, bins: Pointer, split: Split, out: Pointer
 ) -> tuple[int, int]:
+    """Write left entries to the front of `out`, right ones to its back; return left count and weight."""
     n_left = left_weight = 0
     back = shifted(out, rows.n - 1)
     # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
     for row in range(rows.n):
-        entry, left = (
-            rows.entries[row],
-            int64(bin_follows_left(params, split, thread.records, int64(bins[row]))),
-        )
+        entry = rows.entries[row]
+        left = int64(bin_follows_left(params, split, thread.records, int64(bins[row])))
         out[n_left] = back[n_left - row] = entry
         n_left, left_weight = n_left + left, left_weight + thread.amounts[row] * left
     return n_left, left_weight
@@ -254,6 +267,7 @@ def _scatter(
 def partition(
     thread: Thread, params: KernelParams, rows: NodeRows, batch_size: int, split: Split, out: Pointer
 ) -> Partition:
+    """Partition the node's entries by `split` into `out`, and return what that finds about the two sides."""
     bins, has_missing = _bins_for(thread, params, rows, batch_size, split.feature)
     highest_left = lowest_right = 0
     if is_numeric(split):
@@ -262,7 +276,7 @@ def partition(
         bin_edges = shifted(params.mapper.bin_edges, params.mapper.edge_starts[split.feature] - 1)
         prefetch(shifted(bin_edges, highest_left))
         prefetch(shifted(bin_edges, lowest_right))
-        # A copy of the loop for each common kind of split, so that none asks for the kind at every row.
+        # A copy of the loop for each common kind of split, so that none tests the kind at every row.
         n_left, left_weight = _scatter(thread, params, rows, bins, Split(split.feature, split.cut, 0, 0), out)
     elif split.test >> KIND_SHIFT == LEVEL_MASK:
         by_mask = Split(split.feature, 0, LEVEL_MASK << KIND_SHIFT, split.payload)

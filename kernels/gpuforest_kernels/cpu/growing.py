@@ -1,6 +1,6 @@
-"""One thread grows one tree."""
+"""Grows whole trees on the CPU, each on one thread."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from .bootstrap import DRAW_CAPACITY, draw_sample
 from .intrinsics import BIN_VECTOR, copy_items, cpu_kernel
 from .simd import WIDTH
 
-# A root gathers this many features in a wave. Smaller nodes fit more in the same memory.
+# A root gathers this many features in a batch. Smaller nodes fit more in the same memory.
 _ROOT_BATCH = 10
-# Below this share of the rows, a cache line of a column holds too few that the node needs.
+# A node with under 1/24 of the rows would waste most of each cache line of a column, so it reads by row.
 _COLUMN_SHARE = 24
 _MIN_COLUMN_ROWS = 256
 TOO_MANY_DRAWS = -2
@@ -40,38 +40,39 @@ TOO_MANY_DRAWS = -2
     scoring.count_bins,
 )
 class Thread(NamedTuple):
-    """A team of one (see `shared.workspace`)."""
+    """A thread group of one CPU thread (see `shared.workspace`), and all of its scratch memory."""
 
     smem: SharedScratch
     gmem: GlobalScratch
     stack: Pointer
     records: Pointer
-    record_capacity: Pointer  # words used, and words there are
-    # The ranks again, column-major. That is quicker for nodes of `column_rows` or more.
+    record_capacity: Pointer  # two int64: the words of `records` in use, and its length
+    # A column-major copy of the bins, which is quicker for nodes of `column_rows` rows or more.
     columns: Pointer
     n_table_rows: int
     column_rows: int
+    # For drawing the bootstrap sample:
     block_draws: Pointer
     row_draws: Pointer
-    # For the node's rows:
-    order: Pointer
-    features: Pointer
+    order: Pointer  # one vector of the node's random order of features
+    features: Pointer  # those being gathered
+    # For the node's rows (see `gathering`):
     amounts: Pointer
     slots: Pointer
     bins: Pointer
     bin_capacity: int
-    row_groups: Pointer
-    row_keys: Pointer
+    row_groups: Pointer  # float64 (slots, EXACT_ROWS): the statistics of a small node's rows
+    row_keys: Pointer  # their bins, as float64
     # A histogram. `cells` and `seen` are all zero between uses.
-    cells: Pointer
-    seen: Pointer
-    places: Pointer
-    occupied: Pointer
+    cells: Pointer  # int64 (buckets, slots)
+    seen: Pointer  # uint8: marks the occupied buckets
+    row_cells: Pointer  # the cell of each row that is being added
+    occupied: Pointer  # int32: lists the occupied buckets
     # Features that are constant in an ancestor need no second look.
-    is_constant: Pointer  # from feature -1, an empty place in the draw
-    constants: Pointer  # pairs of feature and depth
+    is_constant: Pointer  # indexed by feature + 1; item 0 is set, for an empty position in the order
+    constants: Pointer  # a stack of pairs: a feature, and the depth at which it became constant
     n_constants: Pointer
-    depth: Pointer
+    depth: Pointer  # of the current node
     stop: Pointer  # set by another thread, once the trees are no longer wanted
 
     def lanes(self, n: int) -> range:
@@ -94,7 +95,7 @@ class Thread(NamedTuple):
     def next_batch(
         self, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
     ) -> tuple[FeatureDraw, int]:
-        # With no more features to try, the tree soon ends.
+        # To cancel, offer no more features: every waiting node then becomes a leaf.
         if self.stop[0]:
             return FeatureDraw(draw.place, draw.n_candidates, 0), 0
         return gathering.next_batch(self, params, rows, key, draw)
@@ -103,6 +104,11 @@ class Thread(NamedTuple):
         gathering.forget_constants(self, depth)
         if rows.n <= EXACT_ROWS:
             scoring.spread_rows(self, node, rows)
+
+
+def allocate(shapes: Any) -> Any:
+    """Return a named tuple of zeroed arrays, given one of the same class that holds each (dtype, length)."""
+    return shapes._make(np.zeros(length, dtype) for dtype, length in shapes)
 
 
 def new_thread(
@@ -114,14 +120,12 @@ def new_thread(
     n_records: int,
     stop: np.ndarray,
 ) -> Thread:
-    """Scratch for trees of up to `n_rows` entries. Most of it is never touched, and so takes no memory."""
+    """Allocate scratch for trees of up to `n_rows` entries. Most is never touched, so takes no memory."""
     bin_capacity = max(_ROOT_BATCH * n_rows, FEATURE_BATCH * min(n_rows, 4096))
     n_buckets = dims.max_buckets()
     return (dims.thread_class or Thread)(
-        smem=SharedScratch(*(np.zeros(length, dtype) for dtype, length in dims.smem())),
-        gmem=GlobalScratch(
-            *(np.zeros(length, dtype) for dtype, length in dims.gmem(n_rows, scoring.LISTED_CUTS))
-        ),
+        smem=allocate(dims.smem()),
+        gmem=allocate(dims.gmem(n_rows, scoring.LISTED_CUTS)),
         stack=np.empty(n_rows * TASK_FIELDS, np.int64),
         records=np.empty(n_records, np.int64),
         record_capacity=np.array([0, n_records]),
@@ -140,7 +144,7 @@ def new_thread(
         row_keys=np.zeros(EXACT_ROWS),
         cells=np.zeros(n_buckets * dims.width, np.int64),
         seen=np.zeros(n_buckets + 64, np.uint8),
-        places=np.empty(scoring.CHUNK_ROWS, np.uint32),
+        row_cells=np.empty(scoring.HISTOGRAM_ROWS, np.uint32),
         occupied=np.empty(n_buckets, np.int32),
         is_constant=np.concatenate([[1], np.zeros(n_features)]).astype(np.uint8),
         constants=np.empty(2 * n_features, np.int32),
@@ -151,7 +155,7 @@ def new_thread(
 
 
 class Grown(NamedTuple):
-    """Room for a run of trees, laid out as in a forest."""
+    """Output buffers for consecutive trees, laid out as in a forest."""
 
     nodes: Pointer
     records: Pointer
@@ -161,7 +165,7 @@ class Grown(NamedTuple):
 
 @device_function
 def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Pointer) -> None:
-    """Copies the records in node order, and points the nodes at the copies."""
+    """Copy the records to `ordered` in node order, and point the nodes at the copies."""
     n_written = 0
     for node in range(n_nodes):
         words = shifted(nodes, node * NODE_WORDS)
@@ -173,6 +177,7 @@ def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Poin
 
 @device_function
 def root_task(seed: int, tree: int, n_entries: int) -> NodeTask:
+    """Return the task for the root of tree number `tree`."""
     return NodeTask(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
 
 
@@ -187,28 +192,33 @@ def grow_trees(
     task: NodeTask,
     out: Grown,
 ) -> int:
-    """Returns 0, OUT_OF_RECORDS or TOO_MANY_DRAWS. `out` has room for `thread.records` once for each tree.
+    """Draw and grow `n_trees` trees into `out`. Return 0, OUT_OF_RECORDS or TOO_MANY_DRAWS.
 
-    A `task` with any entries is grown in place of a tree, from the entries and the weight that `buffers` has.
+    One call owns these trees, and writes `out`, `thread`, the entries in `buffers` and, with
+    `weighs_classes`, `params.weights`. For each tree, `out.records` must have the capacity of
+    `thread.records`.
+
+    If `task` has any entries, that node's subtree is grown instead of a whole tree, from the entries and the
+    tree weight that are already in `buffers`.
     """
-    threads, raw, bag, forest = pointers(thread), pointers(params), pointers(buffers), pointers(out)
+    threads, job, sample, forest = pointers((thread, params, buffers, out))
     for index in range(n_trees):
         tree, root = first_tree + index, task
         if task.n == 0:
-            n = draw_sample(raw, pointers(sampler), tree, threads.block_draws, threads.row_draws, bag.entries)
+            entries = sample.entries
+            n = draw_sample(job, pointers(sampler), tree, threads.block_draws, threads.row_draws, entries)
             if n < 0:
                 return TOO_MANY_DRAWS
             root = root_task(sampler.seed, tree, n)
         threads.record_capacity[0] = 0
         gathering.forget_constants(threads, int64(0))
         nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
-        n_nodes = grow_subtree(threads, raw, bag, int64(0), root, nodes)
+        n_nodes = grow_subtree(threads, job, sample, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:
             return OUT_OF_RECORDS
         if threads.record_capacity[0]:
-            _order_records(
-                nodes, n_nodes, threads.records, shifted(forest.records, forest.record_starts[index])
-            )
+            ordered = shifted(forest.records, forest.record_starts[index])
+            _order_records(nodes, n_nodes, threads.records, ordered)
         forest.node_starts[index + 1] = forest.node_starts[index] + n_nodes
         forest.record_starts[index + 1] = forest.record_starts[index] + threads.record_capacity[0]
     return 0

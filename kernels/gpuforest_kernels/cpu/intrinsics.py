@@ -1,4 +1,7 @@
-"""Entry points, and vector instructions. LLVM lowers the vectors to whatever the processor has."""
+"""The `cpu_kernel` decorator, and SIMD instructions, chiefly on vectors of VECTOR float64.
+
+LLVM lowers the vectors to whatever the processor has. `simd` has the wider vectors of 32-bit items.
+"""
 
 from typing import Any
 
@@ -7,33 +10,37 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from .._numba.caching import cache_on_disk
-from .._numba.codegen import cgutils
-from .._numba.compiling import Function
+from .._numba.codegen import cgutils, make_tuple
+from .._numba.compiling import KERNEL_OPTIONS, Function
 from .._numba.vectors import spread
 from ..shared.arithmetic import REALS, VECTOR
 from ..shared.primitives import call_llvm
 
-BIN_VECTOR = 32
+BIN_VECTOR = 32  # bins that `wrapped_range` reads at a time
 _REALS = ir.VectorType(ir.DoubleType(), VECTOR)
 _INT32, _BYTE = ir.IntType(32), ir.IntType(8)
 
 
 def cpu_kernel(function: Function) -> Function:
-    """Compiles a function that Python calls with arrays. It runs without the GIL."""
-    return cache_on_disk(njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function))
+    """Compile a function that Python calls with arrays. It runs without the GIL, and is cached on disk."""
+    return cache_on_disk(njit(nogil=True, **KERNEL_OPTIONS)(function))
 
 
-def _vector_at(builder: Any, pointer: Any, item: Any, length: int) -> Any:
-    return builder.bitcast(pointer, ir.VectorType(item, length).as_pointer())
+def load_vector(builder: Any, pointer: Any, item: Any, length: int) -> Any:
+    """Emit code that loads `length` values of the LLVM type `item`, from an address of any alignment."""
+    return builder.load(builder.bitcast(pointer, ir.VectorType(item, length).as_pointer()), align=1)
+
+
+def _store_vector(builder: Any, pointer: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(pointer, vector.type.as_pointer()), align=1)
 
 
 @intrinsic
 def load(_: Any, pointer: Any) -> Any:
-    """The next VECTOR float64, or unsigned integers as float64."""
+    """Load VECTOR float64, or VECTOR unsigned integers converted to float64."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = _vector_at(builder, arguments[0], context.get_value_type(pointer.dtype), VECTOR)
-        values = builder.load(address, align=1)
+        values = load_vector(builder, arguments[0], context.get_value_type(pointer.dtype), VECTOR)
         return values if pointer.dtype == types.float64 else builder.uitofp(values, _REALS)
 
     return REALS(pointer), generate
@@ -41,31 +48,30 @@ def load(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def store(_: Any, pointer: Any, values: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        builder.store(arguments[1], _vector_at(builder, arguments[0], ir.DoubleType(), VECTOR), align=1)
-
-    return types.void(pointer, REALS), generate
+    """Store a vector of any length at `pointer`, whose items must be as wide as the vector's."""
+    return types.void(pointer, values), lambda _, builder, __, given: _store_vector(builder, *given)
 
 
 @intrinsic
 def repeated(_: Any, value: Any) -> Any:
+    """Return a vector with `value` in every lane."""
     return REALS(types.float64), lambda _, builder, __, given: spread(builder, given[0], VECTOR)
 
 
 @intrinsic
 def counting(_: Any) -> Any:
-    """0, 1, 2, ..."""
-    return REALS(), lambda *_: _REALS([float(place) for place in range(VECTOR)])
+    """Return the vector 0.0, 1.0, 2.0, ..."""
+    return REALS(), lambda *_: _REALS([float(lane) for lane in range(VECTOR)])
 
 
 @intrinsic
 def highest(_: Any, values: Any) -> Any:
-    """Of values that are not NaN."""
+    """Return the maximum of a vector that holds no NaN."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         vector, distance = arguments[0], VECTOR
         while distance := distance // 2:
-            partners = ir.VectorType(_INT32, VECTOR)([place ^ distance for place in range(VECTOR)])
+            partners = ir.VectorType(_INT32, VECTOR)([lane ^ distance for lane in range(VECTOR)])
             other = builder.shuffle_vector(vector, vector, partners)
             vector = builder.select(builder.fcmp_ordered(">", vector, other), vector, other)
         return builder.extract_element(vector, _INT32(0))
@@ -75,19 +81,20 @@ def highest(_: Any, values: Any) -> Any:
 
 @intrinsic
 def take_flags(_: Any, pointer: Any) -> Any:
-    """A bit for each of the next 64 bytes that is set. Clears them."""
+    """Return a bit mask of which of the 64 bytes at `pointer` are nonzero, and clear those bytes."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        address, zeros = _vector_at(builder, arguments[0], _BYTE, 64), ir.VectorType(_BYTE, 64)(None)
-        flags = builder.icmp_unsigned("!=", builder.load(address, align=1), zeros)
-        builder.store(zeros, address, align=1)
-        return builder.bitcast(flags, ir.IntType(64))
+        flags = load_vector(builder, arguments[0], _BYTE, 64)
+        _store_vector(builder, arguments[0], zeros := flags.type(None))
+        return builder.bitcast(builder.icmp_unsigned("!=", flags, zeros), ir.IntType(64))
 
     return types.int64(pointer), generate
 
 
 @intrinsic
 def prefetch(_: Any, pointer: Any) -> Any:
+    """Ask for the cache line at `pointer` to be loaded for reading."""
+
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
         address = builder.bitcast(arguments[0], cgutils.voidptr_t)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
@@ -97,7 +104,10 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def wrapped_range(_: Any, bins: Any, n: Any, origin: Any) -> Any:
-    """The least and greatest of `uint16(bin - origin)` over n > 0 ranks. It reads whole RANK_VECTORs."""
+    """Return the minimum and maximum of `uint16(bin - origin)` over `n > 0` bins.
+
+    It reads whole vectors, so BIN_VECTOR items past the last must be readable.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bins, n, origin = arguments
@@ -106,30 +116,27 @@ def wrapped_range(_: Any, bins: Any, n: Any, origin: Any) -> Any:
         first = builder.sub(spread(builder, builder.load(bins), BIN_VECTOR), origins)
         extremes = {name: cgutils.alloca_once_value(builder, first) for name in ("umin", "umax")}
         with cgutils.for_range_slice(builder, n.type(0), n, n.type(BIN_VECTOR)) as (start, _):
-            values = builder.load(_vector_at(builder, builder.gep(bins, [start]), short, BIN_VECTOR), align=1)
+            values = load_vector(builder, builder.gep(bins, [start]), short, BIN_VECTOR)
             n_left = call_llvm(builder, "llvm.smin.i64", n.type, builder.sub(n, start), n.type(BIN_VECTOR))
             limits = spread(builder, builder.trunc(n_left, short), BIN_VECTOR)
             inside = builder.icmp_signed("<", first.type(list(range(BIN_VECTOR))), limits)
             values = builder.select(inside, builder.sub(values, origins), first)
             for name, extreme in extremes.items():
-                builder.store(
-                    call_llvm(builder, f"llvm.{name}.{suffix}", first.type, builder.load(extreme), values),
-                    extreme,
-                )
-        results = [
-            builder.zext(
-                call_llvm(builder, f"llvm.vector.reduce.{name}.{suffix}", short, builder.load(extreme)),
-                n.type,
-            )
-            for name, extreme in extremes.items()
-        ]
-        return context.make_tuple(builder, signature.return_type, results)
+                new = call_llvm(builder, f"llvm.{name}.{suffix}", first.type, builder.load(extreme), values)
+                builder.store(new, extreme)
+        results = []
+        for name, extreme in extremes.items():
+            reduced = call_llvm(builder, f"llvm.vector.reduce.{name}.{suffix}", short, builder.load(extreme))
+            results.append(builder.zext(reduced, n.type))
+        return make_tuple(context, builder, signature.return_type, results)
 
     return types.UniTuple(types.int64, 2)(bins, types.int64, types.int64), generate
 
 
 @intrinsic
 def copy_items(_: Any, source: Any, target: Any, n: Any) -> Any:
+    """Copy `n` items from `source` to `target`. They may overlap."""
+
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
         cgutils.raw_memmove(builder, arguments[1], arguments[0], arguments[2], source.dtype.bitwidth // 8)
 
@@ -138,5 +145,5 @@ def copy_items(_: Any, source: Any, target: Any, n: Any) -> Any:
 
 @intrinsic
 def keep_alive(_: Any, arrays: Any) -> Any:
-    """Numba frees an array after its last use, and a pointer into it is no use."""
+    """Keep arrays allocated up to this call. Numba frees each after its last use, whatever points into it."""
     return types.void(arrays), lambda *_: None

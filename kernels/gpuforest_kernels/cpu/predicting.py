@@ -1,48 +1,41 @@
-"""Sends rows down trees.
+"""Prediction on the CPU: sends rows down trees.
 
-A group of rows advances a level at a time, in vectors, so that their cache misses overlap and no branch
-depends on which way they go. What is rare, or too few to fill a vector, goes row by row.
+A batch of rows advances one depth at a time, in vectors, so that their cache misses overlap and no branch
+depends on which way they go. Rare kinds of split, and batches too small to fill a vector, go row by row.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import layout
 from .._numba.compiling import device_function, with_methods
-from ..layout import (
-    FEATURE_MASK,
-    KIND_SHIFT,
-    LEVEL_BITS,
-    LEVEL_MASK,
-    LINK,
-    NODE_WORDS,
-    PAYLOAD,
-    TEST,
-    THRESHOLD,
-)
+from ..layout import FEATURE_MASK, KIND_SHIFT, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.casts import int64, uint32
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 from ..shared.routing import Trees, Voting, find_leaf, has_bit, passes_threshold, tree_at
-from .intrinsics import cpu_kernel, keep_alive, prefetch
-from .simd import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places, store
+from .intrinsics import cpu_kernel, keep_alive, prefetch, store
+from .simd import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places
 
-_GROUP_ROWS = 256
+_BATCH_ROWS = 256
 _MIN_ROWS = 4
 # Rows go through all trees in tiles that stay in cache, unless the trees are larger still.
 _TILE_CELLS = 1 << 16
-# Memory that is this small, and will mostly be read, is quicker to fetch in order beforehand.
+# Trees and rows up to these sizes are prefetched whole, in order, since most of them will be read.
 _CACHED_NODES, _CACHED_COLUMNS = 1 << 16, 128
 # Vectors hold offsets of 32 bits.
-_LARGEST_OFFSET = 1 << 29
+_MAX_OFFSET = 1 << 29
 
 
-class Walks(NamedTuple):
-    rows: Pointer  # int32, counted within the group
+class _Walks(NamedTuple):
+    """Rows on their way down a tree, and the node that each has reached."""
+
+    rows: Pointer  # int32, counted within the batch
     nodes: Pointer
 
 
-class Fetched(NamedTuple):
-    """Each walk's node, and the value that it tests."""
+class _Fetched(NamedTuple):
+    """The words of each walk's node, and the offset and value of the cell that the node tests."""
 
     links: Pointer
     tests: Pointer
@@ -53,6 +46,8 @@ class Fetched(NamedTuple):
 
 @with_methods
 class RowTotals(NamedTuple):
+    """One row's totals, to which votes are added."""
+
     first: Pointer
 
     def add(self, index: int, amount: int) -> None:
@@ -61,9 +56,9 @@ class RowTotals(NamedTuple):
 
 @device_function
 def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted: Any) -> Any:
-    """`routing.is_listed` for masks and bits, in 32-bit words."""
-    listed = (kinds == LEVEL_MASK) & (codes < 32) & has_bit(payloads, codes & 31)
-    has_record = wanted & (kinds == LEVEL_BITS)
+    """Return `routing.is_listed` for a vector of LEVEL_MASK and LEVEL_BITS splits, using 32-bit words."""
+    listed = (kinds == layout.LEVEL_MASK) & (codes < 32) & has_bit(payloads, codes & 31)
+    has_record = wanted & (kinds == layout.LEVEL_BITS)
     if count(has_record):
         halves = viewed(records, uint32)
         inside = has_record & (codes >> 6 < gather(halves, payloads * 2, has_record))
@@ -72,21 +67,18 @@ def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted:
 
 
 @device_function
-def _warm(items: Pointer, n: int) -> None:
+def _prefetch_all(items: Pointer, n: int) -> None:
     for index in range(0, n, 16):
         prefetch(shifted(items, index))
 
 
 @device_function
-def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: Walks, n: int, fetched: Fetched) -> None:
-    """Plain loads. Gather instructions are slower on most processors, and overlap fewer misses."""
+def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: _Walks, n: int, fetched: _Fetched) -> None:
+    """Fill `fetched` with plain loads. Gathers are slower on most processors, and overlap fewer misses."""
     for index in range(n):
         words = shifted(nodes, walks.nodes[index] * NODE_WORDS)
-        fetched.links[index], fetched.tests[index], fetched.payloads[index] = (
-            words[LINK],
-            words[TEST],
-            words[PAYLOAD],
-        )
+        link, test, payload = words[LINK], words[TEST], words[PAYLOAD]
+        fetched.links[index], fetched.tests[index], fetched.payloads[index] = link, test, payload
     for start in range(0, n, WIDTH):
         links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
         features = tests & FEATURE_MASK & (0 - ones(links > 0))  # 0 at a leaf
@@ -101,30 +93,31 @@ def _descend(
     records: Pointer,
     values: Pointer,
     n_columns: int,
-    walks: Walks,
+    walks: _Walks,
     n: int,
-    ends: Walks,
-    fetched: Fetched,
+    ends: _Walks,
+    fetched: _Fetched,
 ) -> None:
-    """Moves the walks to `ends`, each at a leaf or at a rare kind of split."""
+    """Advance `n` walks until each is at a leaf or at a rare kind of split, and write them to `ends`."""
     n_ended = 0
     while n:
         _fetch(nodes, values, n_columns, walks, n, fetched)
-        n_going = 0
+        n_active = 0
         for start in range(0, n, WIDTH):
             rows, at = load(shifted(walks.rows, start)), load(shifted(walks.nodes, start))
             links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
-            payloads, seen = load(shifted(fetched.payloads, start)), load(shifted(fetched.values, start))
+            payloads, tested = load(shifted(fetched.payloads, start)), load(shifted(fetched.values, start))
             present, kinds = places() < n - start, tests >> KIND_SHIFT
-            going = present & (links > 0) & (kinds <= LEVEL_BITS)
-            left = (kinds == THRESHOLD) & passes_threshold(tests, as_thresholds(payloads, seen), seen)
-            left = left | _are_listed(records, kinds, payloads, as_codes(seen), going)
-            store(shifted(walks.rows, n_going), packed(rows, going))
-            store(shifted(walks.nodes, n_going), packed(links + 1 - ones(left), going))
-            store(shifted(ends.rows, n_ended), packed(rows, present ^ going))
-            store(shifted(ends.nodes, n_ended), packed(at, present ^ going))
-            n_going, n_ended = n_going + count(going), n_ended + count(present ^ going)
-        n = n_going
+            active = present & (links > 0) & (kinds <= layout.LEVEL_BITS)
+            thresholds = as_thresholds(payloads, tested)
+            left = (kinds == layout.THRESHOLD) & passes_threshold(tests, thresholds, tested)
+            left = left | _are_listed(records, kinds, payloads, as_codes(tested), active)
+            store(shifted(walks.rows, n_active), packed(rows, active))
+            store(shifted(walks.nodes, n_active), packed(links + 1 - ones(left), active))
+            store(shifted(ends.rows, n_ended), packed(rows, present ^ active))
+            store(shifted(ends.nodes, n_ended), packed(at, present ^ active))
+            n_active, n_ended = n_active + count(active), n_ended + count(present ^ active)
+        n = n_active
 
 
 @cpu_kernel
@@ -136,26 +129,27 @@ def walk_trees(
     totals: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
-    """Adds to `totals[row]`, and writes `leaves[row, tree]`, leaving out where `in_bag[tree, row]`.
+    """Send the rows of `values` down all trees, adding to `totals[row]` and writing `leaves[row, tree]`.
 
-    Each of the three may be empty.
+    One call owns all these rows. A tree skips a row where `in_bag[tree, row]` is set. Any of `in_bag`,
+    `totals` and `leaves` may be empty, and is then ignored.
     """
-    scratch, forest = np.zeros((8, _GROUP_ROWS + WIDTH), np.int32), pointers(trees)
-    seen = np.zeros(_GROUP_ROWS, values.dtype)
-    fetched = pointers(Fetched(scratch[4], scratch[5], scratch[6], scratch[7], seen))
-    walks, ends = pointers(Walks(scratch[0], scratch[1])), pointers(Walks(scratch[2], scratch[3]))
+    scratch, forest = np.zeros((8, _BATCH_ROWS + WIDTH), np.int32), pointers(trees)
+    tested = np.zeros(_BATCH_ROWS, values.dtype)
+    fetched = pointers(_Fetched(scratch[4], scratch[5], scratch[6], scratch[7], tested))
+    walks, ends = pointers(_Walks(scratch[0], scratch[1])), pointers(_Walks(scratch[2], scratch[3]))
     n_rows, n_columns = values.shape
-    tile_rows = max(_TILE_CELLS // n_columns, forest.node_starts[1] // 4, _GROUP_ROWS)
+    tile_rows = max(_TILE_CELLS // n_columns, forest.node_starts[1] // 4, _BATCH_ROWS)
     for tile in range(0, n_rows, tile_rows):
         for tree in range(trees.n_trees):
             nodes, records = tree_at(forest, tree)
             n_records = forest.record_starts[tree + 1] - forest.record_starts[tree]
             n_nodes = forest.node_starts[tree + 1] - forest.node_starts[tree]
             if n_nodes <= min(_CACHED_NODES, 16 * n_rows) and n_rows <= tile_rows:
-                _warm(nodes, n_nodes * NODE_WORDS)
-            fits = max(n_records, n_columns * _GROUP_ROWS) < _LARGEST_OFFSET
-            for start in range(tile, min(tile + tile_rows, n_rows), _GROUP_ROWS):
-                n = min(_GROUP_ROWS, tile + tile_rows - start, n_rows - start)
+                _prefetch_all(nodes, n_nodes * NODE_WORDS)
+            fits = max(n_records, n_columns * _BATCH_ROWS) < _MAX_OFFSET
+            for start in range(tile, min(tile + tile_rows, n_rows), _BATCH_ROWS):
+                n = min(_BATCH_ROWS, tile + tile_rows - start, n_rows - start)
                 for row in range(n):
                     walks.rows[row], walks.nodes[row] = row, 0
                 if len(in_bag):
@@ -163,19 +157,19 @@ def walk_trees(
                     for row in range(size):
                         walks.rows[n] = row
                         n += in_bag[tree, start + row] == 0
-                group, reached = shifted(pointers(values), start * n_columns), walks
+                batch, reached = shifted(pointers(values), start * n_columns), walks
                 if fits and n >= _MIN_ROWS:
                     if n_columns <= _CACHED_COLUMNS and min(n_rows, tile_rows) * n_columns > 2 * _TILE_CELLS:
-                        _warm(group, n * n_columns)
-                    _descend(nodes, records, group, n_columns, walks, n, ends, fetched)
+                        _prefetch_all(batch, n * n_columns)
+                    _descend(nodes, records, batch, n_columns, walks, n, ends, fetched)
                     reached = ends
                 for index in range(n):
                     row = int64(reached.rows[index])
-                    cells = shifted(group, row * n_columns)
+                    cells = shifted(batch, row * n_columns)
                     leaf = find_leaf(nodes, records, cells, 1, int64(reached.nodes[index]))
                     if len(leaves):
                         leaves[start + row, tree] = leaf
                     if len(totals):
                         row_totals = RowTotals(shifted(pointers(totals), (start + row) * voting.n_totals))
                         voting.add_leaf(shifted(nodes, leaf * NODE_WORDS), records, cells, 1, row_totals)
-    keep_alive((scratch, seen))
+    keep_alive((scratch, tested))

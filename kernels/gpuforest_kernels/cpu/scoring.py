@@ -1,26 +1,16 @@
-"""Lists a node's candidate cuts in a table, and scores them a vector at a time."""
+"""A CPU thread's search for a split: builds histograms, lists cuts in a `StatsTable`, and scores them.
+
+A node of up to EXACT_ROWS rows skips the histogram. A histogram is `thread.cells[bucket, slot]`, and is
+cleared as it is read.
+"""
 
 from typing import NamedTuple
 
 from .._numba.compiling import device_function, with_methods
+from ..shared import cuts
 from ..shared.arithmetic import VECTOR, Real, choose
 from ..shared.casts import float64, int64
-from ..shared.cuts import (
-    ABOVE_ALL_BINS,
-    CUT_MISSING_LEFT,
-    EXACT_ROWS,
-    MAX_BUCKETS,
-    NO_CUT,
-    BestSplit,
-    BinRange,
-    better,
-    bucket_of,
-    bucket_shift,
-    count_buckets,
-    last_bin_in,
-    make_cut,
-    no_split,
-)
+from ..shared.cuts import EXACT_ROWS, BestSplit, BinRange, bucket_of, bucket_shift, count_buckets, last_bin_in
 from ..shared.node_stats import WORST, Limits, Node, split_score
 from ..shared.params import KernelParams, NodeRows, is_categorical
 from ..shared.primitives import Pointer, lowest_bit, shifted
@@ -30,15 +20,17 @@ from . import simd
 from .gathering import COPIES, RUN, Thread, amounts_of, bins_of
 from .intrinsics import counting, highest, load, repeated, store, take_flags
 
-# One feature's cuts, with missing values on either side, and a vector to spare.
-_FEATURE_CUTS = 2 * MAX_BUCKETS + VECTOR
-CHUNK_ROWS = 512
+# The most cuts of one feature, with missing values on either side, and a vector to spare.
+_FEATURE_CUTS = 2 * cuts.MAX_BUCKETS + VECTOR
+# A large node's rows are added to a histogram this many at a time.
+HISTOGRAM_ROWS = 512
+# The capacity of the table of cuts.
 LISTED_CUTS = 2 * _FEATURE_CUTS
 
 
 @with_methods
 class StatsGroups(NamedTuple):
-    """VECTOR neighbouring groups of a table."""
+    """VECTOR neighbouring groups of a table, which a criterion scores as one group of vectors."""
 
     first: Pointer
     stride: int
@@ -48,22 +40,25 @@ class StatsGroups(NamedTuple):
 
 
 @device_function
-def best_cut(thread: Thread, params: KernelParams, node: Node, cuts: StatsTable, limits: Limits) -> BestSplit:
-    best_scores, best_names = repeated(WORST), repeated(NO_CUT)
-    for start in range(0, cuts.n, VECTOR):
-        scores = split_score(params, node, StatsGroups(shifted(cuts.cells, start), cuts.stride), limits)
-        scores = choose(counting() < cuts.n - start, scores, WORST)
-        # Later cuts of an exact node may have lower names, so ties need the comparison.
-        names = load(shifted(slot_array(cuts, node.width + ID_SLOT), start))
-        wins = (best_scores < scores) | ((best_scores == scores) & (names < best_names) & (scores > WORST))
-        best_scores, best_names = choose(wins, scores, best_scores), choose(wins, names, best_names)
+def best_cut(
+    thread: Thread, params: KernelParams, node: Node, table: StatsTable, limits: Limits
+) -> BestSplit:
+    """Return the score and id of the table's best group, taken as the left side. The lowest id wins ties."""
+    best_scores, best_ids = repeated(WORST), repeated(cuts.NO_CUT)
+    for start in range(0, table.n, VECTOR):
+        scores = split_score(params, node, StatsGroups(shifted(table.cells, start), table.stride), limits)
+        scores = choose(counting() < table.n - start, scores, WORST)
+        # Later cuts of an exact node may have lower ids, so ties need the comparison.
+        ids = load(shifted(slot_array(table, node.width + ID_SLOT), start))
+        wins = (best_scores < scores) | ((best_scores == scores) & (ids < best_ids) & (scores > WORST))
+        best_scores, best_ids = choose(wins, scores, best_scores), choose(wins, ids, best_ids)
     score = highest(best_scores)
-    return BestSplit(score, int64(-highest(0.0 - choose(best_scores == score, best_names, NO_CUT))))
+    return BestSplit(score, int64(-highest(0.0 - choose(best_scores == score, best_ids, cuts.NO_CUT))))
 
 
 @device_function
 def spread_rows(thread: Thread, node: Node, rows: NodeRows) -> None:
-    """Writes out each row of an exact node as a whole group."""
+    """Write each row of a small node to `thread.row_groups`, as a group with every slot filled."""
     for slot in range(node.width):
         out = shifted(thread.row_groups, slot * EXACT_ROWS)
         amounts = amounts_of(thread, rows, max(slot - node.n_labels + 1, 0))
@@ -73,21 +68,19 @@ def spread_rows(thread: Thread, node: Node, rows: NodeRows) -> None:
 
 @device_function
 def _list_exact_cuts(
-    thread: Thread, node: Node, n: int, bins: Pointer, first_cut: int, cuts: StatsTable
+    thread: Thread, node: Node, n: int, bins: Pointer, first_cut: int, table: StatsTable
 ) -> None:
-    """A cut after each row. Comparing all pairs in vectors beats sorting so few."""
-    keys, missing_key = thread.row_keys, 0 if first_cut & CUT_MISSING_LEFT else ABOVE_ALL_BINS
+    """Append to `table` a cut after each row's bin. For so few rows, comparing all pairs beats sorting."""
+    keys, missing_key = thread.row_keys, 0 if first_cut & cuts.CUT_MISSING_LEFT else cuts.ABOVE_ALL_BINS
     for start in range(0, n, VECTOR):
         values = load(shifted(bins, start))
         values = choose(values == 0.0, missing_key, values)
         store(shifted(keys, start), values)
-        store(shifted(slot_array(cuts, node.width + ID_SLOT), cuts.n + start), values + first_cut)
+        store(shifted(slot_array(table, node.width + ID_SLOT), table.n + start), values + first_cut)
     for slot in range(0, node.width, 2):
         other = min(slot + 1, node.width - 1)
-        first, second = (
-            shifted(thread.row_groups, slot * EXACT_ROWS),
-            shifted(thread.row_groups, other * EXACT_ROWS),
-        )
+        first = shifted(thread.row_groups, slot * EXACT_ROWS)
+        second = shifted(thread.row_groups, other * EXACT_ROWS)
         for start in range(0, n, VECTOR):
             limits = load(shifted(keys, start))
             first_sums = second_sums = repeated(0.0)
@@ -95,14 +88,15 @@ def _list_exact_cuts(
                 left = keys[row] <= limits
                 first_sums = choose(left, first_sums + first[row], first_sums)
                 second_sums = choose(left, second_sums + second[row], second_sums)
-            store(shifted(slot_array(cuts, slot), cuts.n + start), first_sums)
-            store(shifted(slot_array(cuts, other), cuts.n + start), second_sums)
+            store(shifted(slot_array(table, slot), table.n + start), first_sums)
+            store(shifted(slot_array(table, other), table.n + start), second_sums)
 
 
 @device_function
 def _add_few_rows(
     thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
 ) -> None:
+    """Add rows to the histogram one by one, marking their buckets in `thread.seen`."""
     for row in range(rows.n):
         bucket = bucket_of(int64(bins[row]), span.low, shift)
         thread.seen[bucket] = 1
@@ -116,33 +110,33 @@ def _slot_of(thread: Thread, node: Node, row: int) -> int:
 
 @device_function
 def _add_row(thread: Thread, node: Node, rows: NodeRows, row: int, cell: int) -> None:
+    """Add a row's statistics to its bucket. `cell` is the index of its label's slot in that bucket."""
     thread.cells[cell] += thread.amounts[row]
-    for term in range(1, node.width - node.n_labels + 1):
-        thread.cells[cell - _slot_of(thread, node, row) + node.n_labels - 1 + term] += amounts_of(
-            thread, rows, term
-        )[row]
+    for statistic in range(1, node.width - node.n_labels + 1):
+        target = cell - _slot_of(thread, node, row) + node.n_labels - 1 + statistic
+        thread.cells[target] += amounts_of(thread, rows, statistic)[row]
 
 
 @device_function
 def _add_many_rows(
     thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
 ) -> None:
-    """Works out the rows' cells in vectors, a stretch of rows at a time."""
-    cells, places, n_buckets = thread.cells, thread.places, count_buckets(span, shift)
+    """Add rows to the histogram, computing their cells in vectors. Then mark the occupied buckets."""
+    cells, row_cells, n_buckets = thread.cells, thread.row_cells, count_buckets(span, shift)
     n_cells = n_buckets * node.width
-    copy_stride = n_cells if n_buckets <= MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
+    copy_stride = n_cells if n_buckets <= cuts.MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
     copy_starts = (simd.places() & COPIES - 1) * copy_stride
-    for start in range(0, rows.n, CHUNK_ROWS):
-        n = min(CHUNK_ROWS, rows.n - start)
+    for start in range(0, rows.n, HISTOGRAM_ROWS):
+        n = min(HISTOGRAM_ROWS, rows.n - start)
         for index in range(0, n, simd.WIDTH):
             buckets = bucket_of(simd.load(shifted(bins, start + index)), span.low, shift)
             slots = simd.load(shifted(thread.slots, start + index))
-            simd.store(shifted(places, index), buckets * node.width + slots + copy_starts)
+            store(shifted(row_cells, index), buckets * node.width + slots + copy_starts)
         for run in range(n // RUN):
             for offset in range(RUN):
-                _add_row(thread, node, rows, start + run * RUN + offset, int64(places[run * RUN + offset]))
+                _add_row(thread, node, rows, start + run * RUN + offset, int64(row_cells[run * RUN + offset]))
         for index in range(n // RUN * RUN, n):
-            _add_row(thread, node, rows, start + index, int64(places[index]))
+            _add_row(thread, node, rows, start + index, int64(row_cells[index]))
     for copy in range(1, COPIES if copy_stride else 0):
         for cell in range(n_cells):
             cells[cell], cells[copy * n_cells + cell] = cells[cell] + cells[copy * n_cells + cell], 0
@@ -154,10 +148,10 @@ def _add_many_rows(
 
 
 @device_function
-def _fill_buckets(
+def _fill_histogram(
     thread: Thread, node: Node, rows: NodeRows, bins: Pointer, span: BinRange, shift: int
 ) -> int:
-    """Adds the rows to `cells[bucket, slot]`, and lists the buckets that they occupy."""
+    """Build one feature's histogram, list its occupied buckets, and return their number."""
     if rows.n < 16 + count_buckets(span, shift) * node.width:
         _add_few_rows(thread, node, rows, bins, span, shift)
     else:
@@ -167,6 +161,7 @@ def _fill_buckets(
 
 @device_function
 def list_seen(thread: Thread, n_buckets: int) -> int:
+    """Move the buckets marked in `thread.seen` to the list `thread.occupied`, and return their number."""
     n_occupied = 0
     for start in range(0, n_buckets, 64):
         flags = take_flags(shifted(thread.seen, start))
@@ -185,13 +180,14 @@ def _list_bucket_cuts(
     bins: Pointer,
     span: BinRange,
     candidate: int,
-    cuts: StatsTable,
+    table: StatsTable,
 ) -> int:
+    """Append to `table` a cut after each occupied bucket, and return the number appended."""
     shift = bucket_shift(span)
-    n = _fill_buckets(thread, node, rows, bins, span, shift) - span.has_missing
+    n = _fill_histogram(thread, node, rows, bins, span, shift) - span.has_missing
     occupied = shifted(thread.occupied, span.has_missing)
     for slot in range(node.width):
-        cells, out, running = shifted(thread.cells, slot), shifted(slot_array(cuts, slot), cuts.n), 0
+        cells, out, running = shifted(thread.cells, slot), shifted(slot_array(table, slot), table.n), 0
         for index in range(n):
             running += cells[occupied[index] * node.width]
             cells[occupied[index] * node.width], out[index] = 0, running
@@ -199,11 +195,11 @@ def _list_bucket_cuts(
             missing, cells[0] = float64(cells[0]), 0
             for index in range(n):
                 out[n + index] = out[index] + missing
-    names = shifted(slot_array(cuts, node.width + ID_SLOT), cuts.n)
+    ids = shifted(slot_array(table, node.width + ID_SLOT), table.n)
     for missing_left in range(1 + span.has_missing):
         for index in range(n):
             bin = last_bin_in(span, shift, occupied[index])
-            names[missing_left * n + index] = make_cut(candidate, missing_left, bin)
+            ids[missing_left * n + index] = cuts.make_cut(candidate, missing_left, bin)
     return n << span.has_missing
 
 
@@ -211,33 +207,36 @@ def _list_bucket_cuts(
 def best_numeric(
     thread: Thread, params: KernelParams, node: Node, rows: NodeRows, batch_size: int
 ) -> BestSplit:
-    best, n_cuts = no_split(), 0
+    """Return the best cut among the numeric features of the current batch."""
+    best, n_cuts = cuts.no_split(), 0
     for index in range(batch_size):
         fields, bins = in_batch(thread, index), bins_of(thread, rows, index)
         if not is_categorical(params.mapper, fields[FEATURE]):
             span, candidate = span_of(fields), int64(fields[CANDIDATE])
             if rows.n > EXACT_ROWS:
-                cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
-                n_cuts += _list_bucket_cuts(thread, node, rows, bins, span, candidate, cuts)
+                table = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+                n_cuts += _list_bucket_cuts(thread, node, rows, bins, span, candidate, table)
             else:
                 for missing_left in range(1 + span.has_missing):
-                    cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
-                    _list_exact_cuts(thread, node, rows.n, bins, make_cut(candidate, missing_left, 0), cuts)
+                    table = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+                    first_cut = cuts.make_cut(candidate, missing_left, 0)
+                    _list_exact_cuts(thread, node, rows.n, bins, first_cut, table)
                     n_cuts += rows.n
-        # Small features share a pass, which fills the vectors.
+        # Features with few cuts are scored together, which fills the vectors.
         if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == batch_size - 1):
-            cuts = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
-            best, n_cuts = better(best, best_cut(thread, params, node, cuts, node.limits)), 0
+            table = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
+            best, n_cuts = cuts.better(best, best_cut(thread, params, node, table, node.limits)), 0
     return best
 
 
 @device_function
 def count_bins(thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
-    span, bins, n_places = span_of(in_batch(thread, index)), bins_of(thread, rows, index), 0
+    """Return a numeric feature's number of distinct bins or buckets (see `shared.significance`)."""
+    span, bins, n_bins = span_of(in_batch(thread, index)), bins_of(thread, rows, index), 0
     if rows.n <= EXACT_ROWS:
         for row in range(rows.n):
-            n_places += is_new_bin(bins, row)
-        return n_places
+            n_bins += is_new_bin(bins, row)
+        return n_bins
     shift = bucket_shift(span)
     for row in range(rows.n):
         thread.seen[bucket_of(int64(bins[row]), span.low, shift)] = 1
@@ -248,8 +247,9 @@ def count_bins(thread: Thread, params: KernelParams, node: Node, rows: NodeRows,
 def level_histogram(
     thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
 ) -> int:
+    """Write the statistics and code of each level present to `levels`, and return their number."""
     span = span_of(in_batch(thread, index))
-    n_levels = _fill_buckets(thread, node, rows, bins_of(thread, rows, index), span, 0)
+    n_levels = _fill_histogram(thread, node, rows, bins_of(thread, rows, index), span, 0)
     for level in range(n_levels):
         bucket = thread.occupied[level]
         group = shifted(thread.cells, bucket * node.width)

@@ -1,4 +1,4 @@
-"""TreeSHAP on the CPU: a tile's rows are one vector, which LLVM divides among the processor's own."""
+"""TreeSHAP on the CPU. A tile's rows form one vector, which LLVM splits into the processor's own vectors."""
 
 from typing import Any, NamedTuple
 
@@ -15,26 +15,15 @@ from ..shared.casts import uint32
 from ..shared.primitives import Pointer, float32_from_bits, pointers, shifted
 from ..shared.routing import goes_left, passes_threshold
 from ..shared.shap import LANES, ShapPlan, as_real, cell_at, run_program
-from .intrinsics import cpu_kernel, keep_alive
+from .intrinsics import cpu_kernel, keep_alive, load_vector, store
 
 _CELL = Vector(types.float64, LANES)
-_CELL_POINTER = ir.VectorType(ir.DoubleType(), LANES).as_pointer()
-_LINE_BYTES = 64
+_CACHE_LINE = 64
 
 
 @intrinsic
 def _load(_: Any, pointer: Any) -> Any:
-    return _CELL(pointer), lambda _, builder, __, given: builder.load(
-        builder.bitcast(given[0], _CELL_POINTER), align=8
-    )
-
-
-@intrinsic
-def _store(_: Any, pointer: Any, cell: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        builder.store(arguments[1], builder.bitcast(arguments[0], _CELL_POINTER), align=8)
-
-    return types.void(pointer, _CELL), generate
+    return _CELL(pointer), lambda _, builder, __, args: load_vector(builder, args[0], ir.DoubleType(), LANES)
 
 
 @intrinsic
@@ -44,13 +33,15 @@ def _repeated(_: Any, value: Any) -> Any:
 
 @with_methods
 class _Thread(NamedTuple):
+    """The thread group that `shared.shap` runs on: one CPU thread, with a vector for each cell."""
+
     spare_cell: Pointer
 
     def read_lanes(self, cell: Pointer) -> Real:
         return _load(cell)
 
     def write_lanes(self, cell: Pointer, value: Real) -> None:
-        _store(cell, value)
+        store(cell, value)
 
     def in_all_lanes(self, value: float) -> Real:
         return _repeated(float(value))
@@ -65,19 +56,21 @@ class _Thread(NamedTuple):
 
 @cpu_kernel
 def explain_tiles(plan: ShapPlan, values: np.ndarray, totals: np.ndarray) -> None:
-    """Adds to `totals[tile, output, column, lane]`, tree by tree, for `values[tile, column, lane]`."""
+    """Add the Shapley values of `values[tile, column, lane]` to `totals[tile, output, column, lane]`.
+
+    One call owns all the tiles that it is given, and adds the trees in order. It writes only `totals`.
+    """
     n_tiles, n_columns = values.shape[:2]
-    memory, raw = np.zeros((2 + n_columns + plan.stack_cells) * LANES), pointers(plan)
-    aligned = shifted(pointers(memory), (_LINE_BYTES - memory.ctypes.data % _LINE_BYTES) // 8)
+    memory, plan_pointers = np.zeros((2 + n_columns + plan.stack_cells) * LANES), pointers(plan)
+    aligned = shifted(pointers(memory), (_CACHE_LINE - memory.ctypes.data % _CACHE_LINE) // 8)
     thread, gains, stack = _Thread(aligned), cell_at(aligned, 1), cell_at(aligned, 1 + n_columns)
     for tile in range(n_tiles):
         for program in range(len(plan.n_points)):
             if plan.n_points[program]:
-                run_program(thread, raw, program, pointers(values[tile]), stack, gains)
+                run_program(thread, plan_pointers, program, pointers(values[tile]), stack, gains)
                 total = pointers(totals[tile, program % plan.n_outputs])
                 for column in range(n_columns):
-                    _store(
-                        cell_at(total, column), _load(cell_at(total, column)) + _load(cell_at(gains, column))
-                    )
-                    _store(cell_at(gains, column), thread.in_all_lanes(0.0))
+                    cell, gain = cell_at(total, column), cell_at(gains, column)
+                    store(cell, _load(cell) + _load(gain))
+                    store(gain, thread.in_all_lanes(0.0))
     keep_alive(memory)

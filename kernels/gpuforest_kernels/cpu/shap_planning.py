@@ -1,4 +1,4 @@
-"""Turns a tree into the programs that `shap` runs. A class's program leaves out subtrees that lack it."""
+"""Turns a tree into the programs that `shared.shap` runs. A class's program omits subtrees that lack it."""
 
 from typing import NamedTuple
 
@@ -6,22 +6,10 @@ import numpy as np
 
 from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
+from ..shared import shap
 from ..shared.casts import int64
 from ..shared.primitives import Pointer, pointers, shifted
 from ..shared.routing import ONE, Voting, add_leaf
-from ..shared.shap import (
-    COVER,
-    EARLIER_SLOT,
-    LEFT_VALUE,
-    PARENT_DISTANCE,
-    ROOT_SLOT,
-    SHARE,
-    SLOT,
-    STEP_NUMBERS,
-    STEP_PAYLOAD,
-    STEP_TEST,
-    STEP_WORDS,
-)
 from .intrinsics import cpu_kernel
 
 # A row's side of a split is read from the sign of its pull, so neither share may round to 0.
@@ -29,7 +17,7 @@ _MIN_SHARE = 2.0**-53
 
 
 class Entries(NamedTuple):
-    """Leaves' values, one output of one leaf at a time."""
+    """The values of a tree's leaves as a sparse matrix: `values[i]` is output `outputs[i]` of `leaves[i]`."""
 
     leaves: np.ndarray
     outputs: np.ndarray
@@ -37,14 +25,18 @@ class Entries(NamedTuple):
 
 
 class Programs(NamedTuple):
+    """The steps of one tree's programs, output after output (see `shared.shap.ShapPlan`)."""
+
     words: np.ndarray
     numbers: np.ndarray
     n_steps: np.ndarray  # by output
-    max_columns: np.ndarray  # by output: the most distinct ones on a path
+    max_columns: np.ndarray  # by output: the most distinct columns on one path
 
 
 @with_methods
 class _EntryWriter(NamedTuple):
+    """Takes the place of a row's totals, and appends each vote of one leaf to `entries`."""
+
     entries: Entries
     count: Pointer
     leaf: int
@@ -58,7 +50,7 @@ class _EntryWriter(NamedTuple):
 
 @cpu_kernel
 def class_entries(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> Entries:
-    """The votes that a prediction takes from each leaf."""
+    """Return the class shares that each leaf of one tree votes. It writes none of its arguments."""
     capacity, count = len(nodes) + len(records), np.zeros(1, np.int64)
     entries = Entries(np.empty(capacity, np.int64), np.empty(capacity, np.uint16), np.empty(capacity))
     for node in range(len(nodes)):
@@ -70,7 +62,7 @@ def class_entries(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> Ent
 
 @device_function
 def _mark_above(parents: Pointer, node: int, marks: Pointer, mark: int) -> int:
-    """Marks a leaf and its ancestors, and returns how many of those were not marked yet."""
+    """Mark a leaf and its ancestors, and return how many of the ancestors were not marked yet."""
     marks[node], n_new = mark, 0
     while node and marks[parents[node]] != mark:
         node = parents[node]
@@ -80,15 +72,16 @@ def _mark_above(parents: Pointer, node: int, marks: Pointer, mark: int) -> int:
 
 @device_function
 def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
-    """Fills in what a step takes from the last split above it on the same column. False if there is none."""
-    words[EARLIER_SLOT], numbers[COVER] = ROOT_SLOT, 1.0
+    """Write a step's EARLIER_SLOT and COVER from the last split above on its column. False if none is."""
+    words[shap.EARLIER_SLOT], numbers[shap.COVER] = shap.ROOT_SLOT, 1.0
     above, above_numbers = words, numbers
-    while above[SLOT] != ROOT_SLOT:
-        slot, back = above[SLOT], -int64(above[PARENT_DISTANCE])
-        above, above_numbers = shifted(above, back * STEP_WORDS), shifted(above_numbers, back * STEP_NUMBERS)
-        if (above[STEP_TEST] ^ words[STEP_TEST]) & FEATURE_MASK == 0:
-            share = 1.0 - above_numbers[SHARE] if slot & 1 else above_numbers[SHARE]
-            words[EARLIER_SLOT], numbers[COVER] = slot, above_numbers[COVER] * share
+    while above[shap.SLOT] != shap.ROOT_SLOT:
+        slot, back = above[shap.SLOT], -int64(above[shap.PARENT_DISTANCE])
+        above = shifted(above, back * shap.STEP_WORDS)
+        above_numbers = shifted(above_numbers, back * shap.STEP_NUMBERS)
+        if (above[shap.STEP_TEST] ^ words[shap.STEP_TEST]) & FEATURE_MASK == 0:
+            share = 1.0 - above_numbers[shap.SHARE] if slot & 1 else above_numbers[shap.SHARE]
+            words[shap.EARLIER_SLOT], numbers[shap.COVER] = slot, above_numbers[shap.COVER] * share
             return True
     return False
 
@@ -97,42 +90,45 @@ def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
 def plan_tree(
     nodes: np.ndarray, parents: np.ndarray, weights: np.ndarray, entries: Entries, starts: np.ndarray
 ) -> Programs:
-    """`entries` are ordered by output, and each output's begin at its place in `starts`."""
+    """Return one tree's programs. It writes none of its arguments.
+
+    `entries` are sorted by output, and those of output k begin at `starts[k]`.
+    """
     n_outputs, marks = len(starts) - 1, np.zeros(len(nodes), np.int64)
     n_steps, max_columns = np.zeros(n_outputs, np.int64), np.zeros(n_outputs, np.int64)
     for output in range(n_outputs):
         for entry in range(starts[output], starts[output + 1]):
-            n_steps[output] += _mark_above(
-                pointers(parents), entries.leaves[entry], pointers(marks), -1 - output
-            )
-    words, numbers = np.empty((n_steps.sum(), STEP_WORDS), np.uint32), np.empty((n_steps.sum(), STEP_NUMBERS))
-    # Splits that wait for their turn: node, slot, parent's step, and the distinct columns above.
-    waiting, values, step = np.empty((len(nodes), 4), np.int64), np.empty(len(nodes)), 0
+            leaf = entries.leaves[entry]
+            n_steps[output] += _mark_above(pointers(parents), leaf, pointers(marks), -1 - output)
+    words = np.empty((n_steps.sum(), shap.STEP_WORDS), np.uint32)
+    numbers = np.empty((n_steps.sum(), shap.STEP_NUMBERS))
+    # Splits still to visit: node, slot, parent's step, and the distinct columns above.
+    stack, values, step = np.empty((len(nodes), 4), np.int64), np.empty(len(nodes)), 0
     for output in range(n_outputs):
         for entry in range(starts[output], starts[output + 1]):
             _mark_above(pointers(parents), entries.leaves[entry], pointers(marks), output + 1)
             values[entries.leaves[entry]] = entries.values[entry]
-        waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3] = 0, ROOT_SLOT, step, 0
-        n_waiting = min(n_steps[output], 1)
-        while n_waiting:
-            n_waiting -= 1
-            node, slot = waiting[n_waiting, 0], waiting[n_waiting, 1]
-            parent, n_columns = waiting[n_waiting, 2], waiting[n_waiting, 3]
-            left, own, own_numbers = int64(nodes[node, LINK]), pointers(words[step]), pointers(numbers[step])
-            own[STEP_TEST], own[STEP_PAYLOAD] = nodes[node, TEST], nodes[node, PAYLOAD]
-            own[SLOT], own[PARENT_DISTANCE] = slot, step - parent
+        stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = 0, shap.ROOT_SLOT, step, 0
+        n_stacked = min(n_steps[output], 1)
+        while n_stacked:
+            n_stacked -= 1
+            node, slot = stack[n_stacked, 0], stack[n_stacked, 1]
+            parent, n_columns = stack[n_stacked, 2], stack[n_stacked, 3]
+            left, ints, reals = int64(nodes[node, LINK]), pointers(words[step]), pointers(numbers[step])
+            ints[shap.STEP_TEST], ints[shap.STEP_PAYLOAD] = nodes[node, TEST], nodes[node, PAYLOAD]
+            ints[shap.SLOT], ints[shap.PARENT_DISTANCE] = slot, step - parent
             share = weights[left] / (weights[left] + weights[left + 1])
-            own_numbers[SHARE] = min(max(share, _MIN_SHARE), 1.0 - _MIN_SHARE)
-            n_columns += not _link_to_earlier(own, own_numbers)
+            reals[shap.SHARE] = min(max(share, _MIN_SHARE), 1.0 - _MIN_SHARE)
+            n_columns += not _link_to_earlier(ints, reals)
             max_columns[output] = max(max_columns[output], n_columns)
             for side in (1, 0):
                 child, value = left + side, 0.0
                 if marks[child] == output + 1 and nodes[child, LINK] >= LEAF:
                     value = values[child]
                 elif marks[child] == output + 1:
-                    waiting[n_waiting, 0], waiting[n_waiting, 1] = child, (slot | 1) + 1 + side
-                    waiting[n_waiting, 2], waiting[n_waiting, 3] = step, n_columns
-                    value, n_waiting = np.nan, n_waiting + 1
-                own_numbers[LEFT_VALUE + side] = value
+                    stack[n_stacked, 0], stack[n_stacked, 1] = child, (slot | 1) + 1 + side
+                    stack[n_stacked, 2], stack[n_stacked, 3] = step, n_columns
+                    value, n_stacked = np.nan, n_stacked + 1
+                reals[shap.LEFT_VALUE + side] = value
             step += 1
     return Programs(words, numbers, n_steps, max_columns)

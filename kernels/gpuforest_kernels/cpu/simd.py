@@ -1,6 +1,6 @@
-"""Vectors of WIDTH int32, floats or flags, with Python's operators.
+"""SIMD vectors of WIDTH int32, floats or flags, with Python's operators. `intrinsics.store` writes them.
 
-LLVM lowers them to AVX-512, AVX2 or NEON, and spells out the gathers that a processor lacks.
+LLVM lowers them to AVX-512, AVX2 or NEON, and emulates the instructions that a processor lacks.
 """
 
 from typing import Any
@@ -9,47 +9,37 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .._numba.vectors import Vector, spread
+from .._numba.vectors import Vector
 from ..shared.primitives import call_llvm
+from .intrinsics import load_vector
 
 WIDTH = 16
 _INTEGERS, _FLAGS = Vector(types.int32, WIDTH), Vector(types.boolean, WIDTH)
 _INT32 = ir.IntType(32)
-_LLVM_INTEGERS = ir.VectorType(_INT32, WIDTH)
+_LLVM_INTEGERS, _LLVM_FLOATS = ir.VectorType(_INT32, WIDTH), ir.VectorType(ir.FloatType(), WIDTH)
 
 
 @intrinsic
 def load(_: Any, pointer: Any) -> Any:
-    """The next WIDTH items. uint16 become int32."""
-    stored = Vector(pointer.dtype, WIDTH)
-    result = _INTEGERS if pointer.dtype == types.uint16 else stored
+    """Load WIDTH items. uint16 are widened to int32."""
+    widens = pointer.dtype == types.uint16
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        values = builder.load(
-            builder.bitcast(arguments[0], context.get_value_type(stored).as_pointer()), align=2
-        )
-        return values if result == stored else builder.zext(values, _LLVM_INTEGERS)
+        values = load_vector(builder, arguments[0], context.get_value_type(pointer.dtype), WIDTH)
+        return builder.zext(values, _LLVM_INTEGERS) if widens else values
 
-    return result(pointer), generate
-
-
-@intrinsic
-def store(_: Any, pointer: Any, values: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        builder.store(arguments[1], builder.bitcast(arguments[0], _LLVM_INTEGERS.as_pointer()), align=4)
-
-    return types.void(pointer, _INTEGERS), generate
+    return (_INTEGERS if widens else Vector(pointer.dtype, WIDTH))(pointer), generate
 
 
 @intrinsic
 def places(_: Any) -> Any:
-    """0, 1, 2, ..."""
+    """Return the vector 0, 1, 2, ..."""
     return _INTEGERS(), lambda *_: _LLVM_INTEGERS(list(range(WIDTH)))
 
 
 @intrinsic
 def gather(_: Any, pointer: Any, indexes: Any, wanted: Any) -> Any:
-    """The 32-bit words `pointer[indexes]` where wanted, and 0 elsewhere."""
+    """Return the 32-bit words `pointer[indexes]` where `wanted`, and 0 elsewhere."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         base, indexes, wanted = arguments
@@ -64,7 +54,7 @@ def gather(_: Any, pointer: Any, indexes: Any, wanted: Any) -> Any:
 
 @intrinsic
 def packed(_: Any, values: Any, wanted: Any) -> Any:
-    """The wanted values side by side, then anything."""
+    """Return the `wanted` values moved to the first lanes. The other lanes are undefined."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         name = f"llvm.experimental.vector.compress.v{WIDTH}i32"
@@ -75,6 +65,8 @@ def packed(_: Any, values: Any, wanted: Any) -> Any:
 
 @intrinsic
 def count(_: Any, flags: Any) -> Any:
+    """Return the number of flags that are set."""
+
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         return builder.zext(builder.ctpop(builder.bitcast(arguments[0], ir.IntType(WIDTH))), ir.IntType(64))
 
@@ -83,31 +75,27 @@ def count(_: Any, flags: Any) -> Any:
 
 @intrinsic
 def ones(_: Any, flags: Any) -> Any:
-    """1 where set, else 0."""
+    """Return 1 where a flag is set, and 0 elsewhere."""
     return _INTEGERS(_FLAGS), lambda _, builder, __, given: builder.zext(given[0], _LLVM_INTEGERS)
 
 
 @intrinsic
 def as_thresholds(_: Any, bits: Any, values: Any) -> Any:
-    """The float32 that have these bits, in the type of `values`."""
+    """Return the float32 that have these bits, converted to the type of `values`."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        narrow = builder.bitcast(arguments[0], ir.VectorType(ir.FloatType(), WIDTH))
-        return builder.fpext(narrow, arguments[1].type)
+        return builder.fpext(builder.bitcast(arguments[0], _LLVM_FLOATS), arguments[1].type)
 
     return values(_INTEGERS, values), generate
 
 
 @intrinsic
 def as_codes(_: Any, values: Any) -> Any:
-    """Levels' codes; for any other float, some number from 0 to 2**17 - 1."""
+    """Convert floats that hold levels' codes to int32. Any other float gives some number under 2**17."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        narrow = builder.fptrunc(arguments[0], ir.VectorType(ir.FloatType(), WIDTH))
         # Adding 2**23 leaves the whole part in the low bits, and is defined even for NaN.
-        total = builder.fadd(narrow, spread(builder, ir.FloatType()(2.0**23), WIDTH))
-        return builder.and_(
-            builder.bitcast(total, _LLVM_INTEGERS), spread(builder, _INT32((1 << 17) - 1), WIDTH)
-        )
+        total = builder.fadd(builder.fptrunc(arguments[0], _LLVM_FLOATS), _LLVM_FLOATS(2.0**23))
+        return builder.and_(builder.bitcast(total, _LLVM_INTEGERS), _LLVM_INTEGERS((1 << 17) - 1))
 
     return _INTEGERS(values), generate

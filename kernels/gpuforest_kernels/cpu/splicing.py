@@ -1,4 +1,4 @@
-"""Joins pieces of a tree that were grown apart."""
+"""Joins parts of a tree that were grown separately."""
 
 import numpy as np
 
@@ -12,17 +12,21 @@ from .intrinsics import copy_items, cpu_kernel
 def append_nodes(
     nodes: np.ndarray,
     records: np.ndarray,
-    moved: int,
+    link_offset: int,
     out: np.ndarray,
     out_records: np.ndarray,
     n_written: int,
 ) -> int:
-    """Copies nodes, with links `moved` further on, and their records from `n_written` on. Returns its end."""
+    """Copy `nodes` to `out`, adding `link_offset` to their child links. Return the new `n_written`.
+
+    Their records go to `out_records` from word `n_written` on. One call writes just those parts of the two
+    arrays.
+    """
     source, target = pointers(records), pointers(out_records)
     for node in range(len(nodes)):
         words, copy = shifted(pointers(nodes), node * NODE_WORDS), shifted(pointers(out), node * NODE_WORDS)
         length = record_length(words, source)
-        copy[LINK], copy[TEST] = words[LINK] + moved * (words[LINK] < LEAF), words[TEST]
+        copy[LINK], copy[TEST] = words[LINK] + link_offset * (words[LINK] < LEAF), words[TEST]
         copy[PAYLOAD] = n_written if length else words[PAYLOAD]
         if length:
             copy_items(shifted(source, words[PAYLOAD]), shifted(target, n_written), length)

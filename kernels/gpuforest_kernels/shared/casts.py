@@ -1,4 +1,4 @@
-"""NumPy's scalar types. In compiled code they convert machine numbers, so their results are typed as such."""
+"""NumPy's scalar types as casts for compiled code, annotated so that mypy sees plain ints and floats."""
 
 from collections.abc import Callable
 from typing import Any

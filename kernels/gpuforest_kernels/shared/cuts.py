@@ -1,8 +1,17 @@
-"""Which cuts of a numeric feature a node considers, and which of two equal ones wins.
+"""Which cuts (candidate thresholds) of a numeric feature a node tries, and how ties are broken.
 
-A node of up to EXACT_ROWS distinct rows tries a cut after every rank that it holds. A larger one divides its
-own range of ranks into at most 256 buckets, as narrow as a power of two allows, and tries a cut after each
-that is occupied. If values are missing, each cut is tried with them on the right and on the left.
+A node of up to EXACT_ROWS distinct rows tries a cut after every bin that it holds. A larger node builds a
+histogram over its own range of bins, with at most 256 buckets, as narrow as a power of two allows. It tries a
+cut after each occupied bucket. If values are missing, each cut is tried with them on the right and on the
+left.
+
+    bucket    0          1                           2                     ...
+    bins      missing    low .. low + 2**shift - 1   the next 2**shift     ... high
+
+A cut is one integer, and among equal scores the lowest cut wins:
+
+                                 17                       16 15                        0
+    | candidate: the feature's index | missing values go left | highest bin on the left |
 """
 
 from typing import NamedTuple
@@ -14,19 +23,16 @@ from .primitives import bit_length, narrow_shift
 
 EXACT_ROWS = 32
 VALUE_BUCKETS = 256
-# Bucket 0 holds the missing values.
 MAX_BUCKETS = VALUE_BUCKETS + 1
 ABOVE_ALL_BINS = 1 << 16
 
-# A cut is | the feature's turn in the node's draw | missing values go left | highest rank on the left |.
-# Among equal scores the lowest cut wins.
 CUT_MISSING_LEFT = 1 << 16
 CANDIDATE_SHIFT = 17
 NO_CUT = 1 << 52
 
 
 class BinRange(NamedTuple):
-    """The ranks that a feature takes in a node. If all are missing, `low` is above `high`."""
+    """The range of a feature's bins in a node, missing values aside. If all are missing, `low > high`."""
 
     low: int
     high: int
@@ -34,6 +40,8 @@ class BinRange(NamedTuple):
 
 
 class BestSplit(NamedTuple):
+    """The best split found so far. For a categorical feature, `cut` holds only its candidate index."""
+
     score: float
     cut: int
 
@@ -45,32 +53,38 @@ def no_split() -> BestSplit:
 
 @device_function
 def better(a: BestSplit, b: BestSplit) -> BestSplit:
+    """Return the split with the higher score, or with the lower cut if they tie."""
     return b if b.score > a.score or (b.score == a.score and b.cut < a.cut) else a
 
 
 @device_function
-def varies(span: BinRange) -> bool:
-    return span.low < span.high + span.has_missing
+def varies(bin_range: BinRange) -> bool:
+    """True if the feature is not constant in the node. A missing value counts as a value."""
+    return bin_range.low < bin_range.high + bin_range.has_missing
 
 
 @device_function
-def bucket_shift(span: BinRange) -> int:
-    return max(bit_length(span.high - span.low) - 8, 0)
+def bucket_shift(bin_range: BinRange) -> int:
+    """Return log2 of the number of bins in each bucket of a numeric feature's histogram."""
+    return max(bit_length(bin_range.high - bin_range.low) - 8, 0)
 
 
 @device_function
-def count_buckets(span: BinRange, shift: int) -> int:
-    return ((span.high - span.low) >> shift) + 2
+def count_buckets(bin_range: BinRange, shift: int) -> int:
+    """Return the number of buckets in a histogram, that of missing values included."""
+    return ((bin_range.high - bin_range.low) >> shift) + 2
 
 
 @device_function
 def bucket_of(bin: int, low: int, shift: int) -> int:
+    """Return the bucket of a bin, or of a vector of bins. `low` is the node's lowest bin."""
     return narrow_shift(bin + ((1 << shift) - low), shift)
 
 
 @device_function
-def last_bin_in(span: BinRange, shift: int, bucket: int) -> int:
-    return min(span.low + (bucket << shift) - 1, span.high) if bucket else 0
+def last_bin_in(bin_range: BinRange, shift: int, bucket: int) -> int:
+    """Return the highest bin that a bucket covers."""
+    return min(bin_range.low + (bucket << shift) - 1, bin_range.high) if bucket else 0
 
 
 @device_function
@@ -80,10 +94,10 @@ def make_cut(candidate: int, missing_left: int, bin: int) -> int:
 
 @device_function
 def bins_beside(cut: int, first: int, last: int) -> tuple[int, int]:
-    """The highest rank on the left (or 0) and the lowest on the right (or ABOVE_ALL_RANKS).
+    """Return the highest bin on the left (or 0) and the lowest on the right (or ABOVE_ALL_BINS).
 
-    `first` and `last` are the extremes of the rows' ranks, counted from just above the cut and wrapped to 16
-    bits. That puts the right side's ranks first, then missing values, then the left side's ranks.
+    `first` and `last` are the extremes of the rows' bins, counted from just above the cut and wrapped to 16
+    bits. That puts the right side's bins first, then missing values, then the left side's bins.
     """
     above = (cut & 0xFFFF) + 1
     return max(last + above - ABOVE_ALL_BINS, 0), min(first + above, ABOVE_ALL_BINS)
@@ -91,6 +105,6 @@ def bins_beside(cut: int, first: int, last: int) -> tuple[int, int]:
 
 @device_function
 def bin_goes_left(cut: int, bin: int) -> bool:
-    """Ranks from 1 to the cut's go left; so does 0, if missing values do."""
+    """True for bins from 1 up to the cut's, and for bin 0 if the cut sends missing values left."""
     lowest = 0 if cut & CUT_MISSING_LEFT else 1
     return uint32(bin - lowest) <= uint32((cut & 0xFFFF) - lowest)

@@ -1,10 +1,16 @@
-"""How a node turns a row's inputs into integers, whose sums stay under 2**53, where float64 is still exact.
+"""Fixed-point statistics: how a node turns each row's float inputs into integers.
 
-Each node has its own centres and scales, so an outlier blurs only the nodes that hold it. Squared error has
-one input, whose range is in the node's tally. For a job with `summaries`, `ranges` has the lowest and the
-highest value of each input, as sortable bits.
+Integer sums do not depend on the order of the rows, and these stay under 2**53, where float64 is still exact.
+Each node centres and scales the inputs by their range in that node, so an outlier costs precision only in the
+nodes that hold it. Squared error has one input, whose range is in `NodeStats`. A job with node summaries
+keeps `ranges`, an int64 array of `sortable_bits`:
 
-A term's `fixed(inputs, weight)` gives what a row adds to a moment's slot, and to the node's `squares`.
+    | lowest of input 0 | highest of input 0 | lowest of input 1 | ...
+
+A criterion supplies a quantizer, `Frame` or `Product`, for each moment. It has two methods:
+
+    `fixed`(inputs, weight)    what a row adds to the moment's slot, and to the node's `squares`
+    `spaced`(stride)           the same quantizer, for a row whose inputs lie `stride` apart
 """
 
 from typing import NamedTuple
@@ -20,12 +26,12 @@ SUM_BITS = 51
 
 @with_methods
 class Frame(NamedTuple):
-    """The term of squared error."""
+    """A node's fixed-point scales. It is also the quantizer of squared error."""
 
     centre: float
     scale: float
-    square_scale: float
-    unit: float  # what 1 comes to, in a row of weight 1
+    square_scale: float  # brings the sum of squares into the range of an int64
+    unit: float  # the integer that stands for 1.0, in a row of weight 1
 
     def fixed(self, inputs: Pointer, weight: int) -> tuple[int, int]:
         deviation = (inputs[0] - self.centre) * self.scale
@@ -38,6 +44,7 @@ class Frame(NamedTuple):
 
 @device_function
 def frame_for(low: float, high: float, weight: int) -> Frame:
+    """Return the scales of a node with this range of the target and this total weight."""
     half_low, half_high = product(low, 0.5), product(high, 0.5)
     spare_bits = SUM_BITS - bit_length(weight)
     scale = power_of_two(spare_bits - exponent_above(half_high - half_low))
@@ -45,7 +52,7 @@ def frame_for(low: float, high: float, weight: int) -> Frame:
 
 
 class Reading(NamedTuple):
-    """One input, brought to between -1 and 1; or a constant."""
+    """Reads `(inputs[input] - centre) * scale + constant`: an input brought into [-1, 1], or a constant."""
 
     input: int
     centre: float
@@ -60,27 +67,29 @@ def constant(value: float) -> Reading:
 
 @device_function
 def range_of(ranges: Pointer, index: int) -> tuple[float, float]:
+    """Return the lowest and highest value of an input in the node."""
     return from_sortable_bits(ranges[2 * index]), from_sortable_bits(ranges[2 * index + 1])
 
 
 @device_function
 def centred(ranges: Pointer, index: int) -> Reading:
+    """Return a reader of one input, centred on the middle of its range and scaled into [-1, 1]."""
     low, high = range_of(ranges, index)
     half_low, half_high = product(low, 0.5), product(high, 0.5)
-    return Reading(
-        index, half_low + half_high + 0.0, power_of_two(-exponent_above(half_high - half_low)), 0.0
-    )
+    scale = power_of_two(-exponent_above(half_high - half_low))
+    return Reading(index, half_low + half_high + 0.0, scale, 0.0)
 
 
 @device_function
 def scaled(ranges: Pointer, index: int) -> Reading:
-    """Zero stays zero."""
+    """Return a reader of one input, scaled into [-1, 1] without centring, so that zero stays zero."""
     low, high = range_of(ranges, index)
     return Reading(index, 0.0, power_of_two(-exponent_above(max(-low, high))), 0.0)
 
 
 @device_function
 def are_constant(ranges: Pointer, n_inputs: int) -> bool:
+    """True if each of the first `n_inputs` inputs has a single value in the node."""
     n_varying = 0
     for index in range(n_inputs):
         low, high = range_of(ranges, index)
@@ -89,18 +98,18 @@ def are_constant(ranges: Pointer, n_inputs: int) -> bool:
 
 
 @device_function
-def _read(reading: Reading, inputs: Pointer) -> float:
-    return product(inputs[reading.input] - reading.centre, reading.scale) + reading.constant
+def _read(reader: Reading, inputs: Pointer) -> float:
+    return product(inputs[reader.input] - reader.centre, reader.scale) + reader.constant
 
 
 @device_function
-def _spaced(reading: Reading, stride: int) -> Reading:
-    return Reading(reading.input * stride, reading.centre, reading.scale, reading.constant)
+def _strided(reader: Reading, stride: int) -> Reading:
+    return Reading(reader.input * stride, reader.centre, reader.scale, reader.constant)
 
 
 @with_methods
 class Product(NamedTuple):
-    """The moment is `a * b + ridge`, and the square is `c * d`. No positive amount is rounded to zero."""
+    """Quantizes the moment `a * b + ridge` and the square `c * d`. A positive moment never rounds to 0."""
 
     a: Reading
     b: Reading
@@ -117,15 +126,13 @@ class Product(NamedTuple):
         return (max(int64(amount), 1) if amount > 0.0 else int64(amount)) + self.extra, int64(square)
 
     def spaced(self, stride: int) -> "Product":
-        """For a row whose inputs lie `stride` apart."""
-        a, b = _spaced(self.a, stride), _spaced(self.b, stride)
-        return Product(
-            a, b, _spaced(self.c, stride), _spaced(self.d, stride), self.unit, self.ridge, self.extra
-        )
+        a, b = _strided(self.a, stride), _strided(self.b, stride)
+        c, d = _strided(self.c, stride), _strided(self.d, stride)
+        return Product(a, b, c, d, self.unit, self.ridge, self.extra)
 
 
 @device_function
 def plain_sum(frame: Frame, ranges: Pointer, moment: int, ceiling: int) -> Product:
-    """An input as it is. The first moment also sums the input `ceiling`, as the node's squares."""
+    """Return the quantizer that sums input `moment`. Moment 0 also sums input `ceiling` into `squares`."""
     one, once = constant(1.0), constant(1.0 if moment == 0 else 0.0)
     return Product(scaled(ranges, moment), one, scaled(ranges, ceiling), once, frame.unit, 0.0, 0)

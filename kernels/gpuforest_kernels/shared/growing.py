@@ -1,35 +1,33 @@
-"""Grows a subtree depth first. A CPU thread grows whole trees with it, and a warp finishes small nodes.
+"""Grows a subtree depth first: a whole tree on a CPU thread, or what is below a small node on a warp.
 
-The decisions are here. The loops over rows are methods of the team:
+A node goes through features in its own random order, a batch at a time, until `max_features` of them have
+proved not to be constant in it. Those are its candidates, numbered from 0. Numeric ones are scored at once,
+and categorical ones are then searched by FAST (see `shared.fast`). The best split partitions the node's
+entries.
 
-    tally(job, rows)                              fills `smem.totals`, `classes` and `slots` for the labels
-    add_moments(job, rows, frame)                 adds the moments to `smem.totals`; returns the squares
-    prepare(job, node, rows, depth)               readies a node for its waves
-    next_wave(job, rows, key, draw)               fills `smem.feature_batch`, and gathers those features' ranks
-    best_numeric(job, node, rows, n_in_wave)      the best cut of the wave's numeric features
-    pool(job, node, rows, index, table)           pools a categorical feature; returns its number of levels
-    focus(job, rows, turn)                        comes before a categorical feature's search
-    partition(job, rows, n_in_wave, route, out)   left rows to the front of `out`, right rows to the back
+The decisions are all here. The loops over rows are methods of the thread group (see `shared.workspace`):
+
+    compute_stats(params, rows)               returns `NodeStats`; fills `smem.totals`, `classes`, `slots`
+    add_moments(params, rows, `frame`)        writes the moments to `smem.totals`; returns the squares
+    prepare(params, node, rows, depth)        runs once before a node's feature batches
+    next_batch(params, rows, key, draw)       fills `smem.feature_batch`, and gathers those features' bins
+    best_numeric(params, node, rows, n)       returns the best cut of the batch's numeric features
+    level_histogram(params, node, rows, index, table)
+                                              fills a categorical feature's table; returns its levels
+    `focus`(params, rows, candidate)          runs before a categorical feature's subset search
+    partition(params, rows, n, split, out)    writes left entries to the front of `out`, right to the back
 """
 
 from typing import NamedTuple
 
 from .._numba.compiling import device_function
 from ..layout import KIND_SHIFT, LEAF, NODE_WORDS, THRESHOLD
+from . import node_stats
+from . import workspace as ws
 from .casts import int64
 from .cuts import CANDIDATE_SHIFT, BestSplit, better, bin_goes_left, no_split
 from .fast import admit_levels, candidate_levels, next_search, penalty, search_candidate
-from .node_stats import (
-    WORST,
-    Node,
-    NodeStats,
-    frame_of,
-    gains_enough,
-    is_pure,
-    make_node,
-    may_split,
-    prepare_factors,
-)
+from .node_stats import WORST, Node, NodeStats
 from .params import KernelParams, NodeRows, is_categorical
 from .primitives import Pointer, optional, shifted
 from .rng import LEFT, RIGHT, count_places, derive
@@ -37,52 +35,43 @@ from .routing import is_listed
 from .significance import count_cuts, passes_test
 from .storing import Partition, Words, leaf_words, level_words, store_node, threshold_words
 from .summaries import clear_ranges, widen_ranges, with_summary
-from .workspace import (
-    CANDIDATE,
-    CANDIDATE_BOUND,
-    CANDIDATE_FEATURE,
-    CANDIDATE_PENALTY,
-    FEATURE,
-    LEVEL_SLOTS,
-    StatsTable,
-    ThreadGroup,
-    candidate_at,
-    in_batch,
-    span_of,
-)
+from .workspace import StatsTable, ThreadGroup, candidate_at, in_batch, span_of
 
 OUT_OF_RECORDS = -1
 TASK_FIELDS = 5
 
 
 class NodeTask(NamedTuple):
-    """A node that waits to be grown."""
+    """A node that is waiting to be grown."""
 
     start: int  # of its entries
-    n: int
+    n: int  # entries
     depth: int
-    key: int
-    node: int
+    key: int  # see `shared.rng`
+    node: int  # its number in the tree
 
 
 class EntryBuffers(NamedTuple):
-    """The entries of a batch of trees. A node's lie in the half that its depth's parity picks."""
+    """The entries of a batch of trees, in two halves. A partition moves a node's from one to the other.
+
+    So a node at an even depth has its entries in the first half, and one at an odd depth in the second.
+    """
 
     entries: Pointer
-    half: int
-    tree_weights: Pointer  # int64, written at each root
+    half: int  # the length of each
+    tree_weights: Pointer  # int64, each tree's total weight
 
 
 class FeatureDraw(NamedTuple):
-    """How far a node has come in its random order of features."""
+    """A node's progress through its random order of features."""
 
-    place: int
-    n_candidates: int  # features used; those that are constant in the node take no turn
+    place: int  # the next position in the order
+    n_candidates: int  # features tried so far, not counting those that are constant in the node
     n_wanted: int
 
 
 class Split(NamedTuple):
-    """A chosen split, as a partition needs it."""
+    """A chosen split, in the form that a partition needs."""
 
     feature: int  # -1 for no split
     cut: int
@@ -102,12 +91,10 @@ def write_task(fields: Pointer, task: NodeTask) -> None:
 
 @device_function
 def children_of(task: NodeTask, n_left: int, left_node: int) -> tuple[NodeTask, NodeTask]:
-    return (
-        NodeTask(task.start, n_left, task.depth + 1, derive(task.key, LEFT), left_node),
-        NodeTask(
-            task.start + n_left, task.n - n_left, task.depth + 1, derive(task.key, RIGHT), left_node + 1
-        ),
-    )
+    """Return the tasks of a node's left and right child."""
+    depth = task.depth + 1
+    left = NodeTask(task.start, n_left, depth, derive(task.key, LEFT), left_node)
+    return left, NodeTask(task.start + n_left, task.n - n_left, depth, derive(task.key, RIGHT), left_node + 1)
 
 
 @device_function
@@ -117,17 +104,19 @@ def entries_at(buffers: EntryBuffers, start: int, depth: int) -> Pointer:
 
 @device_function
 def first_draw(params: KernelParams, n_rows: int) -> FeatureDraw:
-    # Every feature that parts two rows scores the same, and the first wins ties.
+    """Return the state of a node that has tried no feature yet."""
+    # Every feature that separates two rows scores the same, and the first wins ties.
     return FeatureDraw(0, 0, 1 if n_rows == 2 else params.max_features)
 
 
 @device_function
 def wants_more(params: KernelParams, draw: FeatureDraw) -> bool:
+    """True if the node needs more candidates, and has features left to try."""
     return draw.n_candidates < draw.n_wanted and draw.place < count_places(params.mapper.n_features)
 
 
 @device_function
-def _pool_feature(
+def _bound_categorical(
     n_levels: Pointer,
     threads: ThreadGroup,
     params: KernelParams,
@@ -137,17 +126,19 @@ def _pool_feature(
     offset: int,
     best: BestSplit,
 ) -> tuple[BestSplit, int]:
+    """Build a categorical feature's histogram at `offset` in `gmem.levels`, and hand it to FAST.
+
+    Returns the best split so far, and the offset after the histogram.
+    """
     if n_levels is None:
         return best, offset
     fields = in_batch(threads, index)
-    span = span_of(fields)
-    levels = StatsTable(shifted(threads.gmem.levels, offset), min(span.high - span.low + 2, rows.n), 0)
-    levels = StatsTable(
-        levels.cells, levels.stride, threads.level_histogram(params, node, rows, index, levels)
-    )
-    cost = penalty(params, node, levels.n, n_levels[fields[FEATURE]])
-    best = admit_levels(threads, params, node, int64(fields[CANDIDATE]), offset, levels, cost, best)
-    return best, offset + levels.stride * (node.width + LEVEL_SLOTS)
+    codes = span_of(fields)
+    empty = StatsTable(shifted(threads.gmem.levels, offset), min(codes.high - codes.low + 2, rows.n), 0)
+    levels = StatsTable(empty.cells, empty.stride, threads.level_histogram(params, node, rows, index, empty))
+    cost = penalty(params, node, levels.n, n_levels[fields[ws.FEATURE]])
+    best = admit_levels(threads, params, node, int64(fields[ws.CANDIDATE]), offset, levels, cost, best)
+    return best, offset + levels.stride * (node.width + ws.LEVEL_SLOTS)
 
 
 @device_function
@@ -160,24 +151,23 @@ def score_batch(
     offset: int,
     best: BestSplit,
 ) -> tuple[BestSplit, int]:
-    """Scores numeric features and bounds categorical ones. `offset` is the free part of `gmem.levels`."""
+    """Score a batch's numeric features, and compute the bound ψ of its categorical ones.
+
+    `offset` is where the free part of `gmem.levels` begins. Returns the best split so far, and the new
+    offset.
+    """
     count_cuts(optional(params.counts_cuts), threads, params, node, rows, batch_size)
     best = better(best, threads.best_numeric(params, node, rows, batch_size))
     for index in threads.lanes(batch_size):
-        feature, candidate = in_batch(threads, index)[FEATURE], in_batch(threads, index)[CANDIDATE]
+        feature, candidate = in_batch(threads, index)[ws.FEATURE], in_batch(threads, index)[ws.CANDIDATE]
         if candidate >= 0:
-            (
-                candidate_at(threads, candidate)[CANDIDATE_FEATURE],
-                candidate_at(threads, candidate)[CANDIDATE_BOUND],
-            ) = feature, WORST
+            tried = candidate_at(threads, candidate)
+            tried[ws.CANDIDATE_FEATURE], tried[ws.CANDIDATE_BOUND] = feature, WORST
     threads.sync()
     for index in range(batch_size if len(params.mapper.n_levels) else 0):
-        if in_batch(threads, index)[CANDIDATE] >= 0 and is_categorical(
-            params.mapper, in_batch(threads, index)[FEATURE]
-        ):
-            best, offset = _pool_feature(
-                optional(params.mapper.n_levels), threads, params, node, rows, index, offset, best
-            )
+        fields, n_levels = in_batch(threads, index), optional(params.mapper.n_levels)
+        if fields[ws.CANDIDATE] >= 0 and is_categorical(params.mapper, fields[ws.FEATURE]):
+            best, offset = _bound_categorical(n_levels, threads, params, node, rows, index, offset, best)
     return best, offset
 
 
@@ -191,6 +181,7 @@ def _run_fast(
     n_candidates: int,
     best: BestSplit,
 ) -> BestSplit:
+    """Search the categorical candidates that could still win, and return the best split of all."""
     if n_levels is None:
         return best
     while True:
@@ -217,16 +208,17 @@ def choose_split(
     best: BestSplit,
     tree_weight: int,
 ) -> Split:
+    """Return `best` as a `Split`; or one of feature -1 if there is none, or it is too weak to be made."""
     if best.score == WORST:
         return Split(-1, 0, 0, 0)
     candidate = best.cut >> CANDIDATE_SHIFT
-    feature = int64(candidate_at(threads, candidate)[CANDIDATE_FEATURE])
-    by_level = is_categorical(params.mapper, feature)
-    score = best.score + candidate_at(threads, candidate)[CANDIDATE_PENALTY] if by_level else best.score
+    feature = int64(candidate_at(threads, candidate)[ws.CANDIDATE_FEATURE])
+    has_levels = is_categorical(params.mapper, feature)
+    score = best.score + candidate_at(threads, candidate)[ws.CANDIDATE_PENALTY] if has_levels else best.score
     is_significant = passes_test(optional(params.counts_cuts), threads, params, node, n_candidates, score)
-    if not (is_significant and gains_enough(params, node, score, tree_weight)):
+    if not (is_significant and node_stats.gains_enough(params, node, score, tree_weight)):
         return Split(-1, 0, 0, 0)
-    if not by_level:
+    if not has_levels:
         return Split(feature, best.cut, 0, 0)
     test, payload = _level_words(optional(params.mapper.n_levels), threads, node, feature, candidate)
     return Split(feature, best.cut, test, payload)
@@ -239,6 +231,7 @@ def is_numeric(split: Split) -> bool:
 
 @device_function
 def bin_follows_left(params: KernelParams, split: Split, records: Pointer, bin: int) -> bool:
+    """True if a row with this bin goes left at a split of either kind."""
     if len(params.mapper.n_levels) == 0 or is_numeric(split):
         return bin_goes_left(split.cut, bin)
     return is_listed(split.test >> KIND_SHIFT, split.payload, records, bin)
@@ -248,6 +241,7 @@ def bin_follows_left(params: KernelParams, split: Split, records: Pointer, bin: 
 def split_words(
     threads: ThreadGroup, params: KernelParams, split: Split, sides: Partition, stats: NodeStats, squares: int
 ) -> Words:
+    """Encode a split node as (TEST, PAYLOAD), once its rows have been partitioned."""
     test, payload = split.test, split.payload
     if is_numeric(split):
         test, payload = threshold_words(threads, params, split.feature, split.cut, sides, stats.weight)
@@ -258,15 +252,15 @@ def split_words(
 def find_split(
     threads: ThreadGroup, params: KernelParams, node: Node, rows: NodeRows, task: NodeTask, tree_weight: int
 ) -> tuple[Split, int]:
+    """Return a node's best split, and the size of its last feature batch, which a partition can reuse."""
     threads.prepare(params, node, rows, task.depth)
     best, draw, offset, batch_size = no_split(), first_draw(params, rows.n), 0, 0
     while wants_more(params, draw):
         draw, batch_size = threads.next_batch(params, rows, task.key, draw)
         best, offset = score_batch(threads, params, node, rows, batch_size, offset, best)
     if offset:
-        best = _run_fast(
-            optional(params.mapper.n_levels), threads, params, node, rows, draw.n_candidates, best
-        )
+        n_levels = optional(params.mapper.n_levels)
+        best = _run_fast(n_levels, threads, params, node, rows, draw.n_candidates, best)
     return choose_split(threads, params, node, draw.n_candidates, best, tree_weight), batch_size
 
 
@@ -279,7 +273,10 @@ def grow_subtree(
     task: NodeTask,
     nodes: Pointer,
 ) -> int:
-    """Writes `nodes`, with `task` as node 0, and returns their number or OUT_OF_RECORDS."""
+    """Grow the subtree under `task` into `nodes`. Return its number of nodes, or OUT_OF_RECORDS.
+
+    The subtree's root is node 0. A left child is grown next, while its sibling waits on `threads.stack`.
+    """
     n_nodes, n_waiting = 1, 0
     tree_weight = buffers.tree_weights[tree]
     while True:
@@ -289,12 +286,12 @@ def grow_subtree(
             tree_weight = stats.weight
         clear_ranges(optional(params.summaries), threads, params)
         widen_ranges(optional(params.summaries), threads, params, rows)
-        if params.criterion.n_moments() and not is_pure(params, stats):
-            squares = threads.add_moments(params, rows, frame_of(stats))
-        prepare_factors(threads, params, stats, squares)
+        if params.criterion.n_moments() and not node_stats.is_pure(params, stats):
+            squares = threads.add_moments(params, rows, node_stats.frame_of(stats))
+        node_stats.prepare_factors(threads, params, stats, squares)
         split, batch_size = Split(-1, 0, 0, 0), 0
-        if may_split(params, stats, task.depth):
-            node = make_node(params, threads.smem, stats, rows.n, squares, tree_weight)
+        if node_stats.may_split(params, stats, task.depth):
+            node = node_stats.make_node(params, threads.smem, stats, rows.n, squares, tree_weight)
             if not params.criterion.is_settled(node):
                 split, batch_size = find_split(threads, params, node, rows, task, tree_weight)
         if split.payload < 0:
@@ -305,9 +302,8 @@ def grow_subtree(
             link = LEAF | stats.draws
             test, payload = leaf_words(threads, params, stats, squares)
         else:
-            sides = threads.partition(
-                params, rows, batch_size, split, entries_at(buffers, task.start, task.depth + 1)
-            )
+            out = entries_at(buffers, task.start, task.depth + 1)
+            sides = threads.partition(params, rows, batch_size, split, out)
             link = n_nodes
             test, payload = split_words(threads, params, split, sides, stats, squares)
             task, right = children_of(task, sides.n_left, n_nodes)

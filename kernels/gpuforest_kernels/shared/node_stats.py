@@ -1,4 +1,4 @@
-"""A node's pooled statistics, and the rules that follow from them alone."""
+"""A node's statistics, and the decisions that need nothing else: whether to split, and a split's score."""
 
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ from .fixed_point import Frame, frame_for
 from .params import KernelParams, count_label_slots, has_many_classes
 from .primitives import Pointer
 
-WORST = -float("inf")
+WORST = -float("inf")  # the score of a split that is not allowed
 
 
 @with_methods
 class StatsGroup(NamedTuple):
-    """A group in a table that has a line for each slot."""
+    """A group's statistics in memory, with its slots `stride` apart."""
 
     first: Pointer
     stride: int
@@ -26,7 +26,7 @@ class StatsGroup(NamedTuple):
 
 @with_methods
 class Rest(NamedTuple):
-    """The rows of `whole` that are not in `part`."""
+    """The group of the rows of `whole` that are not in `part`."""
 
     whole: Group
     part: Group
@@ -36,9 +36,9 @@ class Rest(NamedTuple):
 
 
 class NodeStats(NamedTuple):
-    """What one pass over a node's rows finds."""
+    """The counts that one pass over a node's rows finds. The sums by slot go to `smem.totals`."""
 
-    n_labels: int
+    n_labels: int  # labels present
     weight: int
     draws: int
     low: float  # of the target, if the job `is_framed`
@@ -46,7 +46,7 @@ class NodeStats(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """The least that each side of a split must have."""
+    """The minimum size of each side of a split."""
 
     draws: float
     weight: float
@@ -54,16 +54,18 @@ class Limits(NamedTuple):
 
 
 class Node(NamedTuple):
+    """All that the search for a split knows about a node."""
+
     info: NodeInfo
     total: StatsGroup
-    n_labels: int
-    width: int  # of a group's vector
+    n_labels: int  # label slots
+    width: int  # all slots
     weight: float
     limits: Limits
     score: float
     loss: float
-    noise: float  # about what one free choice gains when a feature says nothing
-    slack: float  # more than all the rounding in a bound
+    noise: float  # loss per row: about what one degree of freedom gains on an uninformative feature
+    slack: float  # a tolerance that exceeds all rounding error in a bound
 
 
 @device_function
@@ -73,11 +75,13 @@ def frame_of(stats: NodeStats) -> Frame:
 
 @device_function
 def is_pure(params: KernelParams, stats: NodeStats) -> bool:
+    """True if all rows have one class, or one target value. Never true in a job with node summaries."""
     return len(params.summaries) == 0 and stats.n_labels == 1 and stats.low >= stats.high
 
 
 @device_function
 def may_split(params: KernelParams, stats: NodeStats, depth: int) -> bool:
+    """True if the node is impure, and its depth and size allow a split."""
     enough = max(params.min_samples_split, 2 * params.min_samples_leaf)
     return not is_pure(params, stats) and depth < params.max_depth and stats.draws >= enough
 
@@ -94,7 +98,7 @@ def _info_of(params: KernelParams, smem: Any, stats: NodeStats, squares: int) ->
 
 @device_function
 def prepare_factors(threads: Any, params: KernelParams, stats: NodeStats, squares: int) -> None:
-    """Comes after a node's totals are complete, and before it is described."""
+    """Let the criterion write `smem.factors`. Call it once `smem.totals` is complete, before `make_node`."""
     if params.criterion.n_factors():
         threads.sync()
         if threads.leads() and not is_pure(params, stats):
@@ -106,19 +110,14 @@ def prepare_factors(threads: Any, params: KernelParams, stats: NodeStats, square
 def make_node(
     params: KernelParams, smem: Any, stats: NodeStats, n_rows: int, squares: int, tree_weight: int
 ) -> Node:
-    """For a node that is not pure."""
-    criterion, info, total = (
-        params.criterion,
-        _info_of(params, smem, stats, squares),
-        StatsGroup(smem.totals, 1),
-    )
+    """Return the `Node` for these statistics, which must not be pure."""
+    criterion, info = params.criterion, _info_of(params, smem, stats, squares)
+    total = StatsGroup(smem.totals, 1)
     score = group_score(criterion, total, info)
     loss = criterion.loss(score, info)
     width = info.n_labels + criterion.n_moments() + len(params.counts_draws)
-    draws, min_weight = (
-        float64(params.min_samples_leaf),
-        product(params.min_weight_fraction_leaf, tree_weight),
-    )
+    draws = float64(params.min_samples_leaf)
+    min_weight = product(params.min_weight_fraction_leaf, tree_weight)
     limits = Limits(draws, max(min_weight, 1.0 if len(params.counts_draws) else draws), criterion.min_total())
     slack = criterion.slack(score, loss, info)
     return Node(info, total, info.n_labels, width, info.weight, limits, score, loss, loss / n_rows, slack)
@@ -126,20 +125,20 @@ def make_node(
 
 @device_function
 def split_score(params: KernelParams, node: Node, left: Group, limits: Limits) -> Real:
-    """φ of sending `left` one way and the rest the other, or WORST if a side is too small."""
+    """Return the score of splitting the node into `left` and the rest, or WORST if that is not allowed."""
     right = Rest(node.total, left)
     score = pair_score(params.criterion, left, right, node.info)
     weight = weight_of(left, node.n_labels)
     is_legal = (limits.weight <= weight) & (limits.weight <= node.weight - weight)
     if len(params.counts_draws):
-        is_legal = (
-            is_legal & (limits.draws <= left.at(node.width - 1)) & (limits.draws <= right.at(node.width - 1))
-        )
+        slot = node.width - 1
+        is_legal = is_legal & (limits.draws <= left.at(slot)) & (limits.draws <= right.at(slot))
     return choose(params.criterion.restrict(is_legal, score, left, right, limits), score, WORST)
 
 
 @device_function
 def gains_enough(params: KernelParams, node: Node, score: float, tree_weight: int) -> bool:
+    """True if a split of this score meets `min_impurity_decrease`."""
     if params.min_impurity_decrease == 0.0:
         return True
     gain = params.criterion.real_loss(score - node.score + node.slack, node.info)

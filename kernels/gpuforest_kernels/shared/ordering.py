@@ -1,4 +1,4 @@
-"""Orders the levels of a categorical feature, for the subset search."""
+"""Sorts the levels of a categorical feature for the subset search. Each `key_by_*` fills `gmem.sort_keys`."""
 
 from .._numba.compiling import device_function
 from .arithmetic import product
@@ -9,13 +9,14 @@ from .params import KernelParams
 from .primitives import bit_length
 from .workspace import SCORE_SLOT, StatsTable, ThreadGroup, group_at, slot_array
 
+# Up to this many levels, each finds its position by counting those that precede it.
 _SORT_BY_COUNTING = 96
 _POWER_STEPS = 3
 
 
 @device_function
 def _sort_by_network(threads: ThreadGroup, n: int) -> None:
-    """A bitonic network whose comparisons all point one way, so any length works."""
+    """Sort with a bitonic network whose comparisons all point one way, so that any length works."""
     order, keys = threads.gmem.order, threads.gmem.sort_keys
     for level in threads.lanes(n):
         order[level] = level
@@ -35,29 +36,30 @@ def _sort_by_network(threads: ThreadGroup, n: int) -> None:
 
 @device_function
 def sort_levels(threads: ThreadGroup, n: int) -> None:
-    """Fills `gmem.order` by ascending `gmem.sort_keys`, then by code."""
+    """Fill `gmem.order` with the levels by ascending `gmem.sort_keys`, and then by code."""
     keys = threads.gmem.sort_keys
     threads.sync()
     if n > _SORT_BY_COUNTING:
         _sort_by_network(threads, n)
     else:
         for level in threads.lanes(n):
-            key, place = keys[level], 0
+            key, position = keys[level], 0
             for other in range(n):
-                place += int64((keys[other] < key) | ((keys[other] == key) & (other < level)))
-            threads.gmem.order[place] = level
+                position += int64((keys[other] < key) | ((keys[other] == key) & (other < level)))
+            threads.gmem.order[position] = level
     threads.sync()
 
 
 @device_function
 def key_by_mean(threads: ThreadGroup, params: KernelParams, node: Node, levels: StatsTable) -> None:
+    """Key each level by the criterion's `mean`."""
     for level in threads.lanes(levels.n):
         threads.gmem.sort_keys[level] = params.criterion.mean(group_at(levels, level), node.info)
 
 
 @device_function
 def key_by_contribution(threads: ThreadGroup, params: KernelParams, node: Node, levels: StatsTable) -> None:
-    """First comes the level that gains most by standing alone."""
+    """Key the levels so that the one which gains most when split off alone comes first."""
     for level in threads.lanes(levels.n):
         others = group_score(params.criterion, Rest(node.total, group_at(levels, level)), node.info)
         threads.gmem.sort_keys[level] = -(slot_array(levels, node.width + SCORE_SLOT)[level] + others)
@@ -67,13 +69,14 @@ def key_by_contribution(threads: ThreadGroup, params: KernelParams, node: Node, 
 def key_by_principal_component(
     threads: ThreadGroup, params: KernelParams, node: Node, levels: StatsTable
 ) -> None:
-    """Projects each level's mean on the direction in which the means spread most, by power iteration.
+    """Key each level by the projection of its mean on the first principal component of the means.
 
-    Each sum is taken by one lane in a fixed order, so that it rounds alike on every device.
+    Power iteration finds the component. Each sum is taken by one lane in a fixed order, so that it rounds
+    alike on every device.
     """
     keys, direction = threads.gmem.sort_keys, threads.gmem.group
     criterion, info = params.criterion, node.info
-    n_slots = criterion.n_coordinates(info)
+    n_axes = criterion.n_coordinates(info)
     key_by_contribution(threads, params, node, levels)
     threads.sync()
     outlier = 0
@@ -81,24 +84,24 @@ def key_by_principal_component(
         if keys[level] < keys[outlier]:
             outlier = level
     start = group_at(levels, outlier)
-    for slot in threads.lanes(n_slots):
-        mean = criterion.coordinate(start, info, slot) / weight_of(start, node.n_labels)
-        direction[slot] = mean - criterion.coordinate(node.total, info, slot) / node.weight
+    for axis in threads.lanes(n_axes):
+        mean = criterion.coordinate(start, info, axis) / weight_of(start, node.n_labels)
+        direction[axis] = mean - criterion.coordinate(node.total, info, axis) / node.weight
     for step in range(_POWER_STEPS):
         threads.sync()
         centre = 0.0
-        for slot in range(n_slots):
-            centre += product(criterion.coordinate(node.total, info, slot), direction[slot])
+        for axis in range(n_axes):
+            centre += product(criterion.coordinate(node.total, info, axis), direction[axis])
         centre /= node.weight
         for level in threads.lanes(levels.n):
-            group, along = group_at(levels, level), 0.0
-            for slot in range(n_slots):
-                along += product(criterion.coordinate(group, info, slot), direction[slot])
-            keys[level] = along / weight_of(group, node.n_labels) - centre
+            group, projection = group_at(levels, level), 0.0
+            for axis in range(n_axes):
+                projection += product(criterion.coordinate(group, info, axis), direction[axis])
+            keys[level] = projection / weight_of(group, node.n_labels) - centre
         threads.sync()
         if step + 1 < _POWER_STEPS:
-            for slot in threads.lanes(n_slots):
-                pull = 0.0
+            for axis in threads.lanes(n_axes):
+                total = 0.0
                 for level in range(levels.n):
-                    pull += product(criterion.coordinate(group_at(levels, level), info, slot), keys[level])
-                direction[slot] = pull / node.weight
+                    total += product(criterion.coordinate(group_at(levels, level), info, axis), keys[level])
+                direction[axis] = total / node.weight

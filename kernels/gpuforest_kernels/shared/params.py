@@ -1,4 +1,12 @@
-"""What growing reads: the binned table, the targets and the settings; and the rows of one tree."""
+"""What the kernels that grow trees read: the binned table, the targets, the settings and a node's rows.
+
+A node's rows are a list of entries. An entry is an int64 for one distinct in-bag row:
+
+    63                                32 31                                 0
+    | times drawn  | label (label_bits) | row number                        |
+
+The label is the row's class. It takes 1 bit for two classes, and none for regression.
+"""
 
 from typing import NamedTuple
 
@@ -7,21 +15,26 @@ from .casts import int64
 from .criteria import Criterion
 from .primitives import Pointer, optional, shifted
 
-# The weights of a tree add up to less than 2**WEIGHT_BITS.
+# Weights are integers. Those of one tree add up to less than 2**WEIGHT_BITS.
 WEIGHT_BITS = 46
 
 
 class BinMapper(NamedTuple):
-    """What the ranks of each column stand for. Rank 0 is a missing value."""
+    """The values that each column's bins stand for. Bin 0 is a missing value."""
 
     n_features: int
     n_levels: tuple[Pointer, ...]  # empty if all columns are numeric; else one int32 array, 0 for numeric
-    bin_edges: Pointer  # float64: for each numeric column, the highest value of ranks 1, 2, ...
-    edge_starts: Pointer  # int64: where each column's begin, then where they end
-    is_exact: Pointer  # uint8: whether each of the column's ranks is one value
+    bin_edges: Pointer  # float64: for each numeric column, the highest value of bins 1, 2, ...
+    edge_starts: Pointer  # int64: where each column's edges begin, then where the last end
+    is_exact: Pointer  # uint8: whether each of the column's bins holds a single value
 
 
 class KernelParams(NamedTuple):
+    """The training data and settings of a fit.
+
+    A tuple field is a compile-time option: it is empty when off, and has one item when on.
+    """
+
     criterion: Criterion
     mapper: BinMapper
     bins: Pointer  # uint16, row-major
@@ -29,16 +42,13 @@ class KernelParams(NamedTuple):
     n_classes: int  # 1 for regression
     label_bits: int
     labels: Pointer  # int32, if there are several classes
-    moments: Pointer  # float64, row-major: each row's inputs, if the criterion has any
-    # Empty, or the length of the record that every node gets (see `summaries`).
-    summaries: tuple[int, ...]
-    splittable: tuple[Pointer, ...]  # empty, or uint8: whether each feature may be split on
-    counts_cuts: tuple[int, ...]  # one item if the criterion tests a split's significance
-    weights: tuple[Pointer, ...]  # empty, or one int64 array: a weight for each row
-    weighs_classes: bool  # or instead for each class of each tree in the batch
-    counts_draws: tuple[
-        int, ...
-    ]  # one item if groups need a slot for draws, their weight being something else
+    moments: Pointer  # float64, row-major: each row's inputs (its target, say), if the criterion has any
+    summaries: tuple[int, ...]  # the words in each node's summary, if it has one (see `shared.summaries`)
+    splittable: tuple[Pointer, ...]  # uint8: whether each feature may be split on
+    counts_cuts: tuple[int, ...]  # on if the criterion tests a split's significance
+    weights: tuple[Pointer, ...]  # int64: a weight for each row
+    weighs_classes: bool  # if so, `weights` is instead for each class of each tree in the batch
+    counts_draws: tuple[int, ...]  # on if statistics need a slot for draws, as those differ from the weight
     max_features: int
     max_depth: int
     min_samples_split: int
@@ -51,21 +61,22 @@ class KernelParams(NamedTuple):
 
 
 class NodeRows(NamedTuple):
-    """The rows of a node. An entry is one distinct in-bag row: | draws | label | row, 32 bits |."""
+    """The entries of one node."""
 
     entries: Pointer  # int64
     n: int
-    tree: int  # its place in the batch
+    tree: int  # its index in the batch of trees
 
 
 @device_function
 def has_many_classes(params: KernelParams) -> bool:
-    """More than two. The compiler knows the answer."""
+    """True if there are more than two classes. This is known at compile time."""
     return not 1 <= len(params.criterion.fixed_labels) <= 2
 
 
 @device_function
 def count_label_slots(params: KernelParams, n_present: int) -> int:
+    """Return the number of label slots in the statistics of a node with `n_present` classes."""
     return len(params.criterion.fixed_labels) or n_present
 
 
@@ -76,13 +87,14 @@ def _label_bits(params: KernelParams) -> int:
 
 @device_function
 def make_entry(params: KernelParams, row: int, draws: int) -> int:
+    """Return the entry of a row that was drawn `draws` times."""
     label = int64(params.labels[row]) if params.n_classes > 1 else 0
     return (draws << _label_bits(params) | label) << 32 | row
 
 
 @device_function
 def max_draws(params: KernelParams) -> int:
-    """How often one row may be drawn."""
+    """Return the most draws of one row that an entry can hold."""
     return (1 << (31 - params.label_bits)) - 1
 
 
@@ -93,6 +105,7 @@ def row_of(entry: int) -> int:
 
 @device_function
 def bins_in_row(params: KernelParams, entry: int) -> Pointer:
+    """Return the bins of an entry's row."""
     return shifted(params.bins, row_of(entry) * params.row_stride)
 
 
@@ -110,44 +123,45 @@ def draws_of(params: KernelParams, entry: int) -> int:
 def _draw_weight(weights: Pointer, params: KernelParams, tree: int, entry: int) -> int:
     if weights is None:
         return 1
-    return weights[
-        tree * params.n_classes + label_of(params, entry) if params.weighs_classes else row_of(entry)
-    ]
+    index = tree * params.n_classes + label_of(params, entry) if params.weighs_classes else row_of(entry)
+    return weights[index]
 
 
 @device_function
 def entry_weight(params: KernelParams, tree: int, entry: int) -> int:
+    """Return an entry's total weight: its draws, times its row's or its class's weight."""
     return draws_of(params, entry) * _draw_weight(optional(params.weights), params, tree, entry)
 
 
 @device_function
 def balancing_weight(params: KernelParams, class_draws: int) -> int:
-    """What a draw of a class weighs, if each class of a bootstrap sample is to have the same total."""
+    """Return the weight of one draw of a class, such that all classes of a sample weigh the same in total."""
     return max((1 << WEIGHT_BITS - 1) // params.n_classes // max(class_draws, 1), 1)
 
 
 @device_function
 def inputs_of(params: KernelParams, entry: int) -> Pointer:
+    """Return the criterion's inputs for an entry's row."""
     return shifted(params.moments, row_of(entry) * params.criterion.n_inputs())
 
 
 @device_function
 def is_framed(params: KernelParams) -> bool:
-    """Whether a node's tally has the range of a target."""
+    """True if `NodeStats` holds the range of the target, as it does for squared error of one target."""
     return len(params.summaries) == 0 and params.criterion.n_moments() > 0
 
 
 @device_function
-def _if_marked(marks: Pointer, feature: int) -> int:
-    if marks is None:
+def _if_allowed(allowed: Pointer, feature: int) -> int:
+    if allowed is None:
         return feature
-    return feature if feature >= 0 and marks[feature] else -1
+    return feature if feature >= 0 and allowed[feature] else -1
 
 
 @device_function
 def if_splittable(params: KernelParams, feature: int) -> int:
-    """A drawn feature, or -1 as for an empty place in the draw."""
-    return _if_marked(optional(params.splittable), feature)
+    """Return `feature` if it may be split on, or else -1, as for an empty position in the feature order."""
+    return _if_allowed(optional(params.splittable), feature)
 
 
 @device_function

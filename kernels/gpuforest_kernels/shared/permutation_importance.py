@@ -136,7 +136,7 @@ def value_in(case: Case, swapped: int, column: int) -> float:
 
 @device_function
 def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
-    """Walk down from `node` with one column swapped. Return the leaf, or the first node numbered >= `stop`."""
+    """Walk down from `node` with one column swapped, and return the leaf or the first node >= `stop`."""
     while node < stop and case.nodes[node * NODE_WORDS + LINK] < LEAF:
         words = shifted(case.nodes, node * NODE_WORDS)
         node = child_for(words, case.records, value_in(case, swapped, column_of(words)))

@@ -9,22 +9,25 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .._numba.codegen import array_data, cgutils
+from .._numba.codegen import array_data, cgutils, make_tuple
 from .._numba.vectors import Vector, converted
 
 Pointer = Any
 
 
 def on_gpu(builder: Any) -> bool:
+    """True if this LLVM builder is compiling for a GPU."""
     return builder.module.triple.startswith("nvptx")
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call to the LLVM intrinsic `name`, which returns the LLVM type `result`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _pointer_type(kind: Any) -> Any:
+    """Return the Numba type `kind`, with each array in it replaced by a pointer."""
     if isinstance(kind, types.Array):
         return types.CPointer(kind.dtype)
     if isinstance(kind, types.BaseTuple):
@@ -35,7 +38,10 @@ def _pointer_type(kind: Any) -> Any:
 
 @intrinsic
 def pointers(_: Any, source: Any) -> Any:
-    """The address of an array, or a named tuple with each of its arrays replaced by its address."""
+    """Return the address of an array, or a copy of a tuple with each array in it replaced by its address.
+
+    The caller keeps the arrays alive: see `cpu.intrinsics.keep_alive`.
+    """
 
     def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.Array):
@@ -43,18 +49,16 @@ def pointers(_: Any, source: Any) -> Any:
         if _pointer_type(kind) == kind:
             return value
         members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-        converted = [convert(context, builder, *member) for member in members]
-        return context.make_tuple(builder, _pointer_type(kind), converted)
+        items = [convert(context, builder, *member) for member in members]
+        return make_tuple(context, builder, _pointer_type(kind), items)
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return convert(context, builder, source, arguments[0])
-
-    return _pointer_type(source)(source), generate
+    signature = _pointer_type(source)(source)
+    return signature, lambda context, builder, _, given: convert(context, builder, source, given[0])
 
 
 @intrinsic
 def shifted(_: Any, pointer: Any, items: Any) -> Any:
-    """The pointer `items` further on."""
+    """Return `pointer + items`, as in C."""
     return pointer(pointer, types.int64), lambda _, builder, __, given: builder.gep(given[0], [given[1]])
 
 
@@ -67,7 +71,7 @@ def _bit_cast(source: Any, target: Any) -> Any:
 
 @intrinsic
 def viewed(_: Any, pointer: Any, dtype: Any) -> Any:
-    """The same address, holding another type."""
+    """Return the same address as a pointer to `dtype`."""
     target = types.CPointer(dtype.instance_type)
     return target(pointer, dtype), _bit_cast(pointer, target)[1]
 
@@ -94,6 +98,8 @@ def float32_from_bits(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def bit_length(_: Any, value: Any) -> Any:
+    """Return `int.bit_length` of an int64 that is not negative."""
+
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         return builder.sub(arguments[0].type(64), builder.ctlz(arguments[0], cgutils.false_bit))
 
@@ -102,7 +108,7 @@ def bit_length(_: Any, value: Any) -> Any:
 
 @intrinsic
 def narrow_shift(_: Any, value: Any, bits: Any) -> Any:
-    """`max(value >> bits, 0)` in 32 bits, for a number or a vector. Numba would work in 64."""
+    """Return `max(value >> bits, 0)` in 32 bits, for a number or a vector. Numba would work in 64."""
     kind = value if isinstance(value, Vector) else types.int32
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -114,13 +120,13 @@ def narrow_shift(_: Any, value: Any, bits: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
-    """The position of the lowest set bit."""
+    """Return the position of the lowest set bit of an int64."""
     return types.int64(types.int64), lambda _, builder, __, given: builder.cttz(given[0], cgutils.false_bit)
 
 
 @intrinsic
 def local_square(_: Any, model: Any, items: Any) -> Any:
-    """Room for `(len(items) + 1)**2` values of the type of `model`, in the calling function's registers."""
+    """Return scratch for `(len(items) + 1)**2` values of the type of `model`, in the caller's registers."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         return cgutils.alloca_once(builder, context.get_value_type(model), (len(items) + 1) ** 2)
@@ -130,10 +136,10 @@ def local_square(_: Any, model: Any, items: Any) -> Any:
 
 @intrinsic
 def optional(_: Any, holder: Any) -> Any:
-    """The item of a one-item tuple, or None for an empty one. A kernel's argument cannot be None itself.
+    """Return the item of a one-item tuple, or None for an empty one. A kernel cannot take None itself.
 
-    Code under `if argument is None` is dropped when compiling, so a job compiles only what it needs.
+    Numba drops the branch of `if argument is None` that cannot run, so a job compiles only what it needs.
     """
     if len(holder):
         return holder[0](holder), lambda _, builder, __, given: builder.extract_value(given[0], 0)
-    return types.none(holder), lambda context, *_: context.get_dummy_value()
+    return types.none(holder), lambda *_: cgutils.voidptr_t(None)

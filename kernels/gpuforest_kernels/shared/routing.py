@@ -1,36 +1,26 @@
-"""Reads stored nodes (see `layout`): which way a row goes, and what a leaf adds to a prediction."""
+"""Reads stored nodes (see `layout`): which way a row goes, and what a leaf adds to a prediction.
+
+A row's prediction is summed over trees in int64 totals, so the order of the trees cannot matter. A class
+share is scaled by ONE. A regressor's value is cut into limbs, the digits of a long number in base ONE.
+"""
 
 from typing import Any, NamedTuple
 
+from .. import layout
 from .._numba.compiling import device_function, with_methods
-from ..layout import (
-    CLASS_SHIFT,
-    FEATURE_MASK,
-    KIND_SHIFT,
-    LEAF,
-    LEAF_RECORD,
-    LEVEL_BITS,
-    LEVEL_MASK,
-    LINK,
-    MISSING_LEFT,
-    NODE_WORDS,
-    PAYLOAD,
-    RECORD_VALUE,
-    TEST,
-    THRESHOLD,
-    WEIGHT_MASK,
-    WIDE,
-)
+from ..layout import CLASS_SHIFT, KIND_SHIFT, LEAF, LEAF_RECORD, LINK, NODE_WORDS, PAYLOAD, TEST, WEIGHT_MASK
 from .casts import float64, int64, uint32
 from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
 
-# Predictions add up as integers, so the order of trees cannot matter. This leaves room for 2**20 trees.
+# An int64 can hold the sum of MAX_TREES limbs.
 LIMB_BITS = 42
 ONE = 1 << LIMB_BITS
 MAX_TREES = 1 << 20
 
 
 class Trees(NamedTuple):
+    """The nodes and records of several trees, end to end, and where each tree's begin."""
+
     nodes: Pointer
     records: Pointer
     node_starts: Pointer
@@ -45,84 +35,91 @@ def has_bit(word: int, bit: int) -> bool:
 
 @device_function
 def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
-    if kind == LEVEL_MASK:
+    """True if a categorical split lists the level `code`, which then goes left."""
+    if kind == layout.LEVEL_MASK:
         return has_bit(payload, min(code, 32))
     length, words = records[payload], shifted(records, payload + 1)
-    if kind == LEVEL_BITS:
+    if kind == layout.LEVEL_BITS:
         return code >> 6 < length and has_bit(words[code >> 6], code & 63)
-    place = 0
+    position = 0
     while length > 1:
         half = length >> 1
-        place += half * (words[place + half] <= code)
+        position += half * (words[position + half] <= code)
         length -= half
-    return words[place] == code
+    return words[position] == code
 
 
 @device_function
 def passes_threshold(test: int, threshold: float, value: float) -> bool:
-    return (value <= threshold) | ((value != value) & (test & MISSING_LEFT != 0))
+    """True if `value` goes left at a numeric split. It also works on vectors."""
+    return (value <= threshold) | ((value != value) & (test & layout.MISSING_LEFT != 0))
 
 
 @device_function
 def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
+    """True if `value` goes left at a split of any kind."""
     kind = test >> KIND_SHIFT
-    if kind == THRESHOLD:
+    if kind == layout.THRESHOLD:
         return passes_threshold(test, float32_from_bits(uint32(payload)), value)
-    if kind == WIDE:
+    if kind == layout.WIDE:
         return passes_threshold(test, float64_from_bits(records[payload]), value)
     return is_listed(kind, payload, records, int64(value))
 
 
 @device_function
 def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node: int) -> int:
-    """The leaf that a row reaches from `node`. Its values lie `stride` apart."""
+    """Return the leaf that a row reaches from `node`. The row's values lie `stride` apart."""
     while True:
         words = shifted(nodes, node * NODE_WORDS)
         link, test, payload = int64(words[LINK]), int64(words[TEST]), int64(words[PAYLOAD])
         if link >= LEAF:
             return node
-        node = link + 1 - goes_left(test, payload, records, row[(test & FEATURE_MASK) * stride])
+        node = link + 1 - goes_left(test, payload, records, row[(test & layout.FEATURE_MASK) * stride])
 
 
 @device_function
 def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
-    """Its nodes and its records."""
-    return shifted(trees.nodes, trees.node_starts[tree] * NODE_WORDS), shifted(
-        trees.records, trees.record_starts[tree]
-    )
+    """Return one tree's nodes and records."""
+    nodes = shifted(trees.nodes, trees.node_starts[tree] * NODE_WORDS)
+    return nodes, shifted(trees.records, trees.record_starts[tree])
 
 
 @device_function
 def split_record_length(test: int, payload: int, records: Pointer) -> int:
+    """Return the number of words in a split's record, or 0 if it has none."""
     kind = test >> KIND_SHIFT
-    if kind <= LEVEL_MASK:
+    if kind <= layout.LEVEL_MASK:
         return 0
-    return 1 if kind == WIDE else records[payload] + 1
+    return 1 if kind == layout.WIDE else records[payload] + 1
 
 
 @device_function
 def record_length(words: Pointer, records: Pointer) -> int:
+    """Return the number of words in any node's record, or 0 if it has none."""
     test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     return max(test - LEAF_RECORD, 0) if words[LINK] >= LEAF else split_record_length(test, payload, records)
 
 
 @device_function
-def add_limbs(totals: Any, first: int, n_limbs: int, rest: float) -> None:
-    """`totals.add(index, amount)` adds to one row's totals. `rest` is at most ONE in size."""
+def add_limbs(totals: Any, first: int, n_limbs: int, value: float) -> None:
+    """Add `value`, at most ONE in size, to a row's totals from `first` on, as `n_limbs` limbs.
+
+    `totals` is any named tuple with a method `add(index, amount)`.
+    """
     for limb in range(n_limbs):
-        whole = int64(rest)
+        whole = int64(value)
         totals.add(first + limb, whole)
-        rest = (rest - float64(whole)) * ONE
+        value = (value - float64(whole)) * ONE
 
 
 @with_methods
 class Voting(NamedTuple):
-    """What a row's totals are: one for each class, or the limbs of a long fixed-point number."""
+    """How leaves of classes, or of one value, vote. A row has a total for each class, or for each limb."""
 
     n_totals: int
     classifies: bool
-    hard: bool
-    unit: float  # brings every target under ONE
+    hard: bool  # whether a leaf's whole vote goes to its heaviest class
+    unit: float  # a factor that brings every target under ONE
 
     def add_leaf(self, words: Pointer, records: Pointer, row: Pointer, stride: int, totals: Any) -> None:
         add_leaf(self, words, records, totals)
@@ -130,10 +127,11 @@ class Voting(NamedTuple):
 
 @device_function
 def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) -> None:
+    """Add the vote of the leaf at `words` to a row's totals."""
     test, payload = int64(words[TEST]), int64(words[PAYLOAD])
     length = test - LEAF_RECORD
     if not voting.classifies:
-        bits = records[payload + RECORD_VALUE] if length > 0 else test << 32 | payload
+        bits = records[payload + layout.RECORD_VALUE] if length > 0 else test << 32 | payload
         add_limbs(totals, 0, voting.n_totals, float64_from_bits(bits) * voting.unit)
     elif length <= 0:
         totals.add(test, ONE)
@@ -149,4 +147,7 @@ def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) 
         else:
             scale = ONE / float64(weight)
             for index in range(length):
-                totals.add(shares[index] >> CLASS_SHIFT, int64(float64(shares[index] & WEIGHT_MASK) * scale))
+                totals.add(
+                    shares[index] >> CLASS_SHIFT,
+                    int64(float64(shares[index] & WEIGHT_MASK) * scale),
+                )

@@ -1,28 +1,13 @@
-"""Turns leaves and chosen splits into stored words (see `layout`).
+"""Encodes leaves and chosen splits as stored words (see `layout`).
 
-Each function returns (TEST, PAYLOAD). A PAYLOAD of -1 says that the team has no room for the record.
+Each `*_words` function returns (TEST, PAYLOAD), and writes the node's record if it needs one. A PAYLOAD of -1
+means that the thread group's buffer of records is full.
 """
 
 from typing import NamedTuple
 
+from .. import layout
 from .._numba.compiling import device_function
-from ..layout import (
-    CLASS_SHIFT,
-    KIND_SHIFT,
-    LEAF_RECORD,
-    LEVEL_BITS,
-    LEVEL_LIST,
-    LEVEL_MASK,
-    LINK,
-    MISSING_LEFT,
-    PAYLOAD,
-    RECORD_IMPURITY,
-    RECORD_VALUE,
-    RECORD_WEIGHT,
-    TEST,
-    THRESHOLD,
-    WIDE,
-)
 from .arithmetic import INFINITY, product
 from .casts import float32, float64, int64
 from .criteria import weight_of
@@ -34,35 +19,37 @@ from .summaries import write_summary
 from .workspace import ID_SLOT, SIDE_SLOT, StatsTable, ThreadGroup, group_at, slot_array
 
 Words = tuple[int, int]
-# A bit for each code is quicker to test than a list, and worth a few more words.
+# A bitset of levels is quicker to test than a list, and worth this many more words.
 _SPARE_WORDS = 4
 
 
 class Partition(NamedTuple):
-    """What a partition finds."""
+    """What partitioning a node's rows finds out about its two sides."""
 
     n_left: int
     left_weight: int
-    highest_left: int  # ranks
-    lowest_right: int  # ABOVE_ALL_RANKS if only missing values went right
+    highest_left: int  # a bin
+    lowest_right: int  # a bin, or ABOVE_ALL_BINS if only missing values went right
     n_missing: int  # only whether it is 0 matters
 
 
 @device_function
 def store_node(threads: ThreadGroup, words: Pointer, link: int, test: int, payload: int) -> None:
     if threads.leads():
-        words[LINK], words[TEST], words[PAYLOAD] = link, test, payload
+        words[layout.LINK], words[layout.TEST], words[layout.PAYLOAD] = link, test, payload
 
 
 @device_function
 def _record_words(length: int | None, params: KernelParams, stats: NodeStats) -> int:
+    """Return the length of a leaf's record. `length` is that of a node summary, or None."""
     if length is None:
-        return RECORD_VALUE + 1 if params.criterion.n_moments() else stats.n_labels
+        return layout.RECORD_VALUE + 1 if params.criterion.n_moments() else stats.n_labels
     return int64(length)
 
 
 @device_function
 def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squares: int) -> Words:
+    """Encode a leaf. A pure leaf whose weight equals its draws needs no record."""
     classifies = params.criterion.n_moments() == 0
     if is_pure(params, stats) and stats.weight == stats.draws:
         if classifies:
@@ -75,21 +62,20 @@ def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squ
     record = shifted(threads.records, offset)
     if offset >= 0 and classifies:
         for label in threads.lanes(length):
-            record[label] = int64(threads.smem.classes[label]) << CLASS_SHIFT | int64(
-                threads.smem.totals[label]
-            )
+            class_bits = int64(threads.smem.classes[label]) << layout.CLASS_SHIFT
+            record[label] = class_bits | int64(threads.smem.totals[label])
     elif offset >= 0 and threads.leads():
         if is_pure(params, stats):
-            record[RECORD_WEIGHT], record[RECORD_IMPURITY] = float64_bits(float64(stats.weight)), 0
-            record[RECORD_VALUE] = float64_bits(stats.low + 0.0)
+            record[layout.RECORD_WEIGHT] = float64_bits(float64(stats.weight))
+            record[layout.RECORD_IMPURITY], record[layout.RECORD_VALUE] = 0, float64_bits(stats.low + 0.0)
         else:
             write_summary(params, make_node(params, threads.smem, stats, 1, squares, stats.weight), record)
-    return LEAF_RECORD | length, offset
+    return layout.LEAF_RECORD | length, offset
 
 
 @device_function
 def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTable) -> Words:
-    """Lists the lighter side's levels, so that a level the node never saw joins the heavier."""
+    """Encode a categorical split. It lists the lighter side's levels, so unseen levels join the heavier."""
     codes, sides = slot_array(levels, node.width + ID_SLOT), slot_array(levels, node.width + SIDE_SLOT)
     marked_weight = 0.0
     for level in range(levels.n):
@@ -102,7 +88,7 @@ def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTab
         highest = max(highest, code * listed)
         mask |= listed << (code & 31)
     if highest < 32:
-        return LEVEL_MASK << KIND_SHIFT | feature, mask
+        return layout.LEVEL_MASK << layout.KIND_SHIFT | feature, mask
 
     n_words = (highest >> 6) + 1
     as_bits = n_words <= n_listed + _SPARE_WORDS
@@ -119,12 +105,12 @@ def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTab
                 words[code >> 6 if as_bits else n_written] |= 1 << (code & 63) if as_bits else code
                 n_written += 1
     threads.sync()
-    return (LEVEL_BITS if as_bits else LEVEL_LIST) << KIND_SHIFT | feature, offset
+    return (layout.LEVEL_BITS if as_bits else layout.LEVEL_LIST) << layout.KIND_SHIFT | feature, offset
 
 
 @device_function
 def threshold_between(left: float, right: float) -> float:
-    """A number from `left` up to but not including `right`: near the middle, and a float32 if possible."""
+    """Return a number in [left, right): near the middle, and exactly a float32 if possible."""
     middle = product(left, 0.5) + product(right, 0.5)
     narrow = float64(float32(middle))
     if left <= narrow < right:
@@ -134,10 +120,11 @@ def threshold_between(left: float, right: float) -> float:
 
 @device_function
 def _threshold(mapper: BinMapper, feature: int, sides: Partition) -> float:
+    """Return the threshold between the two sides of a partition, as a value of the feature."""
     if sides.lowest_right == ABOVE_ALL_BINS:
         return INFINITY
     bin_edges = shifted(mapper.bin_edges, mapper.edge_starts[feature] - 1)
-    # Where a rank covers many values, all that is known of the right side is the edge below it.
+    # Where a bin covers many values, all that is known of the right side is the edge below it.
     right = bin_edges[sides.lowest_right if mapper.is_exact[feature] else sides.lowest_right - 1]
     return threshold_between(bin_edges[sides.highest_left], right)
 
@@ -146,12 +133,13 @@ def _threshold(mapper: BinMapper, feature: int, sides: Partition) -> float:
 def threshold_words(
     threads: ThreadGroup, params: KernelParams, feature: int, cut: int, sides: Partition, weight: int
 ) -> Words:
+    """Encode a numeric split. If the node had no missing values, they will go to the heavier side."""
     missing_left = cut & CUT_MISSING_LEFT != 0 if sides.n_missing else 2 * sides.left_weight > weight
-    test = MISSING_LEFT * missing_left | feature
+    test = layout.MISSING_LEFT * missing_left | feature
     threshold = _threshold(params.mapper, feature, sides)
     if float64(float32(threshold)) == threshold:
-        return THRESHOLD << KIND_SHIFT | test, int64(float32_bits(float32(threshold)))
+        return layout.THRESHOLD << layout.KIND_SHIFT | test, int64(float32_bits(float32(threshold)))
     offset = threads.reserve(1)
     if offset >= 0 and threads.leads():
         threads.records[offset] = float64_bits(threshold)
-    return WIDE << KIND_SHIFT | test, offset
+    return layout.WIDE << layout.KIND_SHIFT | test, offset

@@ -1,11 +1,15 @@
-"""For a job with `summaries`: the ranges of a node's inputs, and a record of every node, split or not.
+"""Node summaries: a record of the weight, impurity and values of every node, split or leaf.
 
-Such a criterion's splits cannot be worked out from their leaves, and pruning and explaining need them. So a
-split is grown as the kind SUMMARISED, whose record wraps the real one until `cpu.summaries` parts them:
+Pruning and explanation need these for split nodes. Most criteria can recompute them from the leaves. For the
+others `KernelParams.summaries` is on, and a split is stored as the kind SUMMARISED. Its record wraps the real
+split, until `cpu.summaries` separates the two:
 
     | length | weight, impurity, values | TEST | PAYLOAD | the split's own record |
 
-A team's `widen(index, low, high)` takes each lane's range of an input into `smem.ranges`.
+Such a job also tracks the range of every input in a node (see `shared.fixed_point`). A thread group's
+`widen`(index, low, high) merges each lane's range of one input into `smem.ranges`.
+
+`length` is the number of words in a summary, or None for a job without them.
 """
 
 from .._numba.compiling import device_function
@@ -21,6 +25,7 @@ from .workspace import ThreadGroup
 
 @device_function
 def clear_ranges(length: int | None, threads: ThreadGroup, params: KernelParams) -> None:
+    """Reset `smem.ranges` to empty ranges."""
     if length is None:
         return
     for index in threads.lanes(params.criterion.n_inputs()):
@@ -31,6 +36,7 @@ def clear_ranges(length: int | None, threads: ThreadGroup, params: KernelParams)
 
 @device_function
 def widen_ranges(length: int | None, threads: ThreadGroup, params: KernelParams, rows: NodeRows) -> None:
+    """Extend `smem.ranges` to cover the inputs of `rows`."""
     if length is None:
         return
     for index in range(params.criterion.n_inputs()):
@@ -44,6 +50,7 @@ def widen_ranges(length: int | None, threads: ThreadGroup, params: KernelParams,
 
 @device_function
 def write_summary(params: KernelParams, node: Node, record: Pointer) -> None:
+    """Write a node's weight, impurity and values to `record`."""
     numbers = viewed(record, float64)
     numbers[RECORD_WEIGHT], numbers[RECORD_IMPURITY] = node.weight, params.criterion.impurity(node)
     params.criterion.write_values(node, shifted(numbers, RECORD_VALUE))
@@ -59,7 +66,7 @@ def with_summary(
     test: int,
     payload: int,
 ) -> tuple[int, int]:
-    """A split's words, wrapped if the job has summaries of this `length`."""
+    """Return a split's (TEST, PAYLOAD), wrapped in a SUMMARISED record if the job has summaries."""
     if length is None:
         return test, payload
     if payload < 0:
@@ -69,9 +76,8 @@ def with_summary(
     if offset >= 0 and threads.leads():
         record = shifted(threads.records, offset)
         record[0], record[length + 1], record[length + 2] = length + 2 + n_own, test, payload
-        write_summary(
-            params, make_node(params, threads.smem, stats, 1, squares, stats.weight), shifted(record, 1)
-        )
+        node = make_node(params, threads.smem, stats, 1, squares, stats.weight)
+        write_summary(params, node, shifted(record, 1))
         for word in range(n_own):
             record[length + 3 + word] = threads.records[payload + word]
     return SUMMARISED << KIND_SHIFT, offset

@@ -1,4 +1,4 @@
-"""What a leaf of several values adds to a prediction. `routing.Voting` is for classes, or one value."""
+"""How leaves of several values vote. For leaves of classes or of one value, see `routing.Voting`."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from .routing import ONE, add_limbs
 
 LINKS = "identity", "logistic", "exp"
 IDENTITY, LOGISTIC, EXP = range(3)
-_LARGEST = 1.7e308
+_MAX_FLOAT = 1.7e308
 
 
 @device_function
@@ -22,7 +22,7 @@ def _values_of(words: Pointer, records: Pointer) -> Pointer:
 
 @with_methods
 class VectorVoting(NamedTuple):
-    """A row's totals are the limbs of each value in turn."""
+    """How leaves with a value for each output vote. A row's totals are the limbs of each output in turn."""
 
     n_totals: int
     n_limbs: int
@@ -36,18 +36,18 @@ class VectorVoting(NamedTuple):
 
 
 @device_function
-def _within(value: float, limit: float) -> float:
+def _clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
 @with_methods
 class ModelVoting(NamedTuple):
-    """A row's totals are the limbs of a function of its regressors."""
+    """How leaves that hold a linear model vote. A row's totals are the limbs of the model's prediction."""
 
     n_totals: int
     unit: float
     link: int
-    # Each has a first item that is not used, as the intercept's.
+    # Each regressor's column, and what replaces its missing values. Item 0, the intercept's, is not used.
     columns: tuple[int, ...]
     fills: tuple[float, ...]
 
@@ -56,9 +56,9 @@ class ModelVoting(NamedTuple):
         value = coefficients[0]
         for number in range(1, len(self.columns)):
             cell = float64(row[self.columns[number] * stride])
-            cell = _within(cell, _LARGEST) if cell == cell else self.fills[number]
-            # Infinities of both signs must not meet.
-            value += _within(product(coefficients[number], cell), _LARGEST)
+            cell = _clip(cell, _MAX_FLOAT) if cell == cell else self.fills[number]
+            # Clipping keeps infinities of opposite signs from adding up to NaN.
+            value += _clip(product(coefficients[number], cell), _MAX_FLOAT)
         if self.link != IDENTITY:
             value = exp(value) if self.link == EXP else 1.0 / (1.0 + exp(-value))
-        add_limbs(totals, 0, self.n_totals, _within(value * self.unit, float64(ONE)))
+        add_limbs(totals, 0, self.n_totals, _clip(value * self.unit, float64(ONE)))
