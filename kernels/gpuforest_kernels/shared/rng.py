@@ -3,8 +3,8 @@
 So no choice depends on the order in which trees or nodes are grown. Keys derive from one another:
 
     seed -> tree key -> ROOT -> node key -> LEFT or RIGHT -> the child's node key
-                |                  `-> FEATURE_ORDER -> the order in which the node tries features
-                `-> BLOCK_CHOICE, ROW_CHOICE, GROUP_DRAWS, SURE_GROUP -> the bootstrap sample
+                |                  +-> FEATURE_ORDER -> the order in which the node tries features
+                +-> BLOCK_CHOICE, ROW_CHOICE, GROUP_DRAWS, SURE_GROUP -> the bootstrap sample
 """
 
 from typing import NamedTuple
