@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest._core.checks import check_count
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.interface import map_arrays
-from gpuforest.criteria.losses import Loss, choose_loss
+from gpuforest.criteria.losses import KERNEL_LOSSES, Loss, choose_loss
 from gpuforest.engine.bootstrap import BootstrapSamples
 from gpuforest.fit.parameters import RULES, check, choose_seed
 from gpuforest.inspection.training_data import (
@@ -29,13 +29,6 @@ _DONOR_CELLS, _DONOR_PAIRS = 1 << 23, 1 << 26
 _MIN_DONORS = 1 << 8
 # The most (tree, row) pairs in a block of rows, since Ctrl-C waits for the block.
 _BLOCK_PAIRS = 1 << 24
-_KERNEL_LOSSES = {
-    "error_rate": kernel.WRONG_SIDE,
-    "brier": kernel.SQUARED_ERROR,
-    "squared_error": kernel.SQUARED_ERROR,
-    "absolute_error": kernel.ABSOLUTE_ERROR,
-    "poisson_deviance": kernel.POISSON_DEVIANCE,
-}
 
 
 class PermutationImportance(NamedTuple):
@@ -197,7 +190,7 @@ def _make_scoring(rows: TrainingRows, loss: str) -> kernel.Scoring:
     n_outputs, n_limbs = (1, 1) if forest.n_classes else (forest.width, voting.n_totals // forest.width)
     return kernel.Scoring(
         voting=voting,
-        loss=_KERNEL_LOSSES[loss],
+        loss=KERNEL_LOSSES[loss],
         classifies=forest.n_classes > 0,
         n_outputs=n_outputs,
         n_limbs=n_limbs,

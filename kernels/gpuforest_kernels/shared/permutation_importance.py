@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
-from .arithmetic import log, product
+from .arithmetic import product
 from .casts import float64, int64
+from .losses import OOB_BRIER_SCALE, pointwise_loss
 from .primitives import Pointer, shifted
 from .rng import below, derive, tree_key
 from .routing import ONE, goes_left
 
-SQUARED_ERROR, ABSOLUTE_ERROR, POISSON_DEVIANCE, WRONG_SIDE = range(4)
 # Rows fall at random into this many batches, whose spread gives the sampling error.
 N_BATCHES = 128
 # Adding and subtracting these rounds to multiples of 2**-24 and 2**-52.
@@ -156,18 +156,6 @@ def parts_first_at(case: Case, n_columns: int, column: int, node: int, parted: i
 
 
 @device_function
-def _loss_of(loss: int, truth: float, predicted: float) -> float:
-    if loss == SQUARED_ERROR:
-        return product(predicted - truth, predicted - truth)
-    if loss == ABSOLUTE_ERROR:
-        return abs(predicted - truth)
-    if loss == WRONG_SIDE:
-        return 0.0 if (predicted > 0.5) == (truth > 0.5) else 1.0
-    # Less the part that only the truth decides.
-    return product(2.0, predicted - product(truth, log(predicted)))
-
-
-@device_function
 def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: int, scratch: Pointer) -> float:
     """Return the loss of predicting the row from `leaf`, with the column `swapped` (-1 for none)."""
     for number in range(scoring.n_regressors):
@@ -177,13 +165,13 @@ def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: in
     reader = _LeafReader(sums, int64(truths[0]) if scoring.classifies else -1)
     scoring.voting.add_leaf(shifted(case.nodes, leaf * NODE_WORDS), case.records, scratch, 1, reader)
     if scoring.classifies:
-        return product(sums[0], 0.5)
+        return product(sums[0], OOB_BRIER_SCALE)
     total = 0.0
     for output in range(scoring.n_outputs):
         vote = 0.0
         for limb in range(scoring.n_limbs):
             vote = product(vote, 1.0 / ONE) + sums[(output + 1) * scoring.n_limbs - 1 - limb]
-        total += _loss_of(scoring.loss, truths[output], product(vote, rows.factors[case.row]))
+        total += pointwise_loss(scoring.loss, truths[output], product(vote, rows.factors[case.row]))
     return total
 
 
