@@ -1,5 +1,6 @@
 """What is recovered from a forest's words agrees with scikit-learn's trees, and with a recount."""
 
+import pickle
 import tracemalloc
 from itertools import product
 
@@ -173,3 +174,13 @@ def test_many_classes_need_no_table_of_nodes_by_classes():
     tracemalloc.stop()
     np.testing.assert_allclose(impurity, np.log2(model.tree_.n_node_samples / 2), atol=1e-9)
     assert peak < 2e6
+
+
+def test_a_pickled_view_still_computes_its_statistics_and_levels():
+    X, y = pd.DataFrame({"colour": ["red", "red", "red", "blue"]}), [0, 0, 0, 1]
+    view = pickle.loads(pickle.dumps(DecisionTreeClassifier().fit(X, y).tree_))
+    assert (view.max_depth, sorted(view.n_node_samples)) == (1, [1, 3, 4])
+    np.testing.assert_allclose(view.impurity, [0.375, 0, 0])
+    np.testing.assert_allclose(view.value[0], [[0.75, 0.25]])
+    left = ["red" if view.n_node_samples[1] == 3 else "blue"]
+    assert list(view.left_levels(0)) == list(view.left_levels(-3)) == left

@@ -42,7 +42,7 @@ def weakest_links(tree: Forest, stats: TreeStats) -> tuple[np.ndarray, np.ndarra
     split together with those below it that are pruned in the same step. Other nodes have a count of 0.
     """
     criticals, n_splits = np.full(len(tree.nodes), -np.inf), np.zeros(len(tree.nodes), np.int64)
-    kernels.find_weakest_links(tree.arrays[0], stats, criticals, n_splits)
+    kernels.find_weakest_links(tree.arrays[0], stats.weight, stats.impurity, criticals, n_splits)
     return criticals, n_splits
 
 
@@ -66,7 +66,7 @@ def prune_tree(tree: Forest, criterion: str, max_leaves: int | None, alpha: floa
     else:
         kept = kernels.best_splits(nodes, stats.gain, max_leaves - 1)
     if alpha:
-        kernels.drop_weak_splits(nodes, stats, alpha, kept)
+        kernels.drop_weak_splits(nodes, stats.weight, stats.impurity, alpha, kept)
 
     if tree.n_classes:
         summaries = np.zeros((0, 0))

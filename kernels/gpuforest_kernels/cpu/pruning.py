@@ -47,22 +47,25 @@ def best_splits(nodes: np.ndarray, gains: np.ndarray, n_splits: int) -> np.ndarr
 
 
 @device_function
-def _impurity_decrease(stats: TreeStats, node: int, left: int) -> float:
+def _impurity_decrease(weight: np.ndarray, impurity: np.ndarray, node: int, left: int) -> float:
     """Return a split's impurity decrease times its share of the tree's weight, which is the unit of alpha."""
-    weight, impurity, unit = stats.weight, stats.impurity, 1 / stats.weight[0]
+    unit = 1 / weight[0]
     remaining = weight[left] * unit * impurity[left] + weight[left + 1] * unit * impurity[left + 1]
     decrease = weight[node] * unit * impurity[node] - remaining
     return max(decrease, 0.0) if decrease == decrease else np.inf  # the variance of huge targets overflows
 
 
 @cpu_kernel
-def drop_weak_splits(nodes: np.ndarray, stats: TreeStats, alpha: float, kept: np.ndarray) -> None:
+def drop_weak_splits(
+    nodes: np.ndarray, weight: np.ndarray, impurity: np.ndarray, alpha: float, kept: np.ndarray
+) -> None:
     """Clear `kept` at each split whose best subtree lowers the impurity by at most `alpha` per added leaf."""
     profits = np.zeros(len(nodes))
     for node in range(len(nodes) - 1, -1, -1):
         if kept[node]:
             left = int64(nodes[node, LINK])
-            profit = _impurity_decrease(stats, node, left) - alpha * TIE + profits[left] + profits[left + 1]
+            decrease = _impurity_decrease(weight, impurity, node, left)
+            profit = decrease - alpha * TIE + profits[left] + profits[left + 1]
             profits[node], kept[node] = max(profit, 0.0), profit > 0
 
 
@@ -84,7 +87,9 @@ def _merge_heaps(first: int, second: int, alphas: np.ndarray, children: np.ndarr
 
 
 @cpu_kernel
-def find_weakest_links(nodes: np.ndarray, stats: TreeStats, alphas: np.ndarray, n_splits: np.ndarray) -> None:
+def find_weakest_links(
+    nodes: np.ndarray, weight: np.ndarray, impurity: np.ndarray, alphas: np.ndarray, n_splits: np.ndarray
+) -> None:
     """Write each split's critical alpha to `alphas`, and each weakest link's size to `n_splits` at its top.
 
     Bottom up, a split absorbs the links below it that would outlast it. The rest stay in a heap beneath it.
@@ -94,7 +99,7 @@ def find_weakest_links(nodes: np.ndarray, stats: TreeStats, alphas: np.ndarray, 
         left = int64(nodes[node, LINK])
         if left >= LEAF:
             continue
-        decrease, count = _impurity_decrease(stats, node, left), 1
+        decrease, count = _impurity_decrease(weight, impurity, node, left), 1
         right = left + 1 if n_splits[left + 1] else _EMPTY
         top = _merge_heaps(left if n_splits[left] else _EMPTY, right, alphas, children)
         while top != _EMPTY and alphas[top] * TIE * count >= decrease:

@@ -104,12 +104,12 @@ def to_class_shares(steps: np.ndarray, totals: np.ndarray, n_alphas: int) -> Non
 
 @device_function
 def _predict_model(
-    params: ScoringParams, values: np.ndarray, entry: int, rows: HeldOutRows, row: int
+    params: ScoringParams, values: np.ndarray, entry: int, regressors: np.ndarray, row: int
 ) -> float:
     """Return what the leaf model with the coefficients `values[entry]` predicts for a row."""
     value = values[entry, 0]
-    for number in range(rows.regressors.shape[1]):
-        value += values[entry, number + 1] * rows.regressors[row, number]
+    for number in range(regressors.shape[1]):
+        value += values[entry, number + 1] * regressors[row, number]
     if params.link != IDENTITY:
         value = exp(value) if params.link == EXP else 1.0 / (1.0 + exp(-value))
     return min(max(value, -params.max_value), params.max_value)
@@ -135,7 +135,7 @@ def score_rows(
                 for column in range(width):
                     value = values[entry, column]
                     if params.link >= 0:
-                        value = _predict_model(params, values, entry, rows, row)
+                        value = _predict_model(params, values, entry, rows.regressors, row)
                     error = value * exposure - rows.truth[row, column]
                     changes[since, column] += error
                     changes[until, column] -= error
