@@ -110,8 +110,8 @@ def test_cuda_grows_the_cpus_forest_in_every_kind_of_job(kind, on_cuda):
     "plan",
     [
         {"batch_trees": 1},
-        {"batch_trees": 2, "step_nodes": 1, "n_warps": 1},
-        {"step_nodes": 3, "chunk_rows": 32, "n_warps": 5, "small_rows": 50},
+        {"batch_trees": 2, "frontier_nodes": 1, "n_warps": 1},
+        {"frontier_nodes": 3, "chunk_rows": 32, "n_warps": 5, "small_rows": 50},
     ],
     ids=["one tree", "one node", "uneven"],
 )

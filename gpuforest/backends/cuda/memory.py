@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuforest.backends.cuda.device import Gpu
 from gpuforest.backends.interface import GrowContext
+from gpuforest_kernels._numba.gpu_arguments import address
 from gpuforest_kernels.cuda.gathering import UNROLL
-from gpuforest_kernels.cuda.intrinsics import BLOCK_WARPS, SHARED_BYTES, address
+from gpuforest_kernels.cuda.intrinsics import BLOCK_WARPS, SHARED_BYTES
 from gpuforest_kernels.cuda.large_state import STATE_FIELDS, NodeMemory
 from gpuforest_kernels.cuda.subtrees import WarpGlobalMemory, WarpSharedMemory
 from gpuforest_kernels.layout import NODE_WORDS
@@ -15,9 +16,10 @@ from gpuforest_kernels.shared.cuts import MAX_BUCKETS, VALUE_BUCKETS
 from gpuforest_kernels.shared.growing import TASK_FIELDS
 from gpuforest_kernels.shared.workspace import FEATURE_BATCH
 
+# One warp grows the whole subtree of a node with up to this many entries. Larger ones are split in chunks.
 SMALL_ROWS = 1024
 CHUNK_ROWS = 2048
-# More than fit at once, given the registers that the subtree kernel takes.
+# More warps than can be resident, given the registers that the subtree kernel takes.
 _WARPS_PER_MULTIPROCESSOR = 24
 # A record's offset is 32 bits.
 _MAX_RECORDS = (1 << 32) - 1
@@ -25,14 +27,14 @@ _ALIGNMENT = 16
 
 
 class Packed(NamedTuple):
-    """Arrays that lie end to end."""
+    """The layout of arrays that lie end to end: their offsets in bytes, as pointers, and their total size."""
 
     offsets: Any
     n_bytes: int
 
 
 def pack(sizes: Any) -> Packed:
-    """Replaces each (dtype, length) in nested named tuples by its offset."""
+    """Lay out the arrays that nested named tuples describe as (dtype, length), each aligned to 16 bytes."""
     end = 0
 
     def place(item: Any) -> Any:
@@ -48,43 +50,45 @@ def pack(sizes: Any) -> Packed:
 
 
 class BatchPlan(NamedTuple):
+    """How many trees, nodes and warps work at once, and the memory of each."""
+
     batch_trees: int
-    tree_records: int  # words of room for each tree
-    # Large nodes:
-    step_nodes: int
-    node: Packed
+    tree_records: int  # the capacity of each tree's records, in words
+    # For large nodes (see `large_state.Frontier`):
+    frontier_nodes: int  # the most that are split together
+    node: Packed  # a NodeMemory
     histogram_cells: int
-    feature_batch: int
+    feature_batch: int  # the most features in a batch
     chunk_rows: int
     shared_cells: int
     cell_bytes: int
-    # Small ones:
+    # For small nodes (see `subtrees.Scratch`):
     small_rows: int
     n_warps: int
-    warp_smem: Packed
-    warp_gmem: Packed
+    warp_smem: Packed  # a WarpSharedMemory
+    warp_gmem: Packed  # a WarpGlobalMemory
 
     @property
     def fits_shared_memory(self) -> bool:
+        """True if a block's shared memory holds the `warp_smem` of all its warps."""
         return BLOCK_WARPS * self.warp_smem.n_bytes <= SHARED_BYTES
 
     def halved(self, n_trees: int) -> "BatchPlan":
-        """After a batch of `n_trees` ran out of memory."""
-        return self._replace(
-            batch_trees=n_trees // 2, step_nodes=-(-self.step_nodes // 2), n_warps=-(-self.n_warps // 2)
-        )
+        """Return a plan of half the size, for when a batch of `n_trees` ran out of memory."""
+        frontier_nodes, n_warps = -(-self.frontier_nodes // 2), -(-self.n_warps // 2)
+        return self._replace(batch_trees=n_trees // 2, frontier_nodes=frontier_nodes, n_warps=n_warps)
 
     def with_more_records(self) -> "BatchPlan":
+        """Return a plan with four times the capacity for records, for when a batch ran out of them."""
         if self.tree_records == _MAX_RECORDS:
             raise MemoryError("A tree needs more than 32 GB of records. Limit its depth or its leaves.")
         tree_records = min(4 * self.tree_records, _MAX_RECORDS)
-        return self._replace(
-            tree_records=tree_records, batch_trees=min(self.batch_trees, _MAX_RECORDS // tree_records)
-        )
+        batch_trees = min(self.batch_trees, _MAX_RECORDS // tree_records)
+        return self._replace(tree_records=tree_records, batch_trees=batch_trees)
 
 
-def _layouts(context: GrowContext, n_entries: int, small_rows: int) -> BatchPlan:
-    """The least that will do: one tree, one large node and one warp at a time."""
+def _minimal_plan(context: GrowContext, n_entries: int, small_rows: int) -> BatchPlan:
+    """Return the plan for one tree, one large node and one warp at a time."""
     params, dims = context.params, context.dims
     n_moments = params.criterion.n_moments()
     cell = np.dtype(np.int64 if n_moments or params.weights else np.int32)
@@ -94,26 +98,17 @@ def _layouts(context: GrowContext, n_entries: int, small_rows: int) -> BatchPlan
     state = (np.int64, STATE_FIELDS + n_moments)
     by_class, histograms = (cell, dims.n_classes), (cell, feature_batch * histogram_cells)
     node = pack(NodeMemory(state, dims.smem(), dims.gmem(n_entries), by_class, occupied, histograms))
-    warp_smem = pack(
-        WarpSharedMemory(
-            dims.smem(),
-            (cell, dims.width * MAX_BUCKETS),
-            occupied,
-            (np.uint8, 1),
-            (np.uint8, VALUE_BUCKETS),
-        )
-    )
+    cells, seen = (cell, dims.width * MAX_BUCKETS), (np.uint8, VALUE_BUCKETS)
+    warp_smem = pack(WarpSharedMemory(dims.smem(), cells, occupied, (np.uint8, 1), seen))
     bins, amounts = (np.uint16, FEATURE_BATCH * small_rows + UNROLL), (np.int64, n_moments * small_rows)
-    warp_gmem = pack(
-        WarpGlobalMemory(dims.gmem(small_rows), bins, amounts, (np.int64, TASK_FIELDS * small_rows))
-    )
-
-    # A leaf that is weighted, or cut short, has a record. Where that guess falls short, it grows.
+    stack = (np.int64, TASK_FIELDS * small_rows)
+    warp_gmem = pack(WarpGlobalMemory(dims.gmem(small_rows), bins, amounts, stack))
+    # A guess: weighted and impure leaves have records. If it falls short, `with_more_records` raises it.
     tree_records = n_entries * max(3 if params.weights else 1, dims.record_words) + 1024
     return BatchPlan(
         batch_trees=1,
         tree_records=min(tree_records, _MAX_RECORDS),
-        step_nodes=1,
+        frontier_nodes=1,
         node=node,
         histogram_cells=histogram_cells,
         feature_batch=feature_batch,
@@ -128,31 +123,34 @@ def _layouts(context: GrowContext, n_entries: int, small_rows: int) -> BatchPlan
 
 
 def _tree_bytes(context: GrowContext, plan: BatchPlan, n_entries: int) -> int:
-    # Entries twice over; then either ranks and amounts, or nodes as grown and as placed, with their offsets.
-    entry_bytes = 16 + max(
-        2 * plan.feature_batch + 8 * context.params.criterion.n_moments(), 2 * (2 * 4 * NODE_WORDS + 8)
-    )
-    return n_entries * entry_bytes + 16 * plan.tree_records
+    """Return the peak bytes that one tree of a batch takes, scratch memory aside."""
+    splitting = 2 * plan.feature_batch + 8 * context.params.criterion.n_moments()  # bins and amounts
+    assembling = 2 * (2 * 4 * NODE_WORDS + 8)  # two nodes, each as grown and as assembled, with its offset
+    # Entries and records are each held twice.
+    return n_entries * (16 + max(splitting, assembling)) + 16 * plan.tree_records
 
 
 def min_bytes(context: GrowContext, n_entries: int) -> int:
-    """With this much free, `plan_memory` has room for a tree."""
-    plan = _layouts(context, n_entries, SMALL_ROWS)
+    """Return the free bytes that `plan_memory` needs for one tree of `n_entries` in-bag rows."""
+    plan = _minimal_plan(context, n_entries, SMALL_ROWS)
     scratch = plan.node.n_bytes + plan.warp_smem.n_bytes + plan.warp_gmem.n_bytes
     return _tree_bytes(context, plan, n_entries) * 4 // 3 + scratch
 
 
 def plan_memory(gpu: Gpu, context: GrowContext, n_trees: int, small_rows: int = SMALL_ROWS) -> BatchPlan:
+    """Plan even batches of `n_trees` trees.
+
+    Trees may take 5/8 of the free memory, and the scratch memory of large nodes and of warps 1/8 each.
+    """
     n_entries, free = context.max_entries, gpu.free_bytes()
-    plan, free = _layouts(context, n_entries, small_rows), min(free, context.memory_budget or free)
-    max_trees = max(
-        min(free * 5 // 8 // _tree_bytes(context, plan, n_entries), _MAX_RECORDS // plan.tree_records), 1
-    )
+    plan, free = _minimal_plan(context, n_entries, small_rows), min(free, context.memory_budget or free)
+    n_fitting = free * 5 // 8 // _tree_bytes(context, plan, n_entries)
+    max_trees = max(min(n_fitting, _MAX_RECORDS // plan.tree_records), 1)
     n_batches = -(-n_trees // max_trees)
     batch_trees = -(-n_trees // n_batches)
     warp_bytes = plan.warp_smem.n_bytes + plan.warp_gmem.n_bytes
     return plan._replace(
         batch_trees=batch_trees,
-        step_nodes=max(min(free // 8 // plan.node.n_bytes, batch_trees * n_entries // small_rows), 1),
+        frontier_nodes=max(min(free // 8 // plan.node.n_bytes, batch_trees * n_entries // small_rows), 1),
         n_warps=max(min(gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR, free // 8 // warp_bytes), 1),
     )

@@ -1,89 +1,77 @@
-"""Draws the rows of a batch of trees."""
+"""Kernels that draw the bootstrap samples of a batch of trees.
+
+Each draw first picks a sample block of SAMPLE_BLOCK rows, and then a row in it (see `shared.rng`). So one
+thread block can count all the draws of a sample block's rows in shared memory.
+"""
 
 from collections.abc import Iterable
 
 from .._numba.compiling import device_function
+from .._numba.gpu_launch import Kernel
 from ..shared.casts import int32, int64
 from ..shared.params import KernelParams, balancing_weight, label_of, make_entry, max_draws
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.rng import SAMPLE_BLOCK, BootstrapSampler, count_blocks, drawn_block, drawn_row, own_draws
-from .intrinsics import (
-    BLOCK_THREADS,
-    BLOCK_WARPS,
-    LANES,
-    Kernel,
-    atomic_add,
-    atomic_max,
-    ballot,
-    block_number,
-    count_blocks_in_grid,
-    count_threads,
-    count_votes,
-    from_lane,
-    lane_number,
-    shared_memory,
-    sync_block,
-    thread_number,
-    votes_before,
-    warp_sum,
-)
-from .looping import long_strided, strided
+from . import intrinsics as gpu
+from .intrinsics import BLOCK_THREADS, BLOCK_WARPS, LANES, atomic_add, sync_block
+from .looping import block_items, long_strided, strided, thread_items
 
-# `count_block_draws` and `draw_samples` keep BAG_BLOCK int32 in shared memory.
+# The shared memory of `count_block_draws` and of every caller of `count_row_draws`: SAMPLE_BLOCK int32.
 COUNTS_BYTES = 4 * SAMPLE_BLOCK
 DRAWS_PER_BLOCK = 1 << 16
+_WARP_ROWS = SAMPLE_BLOCK // BLOCK_WARPS
 
 
 @device_function
-def block_items(n: int) -> Iterable[int]:
-    """This thread block's share of range(n)."""
-    return long_strided(block_number(), n, count_blocks_in_grid())
-
-
-@device_function
-def _thread_items(start: int, stop: int) -> Iterable[int]:
-    """This thread's share of what its block does."""
-    return long_strided(start + thread_number() % BLOCK_THREADS, stop, BLOCK_THREADS)
+def _share_of_block(start: int, stop: int) -> Iterable[int]:
+    """Return this thread's share of range(start, stop), among the threads of its block."""
+    return long_strided(start + gpu.thread_in_block(), stop, BLOCK_THREADS)
 
 
 @Kernel
 def count_block_draws(sampler: BootstrapSampler, first_tree: int, n_trees: int, block_draws: Pointer) -> None:
-    """A thread block owns a run of one tree's draws, and adds to `block_draws[tree]`."""
-    counts, n_blocks = viewed(shared_memory(), int32), count_blocks(sampler.n_rows)
+    """Count the draws that fall in each sample block, adding to `block_draws[tree, sample block]`.
+
+    A block owns a run of DRAWS_PER_BLOCK draws of one tree, and a thread one draw.
+    """
+    counts, n_blocks = viewed(gpu.shared_memory(), int32), count_blocks(sampler.n_rows)
     n_runs, n_shared = (sampler.n_draws + DRAWS_PER_BLOCK - 1) // DRAWS_PER_BLOCK, min(n_blocks, SAMPLE_BLOCK)
     for item in block_items(n_trees * n_runs):
         tree, first = item // n_runs, item % n_runs * DRAWS_PER_BLOCK
         totals = shifted(block_draws, tree * n_blocks)
-        for block in _thread_items(0, n_shared):
+        for block in _share_of_block(0, n_shared):
             counts[block] = 0
         sync_block()
-        for draw in _thread_items(first, min(first + DRAWS_PER_BLOCK, sampler.n_draws)):
+        for draw in _share_of_block(first, min(first + DRAWS_PER_BLOCK, sampler.n_draws)):
             block = drawn_block(sampler, first_tree + tree, draw)
             if block < n_shared:
                 atomic_add(counts, block, 1)
             else:
                 atomic_add(totals, block, 1)
         sync_block()
-        for block in _thread_items(0, n_shared):
+        for block in _share_of_block(0, n_shared):
             atomic_add(totals, block, counts[block])
 
 
 @device_function
-def draw_block(sampler: BootstrapSampler, tree: int, block: int, n_draws: int, counts: Pointer) -> int:
-    """A whole thread block writes the draws of each of the block's rows. Returns their number."""
+def count_row_draws(sampler: BootstrapSampler, tree: int, block: int, n_draws: int, counts: Pointer) -> int:
+    """Write to `counts` how often each row of a sample block is drawn, and return its number of rows.
+
+    All threads of a block call this together.
+    """
     first_row = block * SAMPLE_BLOCK
     n_rows = min(SAMPLE_BLOCK, sampler.n_rows - first_row)
-    for place in _thread_items(0, n_rows):
-        counts[place] = 0 if sampler.n_draws else own_draws(sampler, tree, first_row + place)
+    for row in _share_of_block(0, n_rows):
+        counts[row] = 0 if sampler.n_draws else own_draws(sampler, tree, first_row + row)
     sync_block()
-    for draw in _thread_items(0, n_draws):
+    for draw in _share_of_block(0, n_draws):
         atomic_add(counts, drawn_row(sampler, tree, block, draw), 1)
     sync_block()
     return n_rows
 
 
 @device_function
-def _count_class(class_draws: Pointer, params: KernelParams, tree: int, entry: int, draws: int) -> None:
+def _add_class_draws(class_draws: Pointer, params: KernelParams, tree: int, entry: int, draws: int) -> None:
     if class_draws is None:
         return
     if params.weighs_classes:
@@ -102,39 +90,41 @@ def draw_samples(
     sample_sizes: Pointer,
     too_many: Pointer,
 ) -> None:
-    """A thread block owns one block of one tree's rows, and appends their entries to the tree's bag. If
-    classes are to be weighed, it adds their draws to `params.weights`."""
-    counts, n_blocks, lane = viewed(shared_memory(), int32), count_blocks(sampler.n_rows), lane_number()
+    """Append an entry for each in-bag row to `entries[tree]`, and count them in `sample_sizes[tree]`.
+
+    A block owns one sample block of one tree, and a warp a run of its rows, so that a sample stays nearly in
+    row order. Sets `too_many[0]` if a row's draws overflow an entry. With `params.weighs_classes`, also adds
+    each class's draws to `params.weights`.
+    """
+    counts = viewed(gpu.shared_memory(), int32)
+    n_blocks, lane = count_blocks(sampler.n_rows), gpu.lane_number()
     for item in block_items(n_trees * n_blocks):
         tree, block = item // n_blocks, item % n_blocks
         first_row = block * SAMPLE_BLOCK
-        n_rows = draw_block(sampler, first_tree + tree, block, block_draws[item], counts)
-
-        # Each warp takes a run of rows, so that a bag stays nearly in row order.
-        start = thread_number() % BLOCK_THREADS // LANES * (SAMPLE_BLOCK // BLOCK_WARPS)
-        stop, n_drawn = min(start + SAMPLE_BLOCK // BLOCK_WARPS, n_rows), 0
-        for place in strided(start + lane, stop, LANES):
-            n_drawn += counts[place] > 0
-        n_drawn = warp_sum(n_drawn)
-        n_before = from_lane(atomic_add(sample_sizes, tree, n_drawn) if lane_number() == 0 else 0, 0)
+        n_rows = count_row_draws(sampler, first_tree + tree, block, block_draws[item], counts)
+        start = gpu.thread_in_block() // LANES * _WARP_ROWS
+        stop, n_in_bag = min(start + _WARP_ROWS, n_rows), 0
+        for row in strided(start + lane, stop, LANES):
+            n_in_bag += counts[row] > 0
+        n_before = gpu.claim(sample_sizes, tree, gpu.warp_sum(n_in_bag))
         out = shifted(entries, tree * sample_capacity + n_before)
         for first in strided(start, stop, LANES):
             draws = int64(counts[first + lane]) if first + lane < stop else 0
-            votes = ballot(draws > 0)
+            votes = gpu.ballot(draws > 0)
             if draws > max_draws(params):
-                atomic_max(too_many, 0, 1)
+                gpu.atomic_max(too_many, 0, 1)
             if draws:
                 entry = make_entry(params, first_row + first + lane, draws)
-                out[votes_before(votes, lane)] = entry
-                _count_class(optional(params.weights), params, tree, entry, draws)
-            out = shifted(out, count_votes(votes))
+                out[gpu.votes_before(votes, lane)] = entry
+                _add_class_draws(optional(params.weights), params, tree, entry, draws)
+            out = shifted(out, gpu.count_votes(votes))
         sync_block()
 
 
 @Kernel
 def balance_classes(params: KernelParams, n_weights: int) -> None:
-    """A thread owns one class of one tree, and turns its draws in `params.weights` into its weight."""
-    for index in long_strided(thread_number(), n_weights, count_threads()):
+    """Turn the class draws in `params.weights` into class weights. A thread owns one class of one tree."""
+    for index in thread_items(0, n_weights):
         params.weights[0][index] = balancing_weight(params, params.weights[0][index])
 
 
@@ -148,15 +138,17 @@ def mark_in_bag(
     n_rows: int,
     in_bag: Pointer,
 ) -> None:
-    """A thread block owns one block of one tree's rows, and sets `in_bag[tree, row]` for those drawn."""
+    """Set `in_bag[tree, row]` for the drawn rows, among `n_rows` that start at sample block `first_block`.
+
+    A block owns one sample block of one tree, and a thread one draw (or one row, if there are no draws).
+    """
     n_blocks = count_blocks(n_rows)
     for item in block_items(n_trees * n_blocks):
         tree, offset = item // n_blocks, item % n_blocks
         block = first_block + offset
         marks = shifted(in_bag, tree * n_rows + offset * SAMPLE_BLOCK)
-        for place in _thread_items(
-            0, 0 if sampler.n_draws else min(SAMPLE_BLOCK, n_rows - offset * SAMPLE_BLOCK)
-        ):
-            marks[place] = own_draws(sampler, first_tree + tree, block * SAMPLE_BLOCK + place) > 0
-        for draw in _thread_items(0, block_draws[tree * count_blocks(sampler.n_rows) + block]):
+        n_to_test = 0 if sampler.n_draws else min(SAMPLE_BLOCK, n_rows - offset * SAMPLE_BLOCK)
+        for row in _share_of_block(0, n_to_test):
+            marks[row] = own_draws(sampler, first_tree + tree, block * SAMPLE_BLOCK + row) > 0
+        for draw in _share_of_block(0, block_draws[tree * count_blocks(sampler.n_rows) + block]):
             marks[drawn_row(sampler, first_tree + tree, block, draw)] = 1

@@ -1,6 +1,6 @@
-"""One warp's passes over rows: their targets, their ranks, and their partition.
+"""One warp's passes over rows: summing their targets, gathering their bins, and partitioning them.
 
-The rows are a whole small node, or one chunk of a large one.
+The rows are a whole small node, or one chunk of a large one. All lanes call each function together.
 """
 
 from typing import Any
@@ -8,55 +8,23 @@ from typing import Any
 import numpy as np
 
 from .._numba.compiling import device_function
+from ..shared import params as row_data
 from ..shared.arithmetic import INFINITY, from_sortable_bits, greater, lesser, sortable_bits
 from ..shared.casts import int32, int64, uint8, uint16, uint32
 from ..shared.cuts import ABOVE_ALL_BINS, bins_beside, varies
 from ..shared.fixed_point import Frame
 from ..shared.growing import FeatureDraw, Split, bin_follows_left
 from ..shared.node_stats import NodeStats
-from ..shared.params import (
-    KernelParams,
-    NodeRows,
-    bins_in_row,
-    count_label_slots,
-    draws_of,
-    entry_weight,
-    has_many_classes,
-    if_splittable,
-    inputs_of,
-    is_framed,
-    label_of,
-)
-from ..shared.primitives import (
-    Pointer,
-    bit_length,
-    narrow_shift,
-    shifted,
-    viewed,
-)
+from ..shared.params import KernelParams, NodeRows, entry_weight, has_many_classes, is_framed, label_of
+from ..shared.primitives import Pointer, bit_length, narrow_shift, shifted, viewed
 from ..shared.rng import count_places, feature_at
 from ..shared.storing import Partition
 from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, HIGH, LOW, in_batch, span_of
-from .intrinsics import (
-    LANES,
-    add_to_cell,
-    as_item,
-    atomic_max,
-    atomic_min,
-    ballot,
-    count_votes,
-    is_wide,
-    narrow,
-    sync_warp,
-    votes_before,
-    warp_max,
-    warp_min,
-    warp_sum,
-    warp_total,
-)
+from . import intrinsics as gpu
+from .intrinsics import LANES, ballot, count_votes, narrow, sync_warp, votes_before, warp_max, warp_sum64
 from .looping import strided
 
-Warp = Any
+Warp = Any  # a `subtrees.SubtreeWarp` or a `large_state.NodeWarp`
 
 # Long loops take this many steps at a time.
 UNROLL = 4
@@ -65,52 +33,62 @@ _RECIPROCALS = np.array([(1 << 16) // max(divisor, 1) + 1 for divisor in range(L
 
 
 @device_function
-def warp_highest(value: float) -> float:
+def warp_max_float(value: float) -> float:
+    """Return the maximum over the warp of a float64, comparing its high and then its low 32 bits."""
     bits = sortable_bits(value)
-    top = (bits >> 32) + (1 << 31)
-    best_top = warp_max(top)
-    best_bottom = warp_max(bits & 0xFFFFFFFF if top == best_top else 0)
-    return from_sortable_bits((best_top - (1 << 31)) << 32 | best_bottom)
+    high = (bits >> 32) + (1 << 31)
+    max_high = warp_max(high)
+    max_low = warp_max(bits & 0xFFFFFFFF if high == max_high else 0)
+    return from_sortable_bits((max_high - (1 << 31)) << 32 | max_low)
 
 
 @device_function
 def widen(warp: Warp, index: int, low: float, high: float) -> None:
-    low, high = -warp_highest(-low), warp_highest(high)
+    """Widen the node's range of the criterion's input `index` to cover every lane's `low` and `high`."""
+    low, high = -warp_max_float(-low), warp_max_float(high)
     if warp.leads():
-        atomic_min(warp.smem.ranges, 2 * index, sortable_bits(low))
-        atomic_max(warp.smem.ranges, 2 * index + 1, sortable_bits(high))
+        gpu.atomic_min(warp.smem.ranges, 2 * index, sortable_bits(low))
+        gpu.atomic_max(warp.smem.ranges, 2 * index + 1, sortable_bits(high))
 
 
 @device_function
-def total_weight(warp: Warp, weight: int) -> int:
-    return warp_total(weight) if is_wide(warp.cells) else warp_sum(weight)
+def _total_weight(warp: Warp, weight: int) -> int:
+    return warp_sum64(weight) if gpu.has_64_bit_items(warp.cells) else gpu.warp_sum(weight)
 
 
 @device_function
 def sum_rows(warp: Warp, params: KernelParams, rows: NodeRows, by_class: Pointer) -> NodeStats:
-    """With three classes or more, also adds to `by_class`. With two, `n_labels` is the second's weight."""
+    """Return the rows' weight, draws and range of targets, for `assign_slots` to complete.
+
+    With two classes the result's `n_labels` holds the weight of the second. With more, each class's weight
+    is added to `by_class`.
+    """
     weight = draws = second_weight = 0
     low, high = INFINITY, -INFINITY
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
         row_weight = entry_weight(params, rows.tree, entry)
-        weight, draws = weight + row_weight, draws + draws_of(params, entry)
+        weight, draws = weight + row_weight, draws + row_data.draws_of(params, entry)
         if has_many_classes(params):
-            add_to_cell(by_class, label_of(params, entry), row_weight)
+            gpu.add_to_cell(by_class, label_of(params, entry), row_weight)
         second_weight += label_of(params, entry) * row_weight
         if is_framed(params):
-            value = inputs_of(params, entry)[0]
+            value = row_data.inputs_of(params, entry)[0]
             low, high = lesser(value, low), greater(value, high)
     if is_framed(params):
-        low, high = -warp_highest(-low), warp_highest(high)
-    second_weight = total_weight(warp, second_weight) if len(params.criterion.fixed_labels) == 2 else 0
-    draws = warp_sum(draws)
-    return NodeStats(second_weight, warp_total(weight) if is_wide(warp.cells) else draws, draws, low, high)
+        low, high = -warp_max_float(-low), warp_max_float(high)
+    second_weight = _total_weight(warp, second_weight) if len(params.criterion.fixed_labels) == 2 else 0
+    draws = gpu.warp_sum(draws)
+    weight = warp_sum64(weight) if gpu.has_64_bit_items(warp.cells) else draws
+    return NodeStats(second_weight, weight, draws, low, high)
 
 
 @device_function
-def number_labels(warp: Warp, params: KernelParams, sums: NodeStats, by_class: Pointer) -> NodeStats:
-    """Completes what `sum_rows` began: gives slots to the classes that are present."""
+def assign_slots(warp: Warp, params: KernelParams, sums: NodeStats, by_class: Pointer) -> NodeStats:
+    """Give a histogram slot to each class in the node, and return its statistics from those of `sum_rows`.
+
+    Writes `slots`, `classes` and `totals` in `warp.smem`.
+    """
     smem, n_labels = warp.smem, 0
     for first in strided(0, params.n_classes if has_many_classes(params) else 1, LANES):
         label, weight = first + warp.lane, 0
@@ -126,44 +104,48 @@ def number_labels(warp: Warp, params: KernelParams, sums: NodeStats, by_class: P
     if has_many_classes(params) and n_labels <= warp.lane < len(params.criterion.fixed_labels):
         smem.totals[warp.lane] = 0.0
     if len(params.counts_draws) and warp.leads():
-        smem.totals[count_label_slots(params, n_labels) + params.criterion.n_moments()] = sums.draws
+        smem.totals[row_data.count_label_slots(params, n_labels) + params.criterion.n_moments()] = sums.draws
     sync_warp()
     return NodeStats(n_labels, sums.weight, sums.draws, sums.low, sums.high)
 
 
 @device_function
 def slot_of(warp: Warp, params: KernelParams, entry: int) -> int:
+    """Return the histogram slot of the entry's class."""
     label = label_of(params, entry)
     return int64(warp.smem.slots[label]) if has_many_classes(params) else label
 
 
 @device_function
-def fix_moment(
+def quantize_moment(
     warp: Warp, params: KernelParams, rows: NodeRows, frame: Frame, moment: int
 ) -> tuple[int, int]:
-    """Writes each row's integer to `warp.amounts`; returns their sum, and that of the squares."""
+    """Write one moment of each row to `warp.amounts` in fixed point. Return its sum and sum of squares."""
     total = squares = 0
     term = params.criterion.term(frame, warp.smem.ranges, moment)
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
-        amount, square = term.fixed(inputs_of(params, entry), entry_weight(params, rows.tree, entry))
+        amount, square = term.fixed(row_data.inputs_of(params, entry), entry_weight(params, rows.tree, entry))
         warp.amounts[index * params.criterion.n_moments() + moment] = amount
         total, squares = total + amount, squares + square
-    return warp_total(total), warp_total(squares)
+    return warp_sum64(total), warp_sum64(squares)
 
 
 @device_function
 def draw_features(
-    warp: Warp, params: KernelParams, key: int, draw: FeatureDraw, most: int, spares: int
+    warp: Warp, params: KernelParams, key: int, draw: FeatureDraw, max_size: int, n_spares: int
 ) -> tuple[FeatureDraw, int]:
-    """Starts a wave with the node's next features. After a constant one, it takes spares."""
+    """Start a feature batch with the node's next random features. Return the advanced draw, and their number.
+
+    Batches after the first take `n_spares` more than are wanted, since some may be constant in the node.
+    """
     n_features, place, n_drawn = params.mapper.n_features, draw.place, 0
-    n_wanted = min(most, draw.n_wanted - draw.n_candidates + (spares if draw.place else 0))
+    n_wanted = min(max_size, draw.n_wanted - draw.n_candidates + (n_spares if draw.place else 0))
     sync_warp()
     while n_drawn < n_wanted and place < count_places(n_features):
-        mine = place + warp.lane
-        feature = feature_at(key, n_features, mine) if mine < count_places(n_features) else -1
-        feature = if_splittable(params, feature)
+        lane_place = place + warp.lane
+        feature = feature_at(key, n_features, lane_place) if lane_place < count_places(n_features) else -1
+        feature = row_data.if_splittable(params, feature)
         index = n_drawn + votes_before(ballot(feature >= 0), warp.lane)
         if feature >= 0 and index < n_wanted:
             fields = in_batch(warp, index)
@@ -177,18 +159,18 @@ def draw_features(
 
 @device_function
 def small_quotient(number: int, divisor: int) -> int:
-    """`number // divisor`, for a number under 2**10 and a divisor up to 32, without a division."""
+    """Return `number // divisor` without a division, for a number under 2**10 and a divisor up to 32."""
     return uint32(narrow_shift(number * _RECIPROCALS[divisor], 16))
 
 
 @device_function
-def _bin_partition(column: Pointer, row: int, row_bytes: int) -> int:
+def _bin_at(column: Pointer, row: int, row_bytes: int) -> int:
     return uint32(viewed(shifted(column, row * row_bytes), uint16)[0])
 
 
 @device_function
 def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, stride: int) -> None:
-    """Copies the wave's ranks to lines of `warp.bins`, and widens its spans to cover them.
+    """Copy the feature batch's bins to `warp.bins[index * stride + row]`, and widen its features' bin ranges.
 
     A lane keeps to one feature, and neighbouring lanes read the same row.
     """
@@ -196,48 +178,38 @@ def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, st
     index = warp.lane - row * batch_size
     if batch_size and row < min(step, rows.n):
         fields, row_bytes = in_batch(warp, index), uint32(2 * params.row_stride)
-        source = viewed(shifted(params.bins, fields[FEATURE]), uint8)
-        # The row is an entry's low half.
-        numbers, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.bins, index * stride + row)
-        # Less 1, and unsigned, a missing value is the highest of all.
-        below_low, below_top, high, n_left = uint32(0xFFFF), uint32(0), uint32(0), int32(rows.n - row)
+        column = viewed(shifted(params.bins, fields[FEATURE]), uint8)
+        # A row's number is the low half of its entry.
+        ids, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.bins, index * stride + row)
+        # These two track `bin - 1`, unsigned, so that a missing value (bin 0) is the highest of all.
+        min_less_1, max_less_1, high, n_to_do = uint32(0xFFFF), uint32(0), uint32(0), int32(rows.n - row)
         # Four loads in flight hide the memory's latency.
-        while n_left > int32(3 * step):
-            a, b = (
-                _bin_partition(source, numbers[0], row_bytes),
-                _bin_partition(source, numbers[2 * step], row_bytes),
-            )
-            c, d = (
-                _bin_partition(source, numbers[4 * step], row_bytes),
-                _bin_partition(source, numbers[6 * step], row_bytes),
-            )
+        while n_to_do > int32(3 * step):
+            a, b = _bin_at(column, ids[0], row_bytes), _bin_at(column, ids[2 * step], row_bytes)
+            c, d = _bin_at(column, ids[4 * step], row_bytes), _bin_at(column, ids[6 * step], row_bytes)
             out[0], out[step], out[2 * step], out[3 * step] = a, b, c, d
-            least = min(a, b, c, d)
+            lowest = min(a, b, c, d)
             high = max(high, a, b, c, d)
-            if least == 0:
-                below_top = uint32(0xFFFFFFFF)
-                least = uint32(min(uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)) + 1)
-            below_low = min(below_low, uint32(least - 1))
-            numbers, out, n_left = (
-                shifted(numbers, 8 * step),
-                shifted(out, 4 * step),
-                int32(n_left - 4 * step),
-            )
-        while n_left > 0:
-            a = _bin_partition(source, numbers[0], row_bytes)
+            if lowest == 0:
+                max_less_1 = uint32(0xFFFFFFFF)
+                lowest = uint32(min(uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)) + 1)
+            min_less_1 = min(min_less_1, uint32(lowest - 1))
+            ids, out, n_to_do = shifted(ids, 8 * step), shifted(out, 4 * step), int32(n_to_do - 4 * step)
+        while n_to_do > 0:
+            a = _bin_at(column, ids[0], row_bytes)
             out[0], high = a, max(high, a)
-            below_low, below_top = min(below_low, uint32(a - 1)), max(below_top, uint32(a - 1))
-            numbers, out, n_left = shifted(numbers, 2 * step), shifted(out, step), int32(n_left - step)
-        atomic_min(fields, LOW, int32(below_low) + 1)
-        atomic_max(fields, HIGH, int32(high))
-        if below_top > 0xFFFF:
-            atomic_max(fields, HAS_MISSING, 1)
+            min_less_1, max_less_1 = min(min_less_1, uint32(a - 1)), max(max_less_1, uint32(a - 1))
+            ids, out, n_to_do = shifted(ids, 2 * step), shifted(out, step), int32(n_to_do - step)
+        gpu.atomic_min(fields, LOW, int32(min_less_1) + 1)
+        gpu.atomic_max(fields, HIGH, int32(high))
+        if max_less_1 > 0xFFFF:
+            gpu.atomic_max(fields, HAS_MISSING, 1)
     sync_warp()
 
 
 @device_function
 def number_candidates(warp: Warp, draw: FeatureDraw, batch_size: int) -> FeatureDraw:
-    """Marks the wave's features that vary, for as long as the node wants more."""
+    """Number the batch's features that vary as candidates, until the node has enough. The others get -1."""
     usable = warp.lane < batch_size and varies(span_of(in_batch(warp, warp.lane)))
     votes = ballot(usable)
     candidate = draw.n_candidates + votes_before(votes, warp.lane)
@@ -251,12 +223,12 @@ def number_candidates(warp: Warp, draw: FeatureDraw, batch_size: int) -> Feature
 def bins_for(
     warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, feature: int, stride: int
 ) -> Pointer:
-    """The feature's ranks, gathered again if a later wave has taken their place."""
+    """Return the rows' bins of one feature, gathering them again if a later batch has overwritten them."""
     found = ballot(warp.lane < batch_size and in_batch(warp, warp.lane)[FEATURE] == feature)
     if found:
         return shifted(warp.bins, (bit_length(found) - 1) * stride)
     for index in warp.lanes(rows.n):
-        warp.bins[index] = bins_in_row(params, rows.entries[index])[feature]
+        warp.bins[index] = row_data.bins_in_row(params, rows.entries[index])[feature]
     return warp.bins
 
 
@@ -270,31 +242,26 @@ def scatter(
     front: Pointer,
     back: Pointer,
 ) -> Partition:
-    """Writes left rows upward from `front`, and right rows downward from `back`."""
-    n_left, left_weight, earlier_lanes = uint32(0), as_item(warp.cells, 0), (1 << warp.lane) - 1
+    """Partition the rows: write left entries upward from `front`, and right ones downward from `back`."""
+    n_left, left_weight, lower_lanes = uint32(0), gpu.cast_to_item(warp.cells, 0), (1 << warp.lane) - 1
+    # Counted from just above the cut and wrapping at 16 bits, the bins on either side of it are the extremes.
     above, first, last, missing = (split.cut & 0xFFFF) + 1, uint16(0xFFFF), uint16(0), False
-    entries, bins, back = (
-        shifted(rows.entries, warp.lane),
-        shifted(bins, warp.lane),
-        shifted(back, -warp.lane),
-    )
+    entries, bins = shifted(rows.entries, warp.lane), shifted(bins, warp.lane)
+    back = shifted(back, -warp.lane)
     for start in strided(0, rows.n, LANES):
         active, entry, left = int32(start + warp.lane) < int32(rows.n), 0, False
         if active:
             entry, bin = entries[0], bins[0]
             left = bin_follows_left(params, split, warp.records, int64(bin))
-            first, last, missing = (
-                min(first, uint16(bin - above)),
-                max(last, uint16(bin - above)),
-                missing | (bin == 0),
-            )
-            left_weight = as_item(warp.cells, left_weight + entry_weight(params, rows.tree, entry) * left)
+            first, last = min(first, uint16(bin - above)), max(last, uint16(bin - above))
+            missing = missing | (bin == 0)
+            weight = entry_weight(params, rows.tree, entry)
+            left_weight = gpu.cast_to_item(warp.cells, left_weight + weight * left)
         votes = ballot(left)
         if active:
-            (front if left else back)[narrow(n_left + count_votes(votes & earlier_lanes))] = entry
+            (front if left else back)[narrow(n_left + count_votes(votes & lower_lanes))] = entry
         n_left = uint32(n_left + count_votes(votes))
         entries, bins, back = shifted(entries, LANES), shifted(bins, LANES), shifted(back, -LANES)
-    highest_left, lowest_right = bins_beside(split.cut, warp_min(first), warp_max(last))
-    return Partition(
-        int64(n_left), total_weight(warp, left_weight), highest_left, lowest_right, ballot(missing)
-    )
+    highest_left, lowest_right = bins_beside(split.cut, gpu.warp_min(first), warp_max(last))
+    total_left = _total_weight(warp, left_weight)
+    return Partition(int64(n_left), total_left, highest_left, lowest_right, ballot(missing))

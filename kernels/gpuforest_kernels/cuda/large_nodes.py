@@ -1,140 +1,50 @@
-"""Kernels that split large nodes, of many trees at once.
+"""Kernels that split a frontier of large nodes, from many trees at once.
 
-Kernels over rows give each warp a chunk of one node. Kernels over nodes give each warp a node, whose scratch
-memory lasts from launch to launch. The host runs them in the order in which they stand here.
+A node's rows are divided into chunks of `frontier.chunk_rows`. Kernels over rows give a warp a chunk, and add
+to the node's memory atomically. Kernels over nodes give a warp a node. `large_state` has the layout of that
+memory. `backends.cuda.scheduler` launches the kernels in the order in which they stand here:
+
+    statistics    init_nodes, sum_chunks, quantize_moments, finish_stats
+    histograms    gather_chunks, select_features, fill_histograms, scan_histograms   once a feature batch
+    FAST          search_round                                                       until no node is busy
+    partition     choose_splits, partition_chunks, finish_nodes
 """
 
 from .._numba.compiling import device_function
+from .._numba.gpu_launch import Kernel
 from ..layout import LEAF
+from ..shared import growing
 from ..shared.arithmetic import INFINITY, sortable_bits
 from ..shared.casts import int64
 from ..shared.cuts import ABOVE_ALL_BINS, bucket_shift, count_buckets, no_split
 from ..shared.fast import next_search, search_candidate
-from ..shared.growing import (
-    EntryBuffers,
-    FeatureDraw,
-    Split,
-    bin_follows_left,
-    children_of,
-    choose_split,
-    entries_at,
-    first_draw,
-    read_task,
-    score_batch,
-    split_words,
-    wants_more,
-)
+from ..shared.growing import FeatureDraw, Split, read_task
 from ..shared.node_stats import frame_of, may_split, prepare_factors
 from ..shared.params import KernelParams, NodeRows, has_many_classes, is_categorical, is_framed
 from ..shared.primitives import Pointer, optional, shifted
 from ..shared.storing import Partition, leaf_words, store_node
 from ..shared.summaries import clear_ranges, widen_ranges
-from ..shared.workspace import CANDIDATE, FEATURE, ThreadGroup, in_batch, span_of
+from ..shared.workspace import CANDIDATE, FEATURE, N_COUNTERS, in_batch, span_of
 from . import gathering, scoring
-from .intrinsics import (
-    Kernel,
-    atomic_add,
-    atomic_max,
-    atomic_min,
-    block_number,
-    count_block_warps,
-    count_blocks_in_grid,
-    count_warps,
-    from_lane,
-    shared_memory,
-    sync_warp,
-    viewed_as,
-    warp_in_block,
-    warp_number,
-    warp_sum,
-)
-from .large_state import (
-    BATCH_SIZE,
-    CLAIMED,
-    DRAW_PLACE,
-    DRAWING,
-    DRAWS,
-    HIGH_BITS,
-    HIGHEST_LEFT,
-    LEFT_WEIGHT,
-    LEVELS_USED,
-    LOW_BITS,
-    LOWEST_RIGHT,
-    N_CANDIDATES,
-    N_LABELS,
-    N_MISSING,
-    SEARCHED,
-    SECOND_WEIGHT,
-    SQUARES,
-    STATE_FIELDS,
-    TREE_WEIGHT,
-    WEIGHT,
-    Step,
-    histogram,
-    read_best,
-    read_draw,
-    read_node,
-    read_split,
-    read_stats,
-    warp_of_chunk,
-    warp_of_node,
-    write_best,
-    write_split,
-)
-from .looping import long_strided, strided
-from .subtrees import report_counters, reset_counters
-from .upper_tree import N_BUSY, N_CHUNKS, N_UPPER, TREE, WORDS, UpperNodes, enqueue
+from . import intrinsics as gpu
+from . import large_state as large
+from .intrinsics import atomic_add, atomic_max, atomic_min, sync_warp
+from .large_state import Frontier, NodeWarp, histogram, read_best, read_node, warp_of_chunk, warp_of_node
+from .looping import block_items, strided, warp_items
+from .subtrees import report_counters
+from .upper_tree import N_BUSY, N_CHUNKS, N_UPPER, TREE, WORDS, enqueue
 
 
 @device_function
-def _own_cells(step: Step, like: Pointer) -> Pointer:
-    return viewed_as(shifted(shared_memory(), warp_in_block() * step.shared_bytes), like)
-
-
-@Kernel
-def open_nodes(params: KernelParams, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node. It resets its state, and lists its chunks."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        state, n_chunks = warp.state, (read_task(warp.upper).n + step.chunk_rows - 1) // step.chunk_rows
-        scoring.clear(warp, state, STATE_FIELDS + params.criterion.n_moments())
-        scoring.clear(warp, warp.by_class, params.n_classes)
-        reset_counters(warp)
-        clear_ranges(optional(params.summaries), warp, params)
-        first = 0
-        if warp.leads():
-            state[LOW_BITS], state[HIGH_BITS] = sortable_bits(INFINITY), sortable_bits(-INFINITY)
-            state[LOWEST_RIGHT] = ABOVE_ALL_BINS
-            first = atomic_add(upper_nodes.counts, N_CHUNKS, n_chunks)
-        first = from_lane(first, 0)
-        for chunk in warp.lanes(n_chunks):
-            step.chunks[first + chunk] = index << 32 | chunk * step.chunk_rows
-
-
-@Kernel
-def add_chunk_stats(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a chunk, and adds to its node's sums."""
-    for chunk in long_strided(warp_number(), upper_nodes.counts[N_CHUNKS], count_warps()):
-        warp, rows = warp_of_chunk(params, buffers, upper_nodes, step, chunk)
-        if not has_many_classes(params) or params.n_classes > step.shared_cells:
-            sums = gathering.sum_rows(warp, params, rows, warp.by_class)
-        else:
-            cells = _own_cells(step, warp.cells)
-            scoring.clear(warp, cells, params.n_classes)
-            sums = gathering.sum_rows(warp, params, rows, cells)
-            _flush(warp, cells, warp.by_class, params.n_classes)
-        widen_ranges(optional(params.summaries), warp, params, rows)
-        if warp.leads():
-            atomic_add(warp.state, SECOND_WEIGHT, sums.n_labels)
-            atomic_add(warp.state, WEIGHT, sums.weight)
-            atomic_add(warp.state, DRAWS, sums.draws)
-            if is_framed(params):
-                atomic_min(warp.state, LOW_BITS, sortable_bits(sums.low))
-                atomic_max(warp.state, HIGH_BITS, sortable_bits(sums.high))
+def _shared_cells(warp: NodeWarp, frontier: Frontier) -> Pointer:
+    """Return this warp's part of shared memory, as histogram cells."""
+    start = shifted(gpu.shared_memory(), gpu.warp_in_block() * frontier.shared_bytes)
+    return gpu.viewed_like(start, warp.cells)
 
 
 @device_function
-def _flush(warp: ThreadGroup, cells: Pointer, totals: Pointer, n: int) -> None:
+def _flush(warp: NodeWarp, cells: Pointer, totals: Pointer, n: int) -> None:
+    """Add the warp's own `cells` to the node's `totals`."""
     sync_warp()
     for index in warp.lanes(n):
         if cells[index]:
@@ -142,224 +52,276 @@ def _flush(warp: ThreadGroup, cells: Pointer, totals: Pointer, n: int) -> None:
 
 
 @Kernel
-def fix_moments(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a chunk. It writes its rows' amounts, and adds them to its node's sums."""
-    for chunk in long_strided(warp_number(), upper_nodes.counts[N_CHUNKS], count_warps()):
-        warp, rows = warp_of_chunk(params, buffers, upper_nodes, step, chunk)
+def init_nodes(params: KernelParams, frontier: Frontier) -> None:
+    """Reset each node's memory, and append its chunks to `frontier.chunks`. A warp owns a node."""
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        state, n_chunks = (
+            warp.state,
+            (read_task(warp.fields).n + frontier.chunk_rows - 1) // frontier.chunk_rows,
+        )
+        scoring.clear(warp, state, large.STATE_FIELDS + params.criterion.n_moments())
+        scoring.clear(warp, warp.by_class, params.n_classes)
+        scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
+        clear_ranges(optional(params.summaries), warp, params)
+        first = 0
+        if warp.leads():
+            state[large.LOW_BITS], state[large.HIGH_BITS] = sortable_bits(INFINITY), sortable_bits(-INFINITY)
+            state[large.LOWEST_RIGHT] = ABOVE_ALL_BINS
+            first = atomic_add(frontier.upper.counts, N_CHUNKS, n_chunks)
+        first = gpu.warp_shuffle(first, 0)
+        for chunk in warp.lanes(n_chunks):
+            frontier.chunks[first + chunk] = index << 32 | chunk * frontier.chunk_rows
+
+
+@Kernel
+def sum_chunks(params: KernelParams, frontier: Frontier) -> None:
+    """Sum the rows into their node's `state`, `by_class` and `smem.ranges`. A warp owns a chunk."""
+    for chunk in warp_items(frontier.upper.counts[N_CHUNKS]):
+        warp, rows = warp_of_chunk(params, frontier, chunk)
+        if not has_many_classes(params) or params.n_classes > frontier.shared_cells:
+            sums = gathering.sum_rows(warp, params, rows, warp.by_class)
+        else:
+            cells = _shared_cells(warp, frontier)
+            scoring.clear(warp, cells, params.n_classes)
+            sums = gathering.sum_rows(warp, params, rows, cells)
+            _flush(warp, cells, warp.by_class, params.n_classes)
+        widen_ranges(optional(params.summaries), warp, params, rows)
+        if warp.leads():
+            atomic_add(warp.state, large.SECOND_WEIGHT, sums.n_labels)
+            atomic_add(warp.state, large.WEIGHT, sums.weight)
+            atomic_add(warp.state, large.DRAWS, sums.draws)
+            if is_framed(params):
+                atomic_min(warp.state, large.LOW_BITS, sortable_bits(sums.low))
+                atomic_max(warp.state, large.HIGH_BITS, sortable_bits(sums.high))
+
+
+@Kernel
+def quantize_moments(params: KernelParams, frontier: Frontier) -> None:
+    """Write rows' moments to `frontier.amounts`, and sum them in the node's `state`. A warp owns a chunk."""
+    for chunk in warp_items(frontier.upper.counts[N_CHUNKS]):
+        warp, rows = warp_of_chunk(params, frontier, chunk)
         for moment in range(params.criterion.n_moments()):
-            total, squares = gathering.fix_moment(warp, params, rows, frame_of(read_stats(warp, 1)), moment)
+            frame = frame_of(large.read_stats(warp, 1))
+            total, squares = gathering.quantize_moment(warp, params, rows, frame, moment)
             if warp.leads():
-                atomic_add(warp.state, STATE_FIELDS + moment, total)
-                atomic_add(warp.state, SQUARES, squares)
+                atomic_add(warp.state, large.STATE_FIELDS + moment, total)
+                atomic_add(warp.state, large.SQUARES, squares)
 
 
 @device_function
-def _start_batch(
-    warp: ThreadGroup, params: KernelParams, upper_nodes: UpperNodes, step: Step, draw: FeatureDraw
-) -> None:
-    batch_size = 0
-    if wants_more(params, draw):
-        draw, batch_size = gathering.draw_features(
-            warp, params, read_task(warp.upper).key, draw, step.feature_batch, step.feature_batch
+def _start_batch(warp: NodeWarp, params: KernelParams, frontier: Frontier, draw: FeatureDraw) -> None:
+    """Draw the node's next feature batch if it wants more candidates, and then count it as busy."""
+    state, size, max_size = warp.state, 0, frontier.max_batch_size
+    if growing.wants_more(params, draw):
+        draw, size = gathering.draw_features(
+            warp, params, read_task(warp.fields).key, draw, max_size, max_size
         )
     sync_warp()
     if warp.leads():
-        warp.state[DRAWING], warp.state[DRAW_PLACE], warp.state[N_CANDIDATES] = (
-            batch_size > 0,
-            draw.place,
-            draw.n_candidates,
-        )
-        if batch_size:
-            warp.state[BATCH_SIZE] = batch_size
-            atomic_add(upper_nodes.counts, N_BUSY, 1)
+        state[large.HAS_BATCH] = size > 0
+        state[large.DRAW_PLACE], state[large.N_CANDIDATES] = draw.place, draw.n_candidates
+        if size:
+            state[large.BATCH_SIZE] = size
+            atomic_add(frontier.upper.counts, N_BUSY, 1)
 
 
 @Kernel
-def begin_nodes(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node. It completes the node's tally and, unless it is a leaf, draws its first wave."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        task = read_task(warp.upper)
-        stats = gathering.number_labels(
-            warp, params, read_stats(warp, warp.state[SECOND_WEIGHT]), warp.by_class
-        )
+def finish_stats(params: KernelParams, frontier: Frontier) -> None:
+    """Complete each node's statistics and, unless it is a leaf, draw its first feature batch.
+
+    A warp owns a node, and writes its `state` and `smem`; for a root, `buffers.tree_weights` too.
+    """
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        state, task, tree_weights = warp.state, read_task(warp.fields), frontier.buffers.tree_weights
+        sums = large.read_stats(warp, state[large.SECOND_WEIGHT])
+        stats = gathering.assign_slots(warp, params, sums, warp.by_class)
         if warp.leads():
-            warp.state[N_LABELS] = stats.n_labels
+            state[large.N_LABELS] = stats.n_labels
             for moment in range(params.criterion.n_moments()):
-                warp.smem.totals[1 + moment] = warp.state[STATE_FIELDS + moment]
+                warp.smem.totals[1 + moment] = state[large.STATE_FIELDS + moment]
             if task.depth == 0:
-                buffers.tree_weights[warp.upper[TREE]] = stats.weight
-            warp.state[TREE_WEIGHT] = buffers.tree_weights[warp.upper[TREE]]
-        write_best(warp, no_split())
-        prepare_factors(warp, params, stats, warp.state[SQUARES])
+                tree_weights[warp.fields[TREE]] = stats.weight
+            state[large.TREE_WEIGHT] = tree_weights[warp.fields[TREE]]
+        large.write_best(warp, no_split())
+        prepare_factors(warp, params, stats, state[large.SQUARES])
         sync_warp()
         if may_split(params, stats, task.depth) and not params.criterion.is_settled(read_node(warp, params)):
-            _start_batch(warp, params, upper_nodes, step, first_draw(params, task.n))
+            _start_batch(warp, params, frontier, growing.first_draw(params, task.n))
 
 
 @Kernel
-def gather_chunks(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a chunk. It writes its rows' ranks for the wave, and widens its node's spans."""
-    for chunk in long_strided(warp_number(), upper_nodes.counts[N_CHUNKS], count_warps()):
-        warp, rows = warp_of_chunk(params, buffers, upper_nodes, step, chunk)
-        if warp.state[DRAWING]:
-            gathering.gather(warp, params, rows, warp.state[BATCH_SIZE], read_task(warp.upper).n)
+def gather_chunks(params: KernelParams, frontier: Frontier) -> None:
+    """Copy the feature batch's bins to `frontier.bins`, and their ranges to `smem`. A warp owns a chunk."""
+    for chunk in warp_items(frontier.upper.counts[N_CHUNKS]):
+        warp, rows = warp_of_chunk(params, frontier, chunk)
+        if warp.state[large.HAS_BATCH]:
+            gathering.gather(warp, params, rows, warp.state[large.BATCH_SIZE], read_task(warp.fields).n)
 
 
 @device_function
-def _shift_for(params: KernelParams, fields: Pointer) -> int:
+def _bucket_shift(params: KernelParams, fields: Pointer) -> int:
+    """Return log2 of the bins in each bucket of a batch's feature. Every level has a bucket of its own."""
     return 0 if is_categorical(params.mapper, fields[FEATURE]) else bucket_shift(span_of(fields))
 
 
 @Kernel
-def select_features(params: KernelParams, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node. It gives turns to the wave's features that vary, and clears their histograms."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        if warp.state[DRAWING]:
-            batch_size, width = warp.state[BATCH_SIZE], read_node(warp, params).width
-            draw = gathering.number_candidates(warp, read_draw(warp, params), batch_size)
+def select_features(params: KernelParams, frontier: Frontier) -> None:
+    """Make candidates of the batch's features that vary, and clear their histograms.
+
+    A warp owns a node, and writes its `state`, `smem.feature_batch` and `cells`.
+    """
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        if warp.state[large.HAS_BATCH]:
+            batch_size, width = warp.state[large.BATCH_SIZE], read_node(warp, params).width
+            draw = gathering.number_candidates(warp, large.read_draw(warp, params), batch_size)
             if warp.leads():
-                warp.state[N_CANDIDATES] = draw.n_candidates
-            for place in range(batch_size):
-                fields = in_batch(warp, place)
+                warp.state[large.N_CANDIDATES] = draw.n_candidates
+            for position in range(batch_size):
+                fields = in_batch(warp, position)
                 if fields[CANDIDATE] >= 0:
-                    n_buckets = count_buckets(span_of(fields), _shift_for(params, fields))
-                    scoring.clear(warp, histogram(warp, place), width * n_buckets)
+                    n_buckets = count_buckets(span_of(fields), _bucket_shift(params, fields))
+                    scoring.clear(warp, histogram(warp, position), width * n_buckets)
 
 
 @Kernel
-def fill_histograms(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A block owns a chunk, and a warp one feature of it, so the entries are read from memory once. The warp
-    adds to its node's histogram: through shared memory, if that fits."""
-    for chunk in long_strided(block_number(), upper_nodes.counts[N_CHUNKS], count_blocks_in_grid()):
-        warp, rows = warp_of_chunk(params, buffers, upper_nodes, step, chunk)
-        for place in strided(
-            warp_in_block(), warp.state[BATCH_SIZE] * warp.state[DRAWING], count_block_warps()
-        ):
-            fields = in_batch(warp, place)
+def fill_histograms(params: KernelParams, frontier: Frontier) -> None:
+    """Add the rows to their node's histograms in `cells`, by way of shared memory if a histogram fits there.
+
+    A block, of any number of warps, owns a chunk, so its entries are read from memory once. A warp owns one
+    feature of that chunk.
+    """
+    for chunk in block_items(frontier.upper.counts[N_CHUNKS]):
+        warp, rows = warp_of_chunk(params, frontier, chunk)
+        batch_size = warp.state[large.BATCH_SIZE] * warp.state[large.HAS_BATCH]
+        for position in strided(gpu.warp_in_block(), batch_size, gpu.count_block_warps()):
+            fields = in_batch(warp, position)
             if fields[CANDIDATE] < 0:
                 continue
-            node, span, shift = read_node(warp, params), span_of(fields), _shift_for(params, fields)
-            bins, n_cells = (
-                shifted(warp.bins, place * read_task(warp.upper).n),
-                node.width * count_buckets(span, shift),
-            )
-            if n_cells <= step.shared_cells:
-                cells = _own_cells(step, warp.cells)
+            node, span, shift = read_node(warp, params), span_of(fields), _bucket_shift(params, fields)
+            bins = shifted(warp.bins, position * read_task(warp.fields).n)
+            n_cells = node.width * count_buckets(span, shift)
+            if n_cells <= frontier.shared_cells:
+                cells = _shared_cells(warp, frontier)
                 scoring.clear(warp, cells, n_cells)
-                filling = scoring.filling_of(warp, rows, bins, cells, span.low, shift)
-                scoring.fill_buckets(warp, params, node, filling, rows.n, None)
-                _flush(warp, cells, histogram(warp, place), n_cells)
+                fill = scoring.fill_of(warp, rows, bins, cells, span.low, shift)
+                scoring.add_rows(warp, params, node, fill, rows.n, None)
+                _flush(warp, cells, histogram(warp, position), n_cells)
             else:
-                filling = scoring.filling_of(warp, rows, bins, histogram(warp, place), span.low, shift)
-                scoring.fill_buckets(warp, params, node, filling, rows.n, None)
+                fill = scoring.fill_of(warp, rows, bins, histogram(warp, position), span.low, shift)
+                scoring.add_rows(warp, params, node, fill, rows.n, None)
 
 
 @Kernel
-def scan_histograms(params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node. It scores numeric features, and pools categorical ones and bounds them by ψ. Then
-    it draws another wave, if the node wants one."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        if warp.state[DRAWING]:
-            state, rows = warp.state, NodeRows(buffers.entries, read_task(warp.upper).n, warp.upper[TREE])
-            best, offset = score_batch(
-                warp,
-                params,
-                read_node(warp, params),
-                rows,
-                state[BATCH_SIZE],
-                state[LEVELS_USED],
-                read_best(warp),
-            )
-            write_best(warp, best)
-            if warp.leads():
-                state[LEVELS_USED] = offset
-            _start_batch(warp, params, upper_nodes, step, read_draw(warp, params))
+def scan_histograms(params: KernelParams, frontier: Frontier) -> None:
+    """Score numeric candidates, bound categorical ones for FAST, and draw another batch if one is wanted.
 
-
-@Kernel
-def search_round(params: KernelParams, upper_nodes: UpperNodes, step: Step) -> None:
-    """One round of FAST. A warp owns a node, and searches its waiting feature of highest ψ. It counts the
-    node as busy if another's ψ still beats the best score."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
+    A warp owns a node, and writes its `state`, `smem`, `gmem` and `cells`.
+    """
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
         state = warp.state
-        if state[LEVELS_USED] == 0 or state[SEARCHED]:
+        if state[large.HAS_BATCH]:
+            rows = NodeRows(frontier.buffers.entries, read_task(warp.fields).n, warp.fields[TREE])
+            node, batch_size, n_used = (
+                read_node(warp, params),
+                state[large.BATCH_SIZE],
+                state[large.LEVELS_USED],
+            )
+            best, n_used = growing.score_batch(warp, params, node, rows, batch_size, n_used, read_best(warp))
+            large.write_best(warp, best)
+            if warp.leads():
+                state[large.LEVELS_USED] = n_used
+            _start_batch(warp, params, frontier, large.read_draw(warp, params))
+
+
+@Kernel
+def search_round(params: KernelParams, frontier: Frontier) -> None:
+    """Run one round of FAST: search the subsets of each node's categorical candidate of highest bound ψ.
+
+    A warp owns a node, and writes its `state` and `gmem`. It counts the node as busy if another candidate's
+    bound still beats the best score.
+    """
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        state = warp.state
+        if state[large.LEVELS_USED] == 0 or state[large.SEARCHED]:
             continue
         node, best = read_node(warp, params), read_best(warp)
-        candidate = next_search(warp, params, node, state[N_CANDIDATES], best)
+        candidate = next_search(warp, params, node, state[large.N_CANDIDATES], best)
         if candidate >= 0:
             best = search_candidate(warp, params, node, candidate, best)
-            write_best(warp, best)
-            candidate = next_search(warp, params, node, state[N_CANDIDATES], best)
+            large.write_best(warp, best)
+            candidate = next_search(warp, params, node, state[large.N_CANDIDATES], best)
         sync_warp()
         if warp.leads():
-            state[SEARCHED] = candidate < 0
+            state[large.SEARCHED] = candidate < 0
             if candidate >= 0:
-                atomic_add(upper_nodes.counts, N_BUSY, 1)
+                atomic_add(frontier.upper.counts, N_BUSY, 1)
 
 
 @Kernel
-def choose_splits(params: KernelParams, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node, and writes its route, and the record of its levels."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        n_candidates, tree_weight = warp.state[N_CANDIDATES], warp.state[TREE_WEIGHT]
-        split = choose_split(
-            warp, params, read_node(warp, params), n_candidates, read_best(warp), tree_weight
-        )
+def choose_splits(params: KernelParams, frontier: Frontier) -> None:
+    """Write each node's split to its `state`, and any level set to `upper.records`. A warp owns a node."""
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        n_candidates, tree_weight = warp.state[large.N_CANDIDATES], warp.state[large.TREE_WEIGHT]
+        node = read_node(warp, params)
+        split = growing.choose_split(warp, params, node, n_candidates, read_best(warp), tree_weight)
         if warp.leads():
-            # Without room for its record the node becomes a leaf, and the host starts again with more.
-            write_split(warp, split if split.payload >= 0 else Split(-1, 0, 0, 0))
-        report_counters(warp, upper_nodes)
+            # If its record did not fit, the node becomes a leaf, and the host retries with more capacity.
+            large.write_split(warp, split if split.payload >= 0 else Split(-1, 0, 0, 0))
+        report_counters(warp, frontier.upper)
 
 
 @Kernel
-def partition_chunks(
-    params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step
-) -> None:
-    """A warp owns a chunk. It claims room on each side of its node, and writes its entries there."""
-    for chunk in long_strided(warp_number(), upper_nodes.counts[N_CHUNKS], count_warps()):
-        warp, rows = warp_of_chunk(params, buffers, upper_nodes, step, chunk)
-        state, split, task = warp.state, read_split(warp), read_task(warp.upper)
+def partition_chunks(params: KernelParams, frontier: Frontier) -> None:
+    """Partition each node's entries into the other half of `buffers.entries`, and sum the sides in `state`.
+
+    A warp owns a chunk. It counts the rows that go each way, claims that many slots, and then fills them.
+    """
+    for chunk in warp_items(frontier.upper.counts[N_CHUNKS]):
+        warp, rows = warp_of_chunk(params, frontier, chunk)
+        state, split, task = warp.state, large.read_split(warp), read_task(warp.fields)
         if split.feature < 0:
             continue
-        bins, n_left = gathering.bins_for(warp, params, rows, state[BATCH_SIZE], split.feature, task.n), 0
+        bins, n_left = (
+            gathering.bins_for(warp, params, rows, state[large.BATCH_SIZE], split.feature, task.n),
+            0,
+        )
         for index in warp.lanes(rows.n):
-            n_left += bin_follows_left(params, split, warp.records, int64(bins[index]))
-        n_left = warp_sum(n_left)
-        claim = n_left | (rows.n - n_left) << 32
-        claimed = from_lane(atomic_add(state, CLAIMED, claim) if warp.leads() else 0, 0)
-        out = entries_at(buffers, task.start, task.depth + 1)
+            n_left += growing.bin_follows_left(params, split, warp.records, int64(bins[index]))
+        n_left = gpu.warp_sum(n_left)
+        claimed = gpu.claim(state, large.CLAIMED, n_left | (rows.n - n_left) << 32)
+        out = growing.entries_at(frontier.buffers, task.start, task.depth + 1)
         front, back = shifted(out, claimed & 0xFFFFFFFF), shifted(out, task.n - 1 - (claimed >> 32))
         sides = gathering.scatter(warp, params, rows, bins, split, front, back)
         if warp.leads():
-            atomic_add(state, LEFT_WEIGHT, sides.left_weight)
-            atomic_max(state, HIGHEST_LEFT, sides.highest_left)
-            atomic_min(state, LOWEST_RIGHT, sides.lowest_right)
-            atomic_max(state, N_MISSING, sides.n_missing)
+            atomic_add(state, large.LEFT_WEIGHT, sides.left_weight)
+            atomic_max(state, large.HIGHEST_LEFT, sides.highest_left)
+            atomic_min(state, large.LOWEST_RIGHT, sides.lowest_right)
+            atomic_max(state, large.N_MISSING, sides.n_missing)
 
 
 @Kernel
-def close_nodes(params: KernelParams, upper_nodes: UpperNodes, step: Step) -> None:
-    """A warp owns a node. It writes its top's words, and queues its children."""
-    for index in long_strided(warp_number(), step.n_nodes, count_warps()):
-        warp = warp_of_node(params, upper_nodes, step, index, 0)
-        state, split = warp.state, read_split(warp)
-        stats = read_stats(warp, state[N_LABELS])
+def finish_nodes(params: KernelParams, frontier: Frontier) -> None:
+    """Write each node's WORDS and record to `upper`, and queue its children there. A warp owns a node."""
+    for index in warp_items(frontier.n_nodes):
+        warp = warp_of_node(params, frontier, index, 0)
+        state, split = warp.state, large.read_split(warp)
+        stats = large.read_stats(warp, state[large.N_LABELS])
         link = LEAF | stats.draws
         if split.feature < 0:
-            test, payload = leaf_words(warp, params, stats, state[SQUARES])
+            test, payload = leaf_words(warp, params, stats, state[large.SQUARES])
         else:
-            n_left = state[CLAIMED] & 0xFFFFFFFF
-            sides = Partition(
-                n_left, state[LEFT_WEIGHT], state[HIGHEST_LEFT], state[LOWEST_RIGHT], state[N_MISSING]
-            )
-            test, payload = split_words(warp, params, split, sides, stats, state[SQUARES])
+            n_left, left_weight = state[large.CLAIMED] & 0xFFFFFFFF, state[large.LEFT_WEIGHT]
+            highest_left, lowest_right = state[large.HIGHEST_LEFT], state[large.LOWEST_RIGHT]
+            sides = Partition(n_left, left_weight, highest_left, lowest_right, state[large.N_MISSING])
+            test, payload = growing.split_words(warp, params, split, sides, stats, state[large.SQUARES])
             if warp.leads():
-                link = atomic_add(upper_nodes.counts, N_UPPER, 2)
-                for child in children_of(read_task(warp.upper), n_left, link):
-                    enqueue(upper_nodes, child.node, warp.upper[TREE], child)
-        store_node(warp, shifted(warp.upper, WORDS), link, test, payload)
+                link = atomic_add(frontier.upper.counts, N_UPPER, 2)
+                for child in growing.children_of(read_task(warp.fields), n_left, link):
+                    enqueue(frontier.upper, child.node, warp.fields[TREE], child)
+        store_node(warp, shifted(warp.fields, WORDS), link, test, payload)

@@ -1,4 +1,13 @@
-"""What a large node remembers between kernels, and the team that works on it."""
+"""What a large node keeps between kernel launches, and the thread group that works on it.
+
+Each node of the frontier has a `NodeMemory` in global memory, laid out by `backends.cuda.memory.pack`:
+
+    | state | smem: SharedScratch | gmem: GlobalScratch | by_class | occupied | cells |
+
+Its `state` is int64, in the order of the constants below:
+
+    | statistics, 8 | feature search, 8 | partition, 5 | its Split, 4 | the sum of each moment |
+"""
 
 from typing import NamedTuple
 
@@ -11,63 +20,63 @@ from ..shared.growing import EntryBuffers, FeatureDraw, Split, entries_at, first
 from ..shared.node_stats import Node, NodeStats, StatsGroup, make_node
 from ..shared.params import KernelParams, NodeRows
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
-from ..shared.workspace import (
-    CANDIDATE,
-    GlobalScratch,
-    SharedScratch,
-    StatsTable,
-    ThreadGroup,
-    in_batch,
-    span_of,
-)
+from ..shared.workspace import CANDIDATE, GlobalScratch, SharedScratch, StatsTable, in_batch, span_of
 from . import scoring
 from .gathering import widen
-from .intrinsics import LANES, lane_number, placed, sync_warp, warp_sum
+from .intrinsics import LANES, lane_number, resolve_offsets, sync_warp, warp_sum
 from .looping import strided
-from .subtrees import Warp
-from .upper_tree import TREE, UpperNodes, upper_node_at
+from .subtrees import SubtreeWarp
+from .upper_tree import TREE, UpperNodes, fields_of
 
-# Fields of a node's state. The sums of its moments follow them.
+# SECOND_WEIGHT is that of the second of two classes. LOW_BITS and HIGH_BITS are the target's range.
 SECOND_WEIGHT, WEIGHT, DRAWS, LOW_BITS, HIGH_BITS, SQUARES, N_LABELS, TREE_WEIGHT = range(8)
-DRAWING, DRAW_PLACE, N_CANDIDATES, BATCH_SIZE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
+# HAS_BATCH is set while a feature batch awaits its histograms, and SEARCHED once FAST has finished.
+# LEVELS_USED is the filled length of `gmem.levels`.
+HAS_BATCH, DRAW_PLACE, N_CANDIDATES, BATCH_SIZE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
+# CLAIMED counts the entries partitioned so far: | right, 32 bits | left, 32 bits |.
 CLAIMED, LEFT_WEIGHT, HIGHEST_LEFT, LOWEST_RIGHT, N_MISSING, SPLIT = range(16, 22)
 STATE_FIELDS = SPLIT + len(Split._fields)
 
 
 class NodeMemory(NamedTuple):
+    """The scratch memory of one large node."""
+
     state: Pointer  # int64
     smem: SharedScratch
     gmem: GlobalScratch
-    by_class: Pointer
-    occupied: Pointer
-    cells: Pointer  # a histogram for each feature of the wave
+    by_class: Pointer  # the weight of each class
+    occupied: Pointer  # never used, but `scoring.best_in_buckets` names it
+    cells: Pointer  # a histogram for each feature of the batch
 
 
-class Step(NamedTuple):
-    """Large nodes that are split together: a stretch of the queue."""
+class Frontier(NamedTuple):
+    """The large nodes that are split together, `upper.large[first : first + n_nodes]`, and their memory."""
 
+    buffers: EntryBuffers
+    upper: UpperNodes
     first: int
     n_nodes: int
     layout: NodeMemory  # offsets into a node's share of `memory`
     node_bytes: int
     memory: Pointer
-    histogram_cells: int
-    feature_batch: int  # the most features in one
+    histogram_cells: int  # the capacity of one histogram
+    max_batch_size: int  # in features
     chunk_rows: int
-    chunks: Pointer  # int64: | node | its first row |
-    bins: Pointer  # `feature_batch` for each entry of the batch
-    amounts: Pointer  # the moments of each entry
-    shared_cells: int  # of each warp
-    shared_bytes: int
+    chunks: Pointer  # int64: | node's index in the frontier, 32 bits | first row within the node, 32 bits |
+    bins: Pointer  # uint16: `max_batch_size` for each entry; a node's part is (features, its rows)
+    amounts: Pointer  # int64 (entries, moments), in fixed point
+    shared_cells: int  # the capacity of one warp's shared memory
+    shared_bytes: int  # the same in bytes
 
 
 @with_methods
-@with_functions(Warp.lanes, Warp.leads, Warp.sync, Warp.reserve, scoring.best_cut, widen)
+@with_functions(SubtreeWarp.lanes, SubtreeWarp.leads, SubtreeWarp.sync, SubtreeWarp.reserve)
+@with_functions(scoring.best_cut, widen)
 class NodeWarp(NamedTuple):
-    """A team whose node's histograms were filled by other warps."""
+    """A warp as the thread group of a large node. Its methods read histograms that other warps filled."""
 
     lane: int
-    upper: Pointer
+    fields: Pointer  # the node's row of the upper-node table
     state: Pointer
     smem: SharedScratch
     gmem: GlobalScratch
@@ -85,9 +94,8 @@ class NodeWarp(NamedTuple):
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
             span, candidate = span_of(in_batch(self, index)), int64(in_batch(self, index)[CANDIDATE])
-            best = scoring.best_in_buckets(
-                self, params, node, histogram(self, index), span, candidate, 0, best
-            )
+            cells = histogram(self, index)
+            best = scoring.best_in_buckets(self, params, node, cells, span, candidate, 0, best)
         return scoring.best_of_lanes(best)
 
     def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
@@ -100,91 +108,79 @@ class NodeWarp(NamedTuple):
     def level_histogram(
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
-        return scoring.append_levels(
-            self, node, histogram(self, index), span_of(in_batch(self, index)), levels, 0
-        )
+        cells = histogram(self, index)
+        return scoring.append_levels(self, node, cells, span_of(in_batch(self, index)), levels, 0)
 
 
 @device_function
-def histogram(warp: ThreadGroup, index: int) -> Pointer:
+def histogram(warp: NodeWarp, index: int) -> Pointer:
+    """Return the node's histogram for feature `index` of its batch."""
     return shifted(warp.cells, index * warp.histogram_cells)
 
 
 @device_function
-def warp_of_node(
-    params: KernelParams, upper_nodes: UpperNodes, step: Step, index: int, first_row: int
-) -> ThreadGroup:
-    upper = upper_node_at(upper_nodes, upper_nodes.large[step.first + index])
-    memory, start = placed(step.layout, shifted(step.memory, index * step.node_bytes)), read_task(upper).start
+def warp_of_node(params: KernelParams, frontier: Frontier, index: int, first_row: int) -> NodeWarp:
+    """Return this warp's view of the frontier's node `index`, with its rows starting at `first_row`."""
+    upper = frontier.upper
+    fields = fields_of(upper, upper.large[frontier.first + index])
+    memory = resolve_offsets(frontier.layout, shifted(frontier.memory, index * frontier.node_bytes))
+    start = read_task(fields).start
+    bins = shifted(frontier.bins, start * frontier.max_batch_size + first_row)
+    amounts = shifted(frontier.amounts, (start + first_row) * params.criterion.n_moments())
+    state, smem, gmem, by_class, occupied, cells = memory
+    lane, n_cells, records, counts = lane_number(), frontier.histogram_cells, upper.records, upper.counts
     return NodeWarp(
-        lane_number(),
-        upper,
-        memory.state,
-        memory.smem,
-        memory.gmem,
-        memory.by_class,
-        memory.occupied,
-        memory.cells,
-        step.histogram_cells,
-        shifted(step.bins, start * step.feature_batch + first_row),
-        shifted(step.amounts, (start + first_row) * params.criterion.n_moments()),
-        upper_nodes.records,
-        upper_nodes.counts,
+        lane, fields, state, smem, gmem, by_class, occupied, cells, n_cells, bins, amounts, records, counts
     )
 
 
 @device_function
-def warp_of_chunk(
-    params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, step: Step, chunk: int
-) -> tuple[ThreadGroup, NodeRows]:
-    first_row = step.chunks[chunk] & 0xFFFFFFFF
-    warp = warp_of_node(params, upper_nodes, step, step.chunks[chunk] >> 32, first_row)
-    task = read_task(warp.upper)
-    entries = entries_at(buffers, task.start + first_row, task.depth)
-    return warp, NodeRows(entries, min(task.n - first_row, step.chunk_rows), warp.upper[TREE])
+def warp_of_chunk(params: KernelParams, frontier: Frontier, chunk: int) -> tuple[NodeWarp, NodeRows]:
+    """Return this warp's view of a chunk's node, and the chunk's rows."""
+    first_row = frontier.chunks[chunk] & 0xFFFFFFFF
+    warp = warp_of_node(params, frontier, frontier.chunks[chunk] >> 32, first_row)
+    task = read_task(warp.fields)
+    entries = entries_at(frontier.buffers, task.start + first_row, task.depth)
+    return warp, NodeRows(entries, min(task.n - first_row, frontier.chunk_rows), warp.fields[TREE])
 
 
 @device_function
-def read_stats(warp: ThreadGroup, n_labels: int) -> NodeStats:
-    state = warp.state
-    low, high = from_sortable_bits(state[LOW_BITS]), from_sortable_bits(state[HIGH_BITS])
-    return NodeStats(n_labels, state[WEIGHT], state[DRAWS], low, high)
+def read_stats(warp: NodeWarp, n_labels: int) -> NodeStats:
+    low, high = from_sortable_bits(warp.state[LOW_BITS]), from_sortable_bits(warp.state[HIGH_BITS])
+    return NodeStats(n_labels, warp.state[WEIGHT], warp.state[DRAWS], low, high)
 
 
 @device_function
-def read_node(warp: ThreadGroup, params: KernelParams) -> Node:
-    stats = read_stats(warp, warp.state[N_LABELS])
-    return make_node(
-        params, warp.smem, stats, read_task(warp.upper).n, warp.state[SQUARES], warp.state[TREE_WEIGHT]
-    )
+def read_node(warp: NodeWarp, params: KernelParams) -> Node:
+    stats, n_rows = read_stats(warp, warp.state[N_LABELS]), read_task(warp.fields).n
+    return make_node(params, warp.smem, stats, n_rows, warp.state[SQUARES], warp.state[TREE_WEIGHT])
 
 
 @device_function
-def read_draw(warp: ThreadGroup, params: KernelParams) -> FeatureDraw:
-    return FeatureDraw(
-        warp.state[DRAW_PLACE], warp.state[N_CANDIDATES], first_draw(params, read_task(warp.upper).n).n_wanted
-    )
+def read_draw(warp: NodeWarp, params: KernelParams) -> FeatureDraw:
+    place, n_candidates = warp.state[DRAW_PLACE], warp.state[N_CANDIDATES]
+    return FeatureDraw(place, n_candidates, first_draw(params, read_task(warp.fields).n).n_wanted)
 
 
 @device_function
-def read_best(warp: ThreadGroup) -> BestSplit:
+def read_best(warp: NodeWarp) -> BestSplit:
     return BestSplit(float64_from_bits(warp.state[BEST_SCORE]), warp.state[BEST_CUT])
 
 
 @device_function
-def write_best(warp: ThreadGroup, best: BestSplit) -> None:
+def write_best(warp: NodeWarp, best: BestSplit) -> None:
     sync_warp()
     if warp.leads():
         warp.state[BEST_SCORE], warp.state[BEST_CUT] = float64_bits(best.score), best.cut
 
 
 @device_function
-def read_split(warp: ThreadGroup) -> Split:
+def read_split(warp: NodeWarp) -> Split:
     fields = shifted(warp.state, SPLIT)
     return Split(fields[0], fields[1], fields[2], fields[3])
 
 
 @device_function
-def write_split(warp: ThreadGroup, split: Split) -> None:
+def write_split(warp: NodeWarp, split: Split) -> None:
     fields = shifted(warp.state, SPLIT)
     fields[0], fields[1], fields[2], fields[3] = split

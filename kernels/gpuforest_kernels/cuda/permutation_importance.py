@@ -1,69 +1,52 @@
-"""Permutation importance on a GPU. The lanes of a warp take neighbouring rows through the same tree."""
+"""The kernel of out-of-bag permutation importance. `shared.permutation_importance` has the method."""
 
-from typing import Any, NamedTuple
-
-from llvmlite import ir
-from numba import types
+from typing import NamedTuple
 
 from .._numba.compiling import device_function, with_methods
+from .._numba.gpu_launch import Kernel
 from ..layout import LEAF, NODE_WORDS
-from ..shared.permutation_importance import (
-    Case,
-    Donors,
-    LossTotals,
-    RowBlock,
-    Scoring,
-    add_loss,
-    add_own_leaf_loss,
-    child_for,
-    column_of,
-    donor_of,
-    loss_at,
-    parts_first_at,
-    walk_swapped,
-)
+from ..shared import permutation_importance as shared
+from ..shared.permutation_importance import Case, Donors, LossTotals, RowBlock, Scoring, child_for
 from ..shared.primitives import Pointer, shifted
 from ..shared.routing import Trees, find_leaf, tree_at
-from .intrinsics import LANES, Kernel, intrinsic, lane_number, thread_number, warp_number
+from .intrinsics import LANES, atomic_add_float, lane_number, thread_number, warp_number
 from .looping import long_strided
 
-# Enough that the lanes of a warp find about equally many out-of-bag rows.
+# The rows of one work item: enough that the lanes of a warp find about equally many out of bag.
 RUN_ROWS = 32 * LANES
-
-
-@intrinsic
-def _add_atomically(_: Any, pointer: Any, amount: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        given = builder.ptrtoint(arguments[0], ir.IntType(64)), arguments[1]
-        signature = ir.FunctionType(ir.DoubleType(), [argument.type for argument in given])
-        return builder.asm(signature, "atom.add.f64 $0, [$1], $2;", "=d,l,d", given, side_effect=True)
-
-    return types.float64(pointer, types.float64), generate
 
 
 @with_methods
 class _Sums(NamedTuple):
+    """An array of float64 that many threads add to."""
+
     first: Pointer
 
     def add(self, index: int, amount: float) -> None:
-        _add_atomically(shifted(self.first, index), amount)
+        atomic_add_float(shifted(self.first, index), amount)
 
 
 @device_function
-def _shuffle_row(
-    rows: RowBlock, scoring: Scoring, pass_stats: LossTotals, tree: int, case: Case, scratch: Pointer
+def _permute_row(
+    rows: RowBlock, scoring: Scoring, totals: LossTotals, tree: int, case: Case, scratch: Pointer
 ) -> None:
+    """Add one row's change in loss, for each column whose donor value sends it off its path in the tree."""
     leaf = find_leaf(case.nodes, case.records, case.own, 1, 0)
-    own_loss, node, parted = add_own_leaf_loss(rows, scoring, pass_stats, tree, case, leaf, scratch), 0, 0
+    own_loss, node, diverted = (
+        shared.add_own_leaf_loss(rows, scoring, totals, tree, case, leaf, scratch),
+        0,
+        0,
+    )
     while node != leaf:
         words = shifted(case.nodes, node * NODE_WORDS)
-        column = column_of(words)
+        column = shared.column_of(words)
         child = child_for(words, case.records, case.own[column])
         other = child_for(words, case.records, case.donor[column])
-        if child != other and parts_first_at(case, rows.n_columns, column, node, parted):
-            parted |= 1 << (column & 63)
-            loss = loss_at(rows, scoring, case, column, walk_swapped(case, column, other, LEAF), scratch)
-            add_loss(rows, pass_stats, tree, case.row, column, loss - own_loss)
+        if child != other and shared.parts_first_at(case, rows.n_columns, column, node, diverted):
+            diverted |= 1 << (column & 63)
+            other_leaf = shared.walk_swapped(case, column, other, LEAF)
+            loss = shared.loss_at(rows, scoring, case, column, other_leaf, scratch)
+            shared.add_loss(rows, totals, tree, case.row, column, loss - own_loss)
         node = child
 
 
@@ -79,14 +62,13 @@ def shuffle_columns(
     by_tree: Pointer,
     by_batch: Pointer,
 ) -> None:
-    """A warp owns a run of rows in one tree, and a thread its share of `scratch`. They add to both tallies.
+    """Add to `by_tree` and `by_batch` the change in loss when each column is permuted.
 
-    Neighbouring warps take different trees, so that they seldom add to the same address.
+    A warp owns RUN_ROWS rows in one tree, and a thread one out-of-bag row at a time and `scratch_each` items
+    of `scratch`. Neighbouring warps take different trees, so that they seldom add to the same address.
     """
-    pass_stats, own_scratch = (
-        LossTotals(_Sums(by_tree), _Sums(by_batch)),
-        shifted(scratch, thread_number() * scratch_each),
-    )
+    totals = LossTotals(_Sums(by_tree), _Sums(by_batch))
+    own_scratch = shifted(scratch, thread_number() * scratch_each)
     n_items = (rows.n_rows + RUN_ROWS - 1) // RUN_ROWS * trees.n_trees if warp_number() < n_warps else 0
     for item in long_strided(warp_number(), n_items, n_warps):
         run, tree = divmod(item, trees.n_trees)
@@ -98,6 +80,6 @@ def shuffle_columns(
             if row >= stop:
                 break
             own = shifted(rows.values, row * rows.n_columns)
-            case = Case(nodes, records, own, shifted(donors.values, donor_of(rows, donors, tree, row)), row)
-            _shuffle_row(rows, scoring, pass_stats, tree, case, own_scratch)
+            donor = shifted(donors.values, shared.donor_of(rows, donors, tree, row))
+            _permute_row(rows, scoring, totals, tree, Case(nodes, records, own, donor, row), own_scratch)
             row += LANES

@@ -1,34 +1,29 @@
-"""Sends rows down trees. The lanes of a warp take neighbouring rows through the same tree."""
+"""Kernels that predict. The lanes of a warp take neighbouring rows through the same tree."""
 
 from typing import Any, NamedTuple
 
 from .._numba.compiling import device_function, with_methods
+from .._numba.gpu_launch import Kernel
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
 from ..shared.primitives import Pointer, optional, shifted, viewed
 from ..shared.routing import Trees, Voting, find_leaf, tree_at
-from .intrinsics import (
-    BLOCK_THREADS,
-    Kernel,
-    atomic_add,
-    count_threads,
-    shared_memory,
-    thread_number,
-    viewed_as,
-)
-from .looping import long_strided, strided
+from .intrinsics import BLOCK_THREADS, atomic_add, shared_memory, thread_in_block, viewed_like
+from .looping import strided, thread_items
 
 
 class Block(NamedTuple):
+    """Rows to predict."""
+
     values: Pointer  # row-major
     n_rows: int
     n_columns: int
-    n_shares: int  # threads to a row. Few rows need several, to fill the GPU
+    n_shares: int  # threads that share a row's trees; few rows need several, to fill the GPU
 
 
 @with_methods
-class RowTotals(NamedTuple):
-    """In global memory, where other threads may add to them too."""
+class _GlobalTotals(NamedTuple):
+    """A row's vote totals in global memory, where other threads may add to them too."""
 
     first: Pointer
 
@@ -37,8 +32,8 @@ class RowTotals(NamedTuple):
 
 
 @with_methods
-class OwnTotals(NamedTuple):
-    """In shared memory, a thread's own."""
+class _SharedTotals(NamedTuple):
+    """One thread's vote totals in shared memory, interleaved with those of the block's other threads."""
 
     first: Pointer
 
@@ -64,6 +59,7 @@ def _vote(
     stride: int,
     totals: Any,
 ) -> None:
+    """Add to `totals` the votes of one share of the trees, for the row in `values[::stride]`."""
     share, row = divmod(item, block.n_rows)
     for tree in strided(share, trees.n_trees, block.n_shares):
         if not _is_marked(in_bag, tree * block.n_rows + row):
@@ -76,40 +72,48 @@ def _vote(
 def add_votes(
     trees: Trees, voting: Voting, block: Block, in_bag: tuple[Pointer, ...], totals: Pointer
 ) -> None:
-    """A thread owns a row's share of the trees, less those marked `in_bag`, and adds to `totals[row]`."""
-    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
+    """Add the trees' votes to `totals[row]`, leaving out those that `in_bag[tree, row]` marks.
+
+    A thread owns one row's share of the trees.
+    """
+    for item in thread_items(0, block.n_rows * block.n_shares):
         row = item % block.n_rows
-        values, row_totals = (
-            shifted(block.values, row * block.n_columns),
-            shifted(totals, row * voting.n_totals),
-        )
-        _vote(trees, voting, block, optional(in_bag), item, values, 1, RowTotals(row_totals))
+        values = shifted(block.values, row * block.n_columns)
+        row_totals = _GlobalTotals(shifted(totals, row * voting.n_totals))
+        _vote(trees, voting, block, optional(in_bag), item, values, 1, row_totals)
 
 
 @Kernel
 def add_votes_staged(
     trees: Trees, voting: Voting, block: Block, in_bag: tuple[Pointer, ...], totals: Pointer
 ) -> None:
-    """The same, for rows and totals that fit in shared memory. There each thread has a bank to itself, where
-    global memory would serve a warp's 32 rows one at a time."""
-    own_totals = shifted(viewed(shared_memory(), int64), thread_number() % BLOCK_THREADS)
+    """Add to `totals[row]` as `add_votes` does, for rows and totals that fit in shared memory.
+
+    A thread owns one row's share of the trees, and a column of its block's shared memory:
+
+        | int64 (totals, BLOCK_THREADS) | values (columns, BLOCK_THREADS) |
+
+    There each lane has a bank to itself, whereas global memory would serve a warp's 32 rows one at a time.
+    """
+    own_totals = shifted(viewed(shared_memory(), int64), thread_in_block())
     after_totals = shifted(shared_memory(), voting.n_totals * BLOCK_THREADS * 8)
-    own_values = shifted(viewed_as(after_totals, block.values), thread_number() % BLOCK_THREADS)
-    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
+    own_values = shifted(viewed_like(after_totals, block.values), thread_in_block())
+    for item in thread_items(0, block.n_rows * block.n_shares):
         row = item % block.n_rows
         for column in range(block.n_columns):
             own_values[column * BLOCK_THREADS] = block.values[row * block.n_columns + column]
         for index in range(voting.n_totals):
             own_totals[index * BLOCK_THREADS] = 0
-        _vote(trees, voting, block, optional(in_bag), item, own_values, BLOCK_THREADS, OwnTotals(own_totals))
+        staged = _SharedTotals(own_totals)
+        _vote(trees, voting, block, optional(in_bag), item, own_values, BLOCK_THREADS, staged)
         for index in range(voting.n_totals):
             atomic_add(totals, row * voting.n_totals + index, own_totals[index * BLOCK_THREADS])
 
 
 @Kernel
 def find_leaves(trees: Trees, block: Block, leaves: Pointer) -> None:
-    """A thread owns a row's share of the trees, and writes `leaves[row, tree]`."""
-    for item in long_strided(thread_number(), block.n_rows * block.n_shares, count_threads()):
+    """Write each row's leaf to `leaves[row, tree]`. A thread owns one row's share of the trees."""
+    for item in thread_items(0, block.n_rows * block.n_shares):
         share, row = divmod(item, block.n_rows)
         for tree in strided(share, trees.n_trees, block.n_shares):
             nodes, records = tree_at(trees, tree)

@@ -1,17 +1,20 @@
-"""TreeSHAP on a GPU: a tile's rows are a warp. All its lanes take the same steps, so they never diverge."""
+"""The TreeSHAP kernel. A warp takes a tile of 32 rows through the same steps, so its lanes never diverge."""
 
 from typing import NamedTuple
 
 from .._numba.compiling import with_methods
+from .._numba.gpu_launch import Kernel
 from ..shared.casts import float64
 from ..shared.primitives import Pointer
 from ..shared.routing import goes_left
 from ..shared.shap import ShapPlan, cell_at, run_program
-from .intrinsics import Kernel, lane_number, warp_number
+from .intrinsics import lane_number, warp_number
 from .looping import long_strided
 
 
 class Tiles(NamedTuple):
+    """The rows to explain, in tiles of one row to a lane."""
+
     values: Pointer  # (tiles, columns, lanes)
     n_tiles: int
     n_columns: int
@@ -19,6 +22,8 @@ class Tiles(NamedTuple):
 
 @with_methods
 class _Lane(NamedTuple):
+    """One lane's access to cells, which hold a number for each row of a tile (see `shared.shap`)."""
+
     lane: int
 
     def read_lanes(self, cell: Pointer) -> float:
@@ -36,19 +41,16 @@ class _Lane(NamedTuple):
 
 @Kernel
 def explain_tiles(
-    plan: ShapPlan,
-    first_tree: int,
-    n_trees: int,
-    tiles: Tiles,
-    stacks: Pointer,
-    n_stacks: int,
-    gains: Pointer,
+    plan: ShapPlan, first_tree: int, n_trees: int, tiles: Tiles, stacks: Pointer, n_warps: int, gains: Pointer
 ) -> None:
-    """A warp owns a stack, and one program for one tile. It adds to `gains[tree, tile, output]`, counting
-    trees from `first_tree`. No lane reads what another wrote."""
+    """Add SHAP values to `gains[tree, tile, output]`, counting trees from `first_tree`.
+
+    A warp owns one of `stacks`, and one tree and output for one tile. A lane owns a row, and reads nothing
+    that another lane wrote.
+    """
     warp = warp_number()
-    n_items = n_trees * plan.n_outputs * tiles.n_tiles if warp < n_stacks else 0
-    for item in long_strided(warp, n_items, n_stacks):
+    n_items = n_trees * plan.n_outputs * tiles.n_tiles if warp < n_warps else 0
+    for item in long_strided(warp, n_items, n_warps):
         program, tile = divmod(item, tiles.n_tiles)
         tree, output = divmod(program, plan.n_outputs)
         run_program(

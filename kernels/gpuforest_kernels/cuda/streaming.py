@@ -1,204 +1,156 @@
-"""Passes over a stretch of a streamed table (see `shared.streaming`).
+"""Kernels for out-of-core training: the two passes over a row chunk that `shared.streaming` describes.
 
-A thread block owns one tree's rows in one block of the bootstrap, and a lane one row at a time. Sums go
-straight to global memory: the bus brings rows more slowly than that takes them.
+Sums go straight to global memory, since the bus delivers rows more slowly than those atomics take them.
 """
 
 from .._numba.compiling import device_function
+from .._numba.gpu_launch import Kernel
+from ..shared import params as row_data
+from ..shared import streaming as passes
 from ..shared.arithmetic import sortable_bits
 from ..shared.casts import int32, int64, uint16
 from ..shared.growing import bin_follows_left
 from ..shared.node_stats import frame_of
-from ..shared.params import (
-    KernelParams,
-    bins_in_row,
-    draws_of,
-    entry_weight,
-    inputs_of,
-    label_of,
-    make_entry,
-    max_draws,
-)
+from ..shared.params import KernelParams, bins_in_row, entry_weight, inputs_of, label_of, make_entry
 from ..shared.primitives import Pointer, lowest_bit, shifted, viewed
 from ..shared.rng import SAMPLE_BLOCK
-from ..shared.streaming import (
-    ANY_MISSING,
-    BY_CLASS,
-    FEATURE_FIELDS,
-    FIRST_CELL,
-    FIRST_FEATURE,
-    HIGHEST,
-    MOMENTS,
-    N_DRAWS,
-    N_ROWS,
-    NEGATED_LOWEST,
-    NOWHERE,
-    POOL_FIELDS,
-    POOL_WEIGHT,
-    SPAN_LINES,
-    SQUARES,
-    STOP_FEATURE,
-    Histograms,
-    PassStats,
-    Paths,
-    RowChunk,
-    blocks_touched,
-    bucket_width,
-    cell_of,
-    counts_of,
-    fork_at,
-    ranges_of,
-    sampler_of,
-    stats_with,
-)
-from .bootstrap import block_items, draw_block
-from .intrinsics import (
-    BLOCK_THREADS,
-    LANES,
-    Kernel,
-    atomic_add,
-    atomic_max,
-    atomic_min,
-    ballot,
-    count_votes,
-    from_lane,
-    lane_number,
-    shared_memory,
-    sync_block,
-    warp_in_block,
-    warp_sum,
-)
-from .looping import strided
+from ..shared.streaming import FIRST_CELL, NOWHERE, Histograms, PassStats, Paths, RowChunk, blocks_touched
+from . import intrinsics as gpu
+from .bootstrap import count_row_draws
+from .intrinsics import BLOCK_THREADS, LANES, atomic_add, ballot, lane_number, warp_in_block
+from .looping import block_items, strided
 
 
 @device_function
-def _draw_item(chunk: RowChunk, paths: Paths, item: int) -> tuple[int, Pointer, int, int]:
-    """The item's tree, its rows' draws by their place in the stretch, and its first and stop there."""
+def _draw_rows(chunk: RowChunk, paths: Paths, item: int) -> tuple[int, Pointer, int, int]:
+    """Draw the rows of a work item, which is one sample block of one tree. A whole block calls this.
+
+    Return the tree, the draws of each row, and the first and stop row. Rows count from the chunk's first.
+    """
+    first_block, n_blocks = blocks_touched(chunk)
     # Neighbouring items share their rows, and add to different nodes.
-    (first_block, n_blocks), offset, tree = (
-        blocks_touched(chunk),
-        item // paths.n_trees,
-        item % paths.n_trees,
-    )
-    block, counts = first_block + offset, viewed(shared_memory(), int32)
-    sync_block()
-    n_rows = draw_block(
-        sampler_of(chunk), paths.trees[tree], block, chunk.block_draws[tree * n_blocks + offset], counts
-    )
+    offset, tree = item // paths.n_trees, item % paths.n_trees
+    block, counts = first_block + offset, viewed(gpu.shared_memory(), int32)
+    gpu.sync_block()
+    sampler, tree_number = passes.sampler_of(chunk), paths.trees[tree]
+    n_rows = count_row_draws(sampler, tree_number, block, chunk.block_draws[tree * n_blocks + offset], counts)
     origin = block * SAMPLE_BLOCK - chunk.first_row
     return tree, shifted(counts, -origin), max(origin, 0), min(origin + n_rows, chunk.n_rows)
 
 
 @device_function
 def _find_node(params: KernelParams, paths: Paths, tree: int, row: int, draws: int) -> int:
+    """Return the node of this pass that a row reaches, or NOWHERE if it reaches none or is out of bag."""
     link = paths.roots[tree] if draws else NOWHERE
     while link >= paths.n_nodes:
-        split, links = fork_at(paths, link)
+        split, links = passes.fork_at(paths, link)
         bin = int64(bins_in_row(params, row)[split.feature])
         link = links[1 - bin_follows_left(params, split, paths.records, bin)]
     return link
 
 
 @device_function
-def _raise(values: Pointer, index: int, value: int) -> None:
-    """Few rows set a new record, so most need only look."""
+def _update_max(values: Pointer, index: int, value: int) -> None:
+    """Raise `values[index]` to `value`. Few rows set a new maximum, so a plain load spares most atomics."""
     if value > values[index]:
-        atomic_max(values, index, value)
+        gpu.atomic_max(values, index, value)
 
 
 @device_function
-def _widen_spans(
-    params: KernelParams, pass_stats: PassStats, node: int, first_row: int, members: int
-) -> None:
-    """Over the rows that have a bit in `members`. A lane owns a column."""
-    stride = pass_stats.span_stride
-    spans = shifted(pass_stats.spans, node * SPAN_LINES * stride)
+def _widen_bin_ranges(params: KernelParams, stats: PassStats, node: int, first_row: int, mask: int) -> None:
+    """Widen a node's bin ranges over the rows from `first_row` with a bit in `mask`. A lane owns a column."""
+    stride = stats.span_stride
+    spans = shifted(stats.spans, node * passes.SPAN_LINES * stride)
     for column in strided(lane_number(), params.mapper.n_features, LANES):
-        high, low, least, waiting = uint16(0), uint16(0), uint16(1), members
+        high, negated_low, none_missing, waiting = uint16(0), uint16(0), uint16(1), mask
         while waiting:
-            bin, waiting = (
-                bins_in_row(params, first_row + lowest_bit(waiting))[column],
-                waiting & (waiting - 1),
-            )
-            high, low, least = max(high, bin), max(low, uint16(0 - bin)), min(least, bin)
-        _raise(spans, HIGHEST * stride + column, int32(high))
-        _raise(spans, NEGATED_LOWEST * stride + column, int32(low))
-        _raise(spans, ANY_MISSING * stride + column, int32(least == 0))
+            bin = bins_in_row(params, first_row + lowest_bit(waiting))[column]
+            waiting &= waiting - 1
+            high, negated_low = max(high, bin), max(negated_low, uint16(0 - bin))
+            none_missing = min(none_missing, bin)
+        _update_max(spans, passes.HIGHEST * stride + column, int32(high))
+        _update_max(spans, passes.NEGATED_LOWEST * stride + column, int32(negated_low))
+        _update_max(spans, passes.ANY_MISSING * stride + column, int32(none_missing == 0))
 
 
 @device_function
-def _stats_row(params: KernelParams, pass_stats: PassStats, tree: int, node: int, entry: int) -> None:
-    atomic_add(
-        counts_of(params, pass_stats, node),
-        BY_CLASS + label_of(params, entry),
-        entry_weight(params, tree, entry),
-    )
-    ranges = ranges_of(params, pass_stats.ranges, node)
+def _add_row_stats(params: KernelParams, stats: PassStats, tree: int, node: int, entry: int) -> None:
+    counts = passes.counts_of(params, stats, node)
+    atomic_add(counts, passes.BY_CLASS + label_of(params, entry), entry_weight(params, tree, entry))
+    ranges = passes.ranges_of(params, stats.ranges, node)
     for index in range(params.criterion.n_inputs()):
         bits = sortable_bits(inputs_of(params, entry)[index])
         if bits < ranges[2 * index]:
-            atomic_min(ranges, 2 * index, bits)
-        _raise(ranges, 2 * index + 1, bits)
+            gpu.atomic_min(ranges, 2 * index, bits)
+        _update_max(ranges, 2 * index + 1, bits)
 
 
 @Kernel
-def add_chunk_stats(params: KernelParams, chunk: RowChunk, paths: Paths, pass_stats: PassStats) -> None:
-    """Adds to all of `pass_stats`."""
+def add_chunk_stats(params: KernelParams, chunk: RowChunk, paths: Paths, stats: PassStats) -> None:
+    """Add the chunk's rows to every array of `stats`.
+
+    A block owns one sample block of one tree, and a thread a row. A warp merges the rows that share a node.
+    """
     for item in block_items(paths.n_trees * blocks_touched(chunk)[1]):
-        tree, row_draws, first, stop = _draw_item(chunk, paths, item)
+        tree, row_draws, first, stop = _draw_rows(chunk, paths, item)
         for start in strided(first + warp_in_block() * LANES, stop, BLOCK_THREADS):
             row = start + lane_number()
             draws = int64(row_draws[row]) if row < stop else 0
             node = _find_node(params, paths, tree, row, draws)
-            if draws > max_draws(params):
-                pass_stats.too_many[0] = 1
+            if draws > row_data.max_draws(params):
+                stats.too_many[0] = 1
             if node != NOWHERE:
-                _stats_row(params, pass_stats, tree, node, make_entry(params, row, draws))
+                _add_row_stats(params, stats, tree, node, make_entry(params, row, draws))
             waiting = ballot(node != NOWHERE)
             while waiting:
-                chosen = from_lane(node, lowest_bit(waiting))
-                members, all_draws = ballot(node == chosen), warp_sum(draws * (node == chosen))
+                chosen = gpu.warp_shuffle(node, lowest_bit(waiting))
+                members, all_draws = ballot(node == chosen), gpu.warp_sum(draws * (node == chosen))
                 if lane_number() == 0:
-                    atomic_add(counts_of(params, pass_stats, chosen), N_ROWS, count_votes(members))
-                    atomic_add(counts_of(params, pass_stats, chosen), N_DRAWS, all_draws)
-                _widen_spans(params, pass_stats, chosen, start, members)
+                    counts = passes.counts_of(params, stats, chosen)
+                    atomic_add(counts, passes.N_ROWS, gpu.count_votes(members))
+                    atomic_add(counts, passes.N_DRAWS, all_draws)
+                _widen_bin_ranges(params, stats, chosen, start, members)
                 waiting ^= members
 
 
 @device_function
 def _add_to_buckets(
-    params: KernelParams, histograms: Histograms, pool: Pointer, entry: int, slot: int, amount: int
+    params: KernelParams, histograms: Histograms, fields: Pointer, entry: int, slot: int, amount: int
 ) -> None:
-    for place in strided(pool[FIRST_FEATURE], pool[STOP_FEATURE], 1):
-        cell = cell_of(
-            params, shifted(histograms.features, place * FEATURE_FIELDS), bins_in_row(params, entry)
-        )
-        atomic_add(histograms.cells, pool[FIRST_CELL] + cell + slot, amount)
+    """Add `amount` to one slot of the row's bucket, in each histogram of the node with these `fields`."""
+    for index in strided(fields[passes.FIRST_FEATURE], fields[passes.STOP_FEATURE], 1):
+        feature = shifted(histograms.features, index * passes.FEATURE_FIELDS)
+        cell = passes.cell_of(params, feature, bins_in_row(params, entry))
+        atomic_add(histograms.cells, fields[FIRST_CELL] + cell + slot, amount)
 
 
 @device_function
-def _pool_row(params: KernelParams, histograms: Histograms, tree: int, node: int, entry: int) -> None:
-    pool, ranges = shifted(histograms.nodes, node * POOL_FIELDS), ranges_of(params, histograms.ranges, node)
-    weight = entry_weight(params, tree, entry)
-    _add_to_buckets(params, histograms, pool, entry, label_of(params, entry), weight)
+def _add_row(params: KernelParams, histograms: Histograms, tree: int, node: int, entry: int) -> None:
+    fields = shifted(histograms.nodes, node * passes.POOL_FIELDS)
+    ranges, weight = passes.ranges_of(params, histograms.ranges, node), entry_weight(params, tree, entry)
+    _add_to_buckets(params, histograms, fields, entry, label_of(params, entry), weight)
     for moment in range(params.criterion.n_moments()):
-        frame = frame_of(stats_with(params, 1, pool[POOL_WEIGHT], 0, ranges))
+        frame = frame_of(passes.stats_with(params, 1, fields[passes.POOL_WEIGHT], 0, ranges))
         amount, square = params.criterion.term(frame, ranges, moment).fixed(inputs_of(params, entry), weight)
-        atomic_add(histograms.cells, pool[FIRST_CELL] + MOMENTS + moment, amount)
+        atomic_add(histograms.cells, fields[FIRST_CELL] + passes.MOMENTS + moment, amount)
         if square:
-            atomic_add(histograms.cells, pool[FIRST_CELL] + SQUARES, square)
-        _add_to_buckets(params, histograms, pool, entry, 1 + moment, amount)
+            atomic_add(histograms.cells, fields[FIRST_CELL] + passes.SQUARES, square)
+        _add_to_buckets(params, histograms, fields, entry, 1 + moment, amount)
     if len(params.counts_draws):
-        _add_to_buckets(params, histograms, pool, entry, bucket_width(params) - 1, draws_of(params, entry))
+        last_slot = passes.bucket_width(params) - 1
+        _add_to_buckets(params, histograms, fields, entry, last_slot, row_data.draws_of(params, entry))
 
 
 @Kernel
 def add_chunk_histograms(params: KernelParams, chunk: RowChunk, paths: Paths, histograms: Histograms) -> None:
-    """Adds to `histograms.cells`."""
+    """Add the chunk's rows to `histograms.cells`.
+
+    A block owns one sample block of one tree, and a thread a row.
+    """
     for item in block_items(paths.n_trees * blocks_touched(chunk)[1]):
-        tree, row_draws, first, stop = _draw_item(chunk, paths, item)
+        tree, row_draws, first, stop = _draw_rows(chunk, paths, item)
         for row in strided(first + warp_in_block() * LANES + lane_number(), stop, BLOCK_THREADS):
             draws = int64(row_draws[row])
             node = _find_node(params, paths, tree, row, draws)
             if node != NOWHERE:
-                _pool_row(params, histograms, tree, node, make_entry(params, row, draws))
+                _add_row(params, histograms, tree, node, make_entry(params, row, draws))

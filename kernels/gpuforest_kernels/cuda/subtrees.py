@@ -1,22 +1,23 @@
-"""One warp grows a small node's whole subtree, with no word from the host."""
+"""The kernel in which one warp grows a small node's whole subtree, depth first, without the host.
+
+Each warp has two pieces of scratch memory. `backends.cuda.memory.pack` lays out their arrays end to end, each
+on a multiple of 16 bytes:
+
+    WarpSharedMemory   | smem: SharedScratch | cells | occupied | before_seen | seen |
+    WarpGlobalMemory   | gmem: GlobalScratch | bins | amounts | stack |
+
+The first is in the block's shared memory, or in `Scratch.smem_fallback` if there are too many classes.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._numba.compiling import device_function, with_functions, with_methods
+from .._numba.gpu_launch import Kernel
 from ..layout import NODE_WORDS
+from ..shared import cuts, workspace
 from ..shared.casts import int64
-from ..shared.cuts import (
-    ABOVE_ALL_BINS,
-    EXACT_ROWS,
-    VALUE_BUCKETS,
-    BestSplit,
-    BinRange,
-    bucket_of,
-    bucket_shift,
-    count_buckets,
-    no_split,
-)
+from ..shared.cuts import ABOVE_ALL_BINS, EXACT_ROWS, VALUE_BUCKETS, BestSplit, bucket_shift, count_buckets
 from ..shared.fixed_point import Frame
 from ..shared.growing import EntryBuffers, FeatureDraw, Split, grow_subtree, read_task
 from ..shared.node_stats import Node, NodeStats
@@ -24,72 +25,51 @@ from ..shared.params import KernelParams, NodeRows, has_many_classes
 from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
 from ..shared.significance import is_new_bin
 from ..shared.storing import Partition
-from ..shared.workspace import (
-    CANDIDATE,
-    FEATURE_BATCH,
-    N_COUNTERS,
-    GlobalScratch,
-    SharedScratch,
-    StatsTable,
-    ThreadGroup,
-    in_batch,
-    span_of,
-)
+from ..shared.workspace import N_COUNTERS, GlobalScratch, SharedScratch, StatsTable, in_batch, span_of
 from . import gathering, scoring
-from .intrinsics import (
-    LANES,
-    Kernel,
-    atomic_add,
-    ballot,
-    count_votes,
-    from_lane,
-    lane_number,
-    placed,
-    shared_memory,
-    sync_warp,
-    warp_in_block,
-    warp_min,
-    warp_number,
-)
+from . import intrinsics as gpu
+from .intrinsics import LANES, lane_number, resolve_offsets, sync_warp, warp_number
 from .looping import strided
-from .upper_tree import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, UpperNodes, upper_node_at
+from .upper_tree import COUNTERS, N_SMALL, NEXT_SMALL, SIZE, TREE, UpperNodes, fields_of
 
 _SPARE_FEATURES = 4
 
 
 class WarpSharedMemory(NamedTuple):
-    """What a warp keeps in shared memory, if it fits."""
+    """The small, busy part of a warp's scratch memory."""
 
     smem: SharedScratch
-    cells: Pointer  # a histogram: int32 if it holds only draws, else int64
-    occupied: Pointer  # uint16: its occupied buckets
-    before_seen: Pointer  # takes the mark of bucket 0
+    cells: Pointer  # one histogram: int32 if it holds only draws, else int64
+    occupied: Pointer  # uint16: a list of its occupied buckets
+    before_seen: Pointer  # padding that takes `seen[-1]`, the mark of bucket 0
     seen: Pointer  # uint8: a mark for each of buckets 1, 2, ...; zero between uses
 
 
 class WarpGlobalMemory(NamedTuple):
+    """The part of a warp's scratch memory that grows with the rows of a node."""
+
     gmem: GlobalScratch
-    bins: Pointer  # a line for each feature of the wave
-    amounts: Pointer  # each row's moments, as integers
-    stack: Pointer
+    bins: Pointer  # uint16 (features of the batch, rows)
+    amounts: Pointer  # int64 (rows, moments), in fixed point
+    stack: Pointer  # int64: the tasks of nodes that wait to be grown
 
 
 class Scratch(NamedTuple):
-    """Each warp's memory. The pointers of `warp_smem` and `warp_gmem` are offsets into a warp's share."""
+    """The scratch memory of all warps. The pointers in the two layouts are offsets into one warp's share."""
 
-    warp_smem: WarpSharedMemory
-    smem_bytes: int
-    smem_fallback: tuple[Pointer, ...]  # empty for shared memory
-    warp_gmem: WarpGlobalMemory
-    gmem_bytes: int
+    smem_layout: WarpSharedMemory
+    smem_bytes: int  # of one warp
+    smem_fallback: tuple[Pointer, ...]  # empty, or global memory to use in place of shared memory
+    gmem_layout: WarpGlobalMemory
+    gmem_bytes: int  # of one warp
     gmem_buffer: Pointer
     n_warps: int
 
 
 @with_methods
 @with_functions(scoring.best_cut, gathering.widen)
-class Warp(NamedTuple):
-    """A team of 32 lanes (see `shared.workspace`)."""
+class SubtreeWarp(NamedTuple):
+    """A warp as a thread group. `shared.workspace` and `shared.growing` specify the methods."""
 
     lane: int
     smem: SharedScratch
@@ -101,7 +81,7 @@ class Warp(NamedTuple):
     amounts: Pointer
     stack: Pointer
     records: Pointer
-    record_capacity: Pointer  # words used, and words there are
+    record_capacity: Pointer  # | words used | words allocated |
 
     def lanes(self, n: int) -> Iterable[int]:
         return strided(self.lane, n, LANES)
@@ -113,7 +93,7 @@ class Warp(NamedTuple):
         sync_warp()
 
     def reserve(self, n: int) -> int:
-        offset = from_lane(atomic_add(self.record_capacity, 0, n) if self.leads() else 0, 0)
+        offset = gpu.claim(self.record_capacity, 0, n)
         return offset if offset + n <= self.record_capacity[1] else -1
 
     def compute_stats(self, params: KernelParams, rows: NodeRows) -> NodeStats:
@@ -121,18 +101,19 @@ class Warp(NamedTuple):
             scoring.clear(self, self.cells, params.n_classes)
         sums = gathering.sum_rows(self, params, rows, self.cells)
         sync_warp()
-        return gathering.number_labels(self, params, sums, self.cells)
+        return gathering.assign_slots(self, params, sums, self.cells)
 
     def add_moments(self, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
         all_squares = 0
         for moment in range(params.criterion.n_moments()):
-            total, squares = gathering.fix_moment(self, params, rows, frame, moment)
+            total, squares = gathering.quantize_moment(self, params, rows, frame, moment)
             all_squares += squares
             if self.leads():
                 self.smem.totals[1 + moment] = total
         sync_warp()
         return all_squares
 
+    # Only criteria that pass over rows need these two, and they run on the CPU.
     def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         pass
 
@@ -142,12 +123,14 @@ class Warp(NamedTuple):
     def next_batch(
         self, params: KernelParams, rows: NodeRows, key: int, draw: FeatureDraw
     ) -> tuple[FeatureDraw, int]:
-        draw, batch_size = gathering.draw_features(self, params, key, draw, FEATURE_BATCH, _SPARE_FEATURES)
-        gathering.gather(self, params, rows, batch_size, rows.n)
-        return gathering.number_candidates(self, draw, batch_size), batch_size
+        draw, size = gathering.draw_features(
+            self, params, key, draw, workspace.FEATURE_BATCH, _SPARE_FEATURES
+        )
+        gathering.gather(self, params, rows, size, rows.n)
+        return gathering.number_candidates(self, draw, size), size
 
     def best_numeric(self, params: KernelParams, node: Node, rows: NodeRows, batch_size: int) -> BestSplit:
-        numeric, best = scoring.numeric_in_batch(self, params, batch_size), no_split()
+        numeric, best = scoring.numeric_in_batch(self, params, batch_size), cuts.no_split()
         if numeric == 0:
             return best
         if rows.n <= EXACT_ROWS:
@@ -155,43 +138,42 @@ class Warp(NamedTuple):
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
             span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
-            shift, candidate = bucket_shift(span), int64(in_batch(self, index)[CANDIDATE])
+            shift, candidate = bucket_shift(span), int64(in_batch(self, index)[workspace.CANDIDATE])
             scoring.clear(self, self.cells, node.width * count_buckets(span, shift))
-            filling = scoring.filling_of(self, rows, bins, self.cells, span.low, shift)
-            scoring.fill_buckets(self, params, node, filling, rows.n, shifted(self.seen, -1))
-            best = scoring.best_in_buckets(
-                self, params, node, self.cells, span, candidate, scoring.list_seen(self), best
-            )
+            fill = scoring.fill_of(self, rows, bins, self.cells, span.low, shift)
+            scoring.add_rows(self, params, node, fill, rows.n, shifted(self.seen, -1))
+            n_listed = scoring.list_occupied(self)
+            best = scoring.best_in_buckets(self, params, node, self.cells, span, candidate, n_listed, best)
         return scoring.best_of_lanes(best)
 
     def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
         span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
         if rows.n <= EXACT_ROWS:
-            return count_votes(ballot(self.lane < rows.n and is_new_bin(bins, self.lane)))
+            return gpu.count_votes(gpu.ballot(self.lane < rows.n and is_new_bin(bins, self.lane)))
         for row in self.lanes(rows.n):
-            shifted(self.seen, -1)[bucket_of(bins[row], span.low, bucket_shift(span))] = 1
+            shifted(self.seen, -1)[cuts.bucket_of(bins[row], span.low, bucket_shift(span))] = 1
         sync_warp()
-        return int64(scoring.list_seen(self))
+        return int64(scoring.list_occupied(self))
 
     def level_histogram(
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
-        """Takes the codes a window at a time, so any number of levels fits the histogram."""
+        # A window of VALUE_BUCKETS codes at a time, so that any number of levels fits `self.cells`.
         span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
         low, first_code, n_levels = span.low, 0, 0
         while low < ABOVE_ALL_BINS:
-            window, next_low = BinRange(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_BINS
-            filling = scoring.filling_of(self, rows, bins, self.cells, low, 0)
+            window, next_low = cuts.BinRange(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_BINS
+            fill = scoring.fill_of(self, rows, bins, self.cells, low, 0)
             scoring.clear(self, self.cells, node.width * count_buckets(window, 0))
             for row in self.lanes(rows.n):
                 code = int64(bins[row])
                 if code > window.high:
                     next_low = min(next_low, code)
                 elif code >= first_code:
-                    scoring.add_row(self, params, node, filling, row, None)
+                    scoring.add_row(self, params, node, fill, row, None)
             sync_warp()
             n_levels = scoring.append_levels(self, node, self.cells, window, levels, n_levels)
-            low = first_code = warp_min(next_low)
+            low = first_code = gpu.warp_min(next_low)
         return n_levels
 
     def partition(
@@ -202,64 +184,54 @@ class Warp(NamedTuple):
 
 
 @device_function
-def _close_base(memory: Pointer, size: int) -> Pointer:
-    if memory is None:
-        return shifted(shared_memory(), warp_in_block() * size)
-    return shifted(memory, warp_number() * size)
+def _smem_base(fallback: Pointer, warp_bytes: int) -> Pointer:
+    if fallback is None:
+        return shifted(gpu.shared_memory(), gpu.warp_in_block() * warp_bytes)
+    return shifted(fallback, warp_number() * warp_bytes)
 
 
 @device_function
-def own_warp(scratch: Scratch, upper_nodes: UpperNodes) -> Warp:
-    warp_smem = placed(scratch.warp_smem, _close_base(optional(scratch.smem_fallback), scratch.smem_bytes))
-    warp_gmem = placed(scratch.warp_gmem, shifted(scratch.gmem_buffer, warp_number() * scratch.gmem_bytes))
-    return Warp(
-        lane_number(),
-        warp_smem.smem,
-        warp_gmem.gmem,
-        warp_smem.cells,
-        warp_smem.occupied,
-        warp_smem.seen,
-        warp_gmem.bins,
-        warp_gmem.amounts,
-        warp_gmem.stack,
-        upper_nodes.records,
-        upper_nodes.counts,
+def _make_warp(scratch: Scratch, upper: UpperNodes) -> SubtreeWarp:
+    smem_base = _smem_base(optional(scratch.smem_fallback), scratch.smem_bytes)
+    smem, cells, occupied, _, seen = resolve_offsets(scratch.smem_layout, smem_base)
+    gmem_base = shifted(scratch.gmem_buffer, warp_number() * scratch.gmem_bytes)
+    gmem, bins, amounts, stack = resolve_offsets(scratch.gmem_layout, gmem_base)
+    return SubtreeWarp(
+        lane_number(), smem, gmem, cells, occupied, seen, bins, amounts, stack, upper.records, upper.counts
     )
 
 
 @device_function
-def reset_counters(warp: ThreadGroup) -> None:
-    scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
-
-
-@device_function
-def report_counters(warp: ThreadGroup, upper_nodes: UpperNodes) -> None:
+def report_counters(warp: gathering.Warp, upper: UpperNodes) -> None:
+    """Add the warp's FAST counters to those of the batch."""
     sync_warp()
     if warp.lane < N_COUNTERS and warp.gmem.counters[warp.lane]:
-        atomic_add(upper_nodes.counts, COUNTERS + warp.lane, warp.gmem.counters[warp.lane])
+        gpu.atomic_add(upper.counts, COUNTERS + warp.lane, warp.gmem.counters[warp.lane])
 
 
 @Kernel
 def grow_subtrees(
-    params: KernelParams, buffers: EntryBuffers, upper_nodes: UpperNodes, scratch: Scratch, nodes: Pointer
+    params: KernelParams, buffers: EntryBuffers, upper: UpperNodes, scratch: Scratch, grown: Pointer
 ) -> None:
-    """A warp owns one small top at a time. It writes the top's SIZE, records, and `nodes` from twice the
-    top's first entry on, with numbers that count from the top."""
+    """Grow the subtree of each node in `upper.small`. A warp owns one subtree at a time, and its scratch.
+
+    It writes the subtree's nodes, numbered from 0, to `grown[2 * task.start:]`: a subtree has under two nodes
+    for each entry. It also writes the root's SIZE, `upper.records`, `upper.counts` and the subtree's entries.
+    """
     if warp_number() >= scratch.n_warps:
         return
-    warp = own_warp(scratch, upper_nodes)
-    reset_counters(warp)
+    warp = _make_warp(scratch, upper)
+    scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
     scoring.clear(warp, viewed(warp.seen, int64), VALUE_BUCKETS // 8)
-    # Warps take tops as they come free, up to twice a fair share.
-    for _ in range(2 * upper_nodes.counts[N_SMALL] // scratch.n_warps + 1):
-        ticket = from_lane(atomic_add(upper_nodes.counts, NEXT_SMALL, 1) if warp.leads() else 0, 0)
-        if ticket >= upper_nodes.counts[N_SMALL]:
+    # A warp takes the next subtree whenever it is free, up to twice its fair share.
+    for _ in range(2 * upper.counts[N_SMALL] // scratch.n_warps + 1):
+        index = gpu.claim(upper.counts, NEXT_SMALL, 1)
+        if index >= upper.counts[N_SMALL]:
             break
-        upper = upper_node_at(upper_nodes, upper_nodes.small[ticket])
-        task = read_task(upper)
-        size = grow_subtree(
-            warp, params, buffers, upper[TREE], task, shifted(nodes, 2 * task.start * NODE_WORDS)
-        )
+        fields = fields_of(upper, upper.small[index])
+        task = read_task(fields)
+        nodes = shifted(grown, 2 * task.start * NODE_WORDS)
+        size = grow_subtree(warp, params, buffers, fields[TREE], task, nodes)
         if warp.leads():
-            upper[SIZE] = size
-    report_counters(warp, upper_nodes)
+            fields[SIZE] = size
+    report_counters(warp, upper)
