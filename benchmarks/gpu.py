@@ -23,9 +23,10 @@ JOBS = {
 
 def targets_of(jobs: dict[str, dict[str, Any]]) -> list[Target]:
     def result(name: str, key: str, unit: float = 1) -> float | None:
+        """Return a job's figure, or None unless it ran on the card and at the size of the targets."""
         job = jobs.get(name)
-        counts = job and CARD in job["hardware"] and (job["rows"], job["trees"]) == (ROWS, TREES)
-        return jobs[name][key] / unit if counts else None
+        applies = job and CARD in job["hardware"] and (job["rows"], job["trees"]) == (ROWS, TREES)
+        return jobs[name][key] / unit if applies else None
 
     def slowdown(name: str) -> float | None:
         numeric, categorical = result(name, "fit_seconds"), result(f"{name}_categorical", "fit_seconds")
@@ -55,18 +56,14 @@ def main() -> None:
     results = {"machine": describe_machine(), "jobs": jobs}
     for name in arguments.jobs:
         job = JOBS[name]._replace(rows=arguments.rows)
-        jobs[name] = measure(
-            *job.prepare(n_estimators=arguments.trees, device=arguments.device), arguments.repeats
-        )
+        model, X, y = job.prepare(n_estimators=arguments.trees, device=arguments.device)
+        jobs[name] = measure(model, X, y, arguments.repeats)
+        del model, X, y  # before the next job's table is generated
         progress(f"{name}: fit in {jobs[name]['fit_seconds']:.2f} s on {jobs[name]['hardware']}")
         save(arguments.out, results)
     table = side_by_side({name: as_row(job) for name, job in jobs.items()})
-    finish(
-        arguments.out,
-        results,
-        [f"{arguments.rows:,} rows, {arguments.trees} trees.", table],
-        targets_of(jobs),
-    )
+    size = f"{arguments.rows:,} rows, {arguments.trees} trees."
+    finish(arguments.out, results, [size, table], targets_of(jobs))
 
 
 if __name__ == "__main__":

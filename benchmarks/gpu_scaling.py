@@ -28,21 +28,21 @@ from gpuforest.tree.forest import join
 
 N_GPUS = 8
 TREES = 100, 1000, 2000, 4000
-# Under the simulator. At both depths, every level has nodes that the host schedules.
+# The simulated job. Down to both of these depths, the trees have large nodes, which the host schedules.
 SIMULATED_ROWS, SIMULATED_TREES, SIMULATED_DEPTHS, REPEATS = 60_000, 4, (1, 5), 3
 COPIED_BYTES = 1 << 29
 
 # Assumed. One GPU meets the project's goals for an H100: a slower one would scale better.
-GPU_SECONDS = {16: 1.0 / 100 / 10e6, None: 3.0 / 100 / 10e6}  # a row and tree, by depth
-BATCH_ROWS = 500e6  # over all trees of a batch, in 80 GB
-DRIVER_SECONDS = 5e-6  # a launch or copy
-UPLOAD_RATE, PEER_RATE = 25e9, 200e9
+GPU_SECONDS = {16: 1.0 / 100 / 10e6, None: 3.0 / 100 / 10e6}  # per row and tree, by max_depth
+BATCH_ROWS = 500e6  # rows times trees in one batch, in 80 GB
+DRIVER_SECONDS = 5e-6  # per launch or copy
+UPLOAD_RATE, PEER_RATE = 25e9, 200e9  # bytes a second
 COPYING_THREADS = 8
-DEEPEST_IN_A_BATCH = 1.25  # times the levels of one full-depth tree
+DEEPEST_IN_A_BATCH = 1.25  # the depth of a batch's large nodes, over that of one full-depth tree's
 ASSUMPTIONS = f"""Assumed, not measured:
 
 - One GPU grows 100 trees on 10 million rows in 1 s at depth 16, and in 3 s at full depth.
-- It holds {BATCH_ROWS / 10e6:.0f} of them at once, the deepest with {DEEPEST_IN_A_BATCH} times one's levels.
+- It holds {BATCH_ROWS / 10e6:.0f} of them at once, the deepest {DEEPEST_IN_A_BATCH} times as deep as one.
 - A launch or copy adds {DRIVER_SECONDS * 1e6:.0f} µs in the driver.
 - Binning takes two uploads at {UPLOAD_RATE / 1e9:.0f} GB/s, and GPUs exchange {PEER_RATE / 1e9:.0f} GB/s.
 - {COPYING_THREADS} threads assemble trees, each as fast as one does here.
@@ -51,27 +51,27 @@ ASSUMPTIONS = f"""Assumed, not measured:
 
 
 class Costs(NamedTuple):
-    """Seconds on the host."""
+    """The host's measured seconds for one of each thing."""
 
     batch: float
-    level: float
-    simulator_share: float
+    level: float  # one depth of large nodes
+    simulator_share: float  # not seconds: the simulator's share of all the time, which the others leave out
     copied_byte: float
 
 
 class Shape(NamedTuple):
-    """Of a tree that the CPU grew on the whole table."""
+    """The size of a table, and of one tree that the CPU grew on all of it."""
 
     rows: int
     depth: int | None
-    levels: int  # with nodes that the host would schedule
+    levels: int  # how many depths have large nodes, which the host would schedule
     tree_bytes: int
     table_bytes: int
     encoding_seconds: float
 
 
 def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float]:
-    """The host's seconds and the simulator's, through the dealer and both GPUs' threads."""
+    """Return the host's and the simulator's seconds for a batch, through the tree scheduler on two GPUs."""
     progress(f"Simulating depth {depth}")
     model, X, y = Job(SIMULATED_ROWS, max_depth=depth).prepare(device=["cuda:0", "cuda:1"])
     n_batches, runs = len(plan_batches(SIMULATED_TREES, SIMULATED_TREES, 2)), []
@@ -85,7 +85,8 @@ def time_a_batch(clock: Callable[[], Reading], depth: int) -> tuple[float, float
 
 
 def measure_costs() -> Costs:
-    # Else the reader's waking would be counted for as long as the simulator takes.
+    """Separate the host's cost of a batch from that of a depth, by timing trees of two depths."""
+    # Otherwise the scheduler's polling would be counted for as long as the simulator takes.
     tree_scheduler.POLL_SECONDS = 60
     with host_clock() as clock:
         (low, _), (high, simulator) = (time_a_batch(clock, depth) for depth in SIMULATED_DEPTHS)
@@ -108,7 +109,7 @@ def measure_shape(rows: int, depth: int | None) -> Shape:
 
 
 def with_queueing(host: float, gpu: float) -> float:
-    """How long one of the GPUs takes, if its thread queues for the GIL: mean value analysis of that queue."""
+    """Return one GPU's seconds if the GPUs' threads queue for the GIL, by mean value analysis."""
     waiting = 0.0
     for n_threads in range(1, N_GPUS + 1):
         stay = host * (1 + waiting)
@@ -116,9 +117,10 @@ def with_queueing(host: float, gpu: float) -> float:
     return stay + gpu
 
 
-def work_out(costs: Costs, shape: Shape, n_trees: int) -> dict[str, Any]:
-    most_trees = max(int(BATCH_ROWS // shape.rows), 1)
-    sizes = plan_batches(n_trees, most_trees, N_GPUS)
+def model_fit(costs: Costs, shape: Shape, n_trees: int) -> dict[str, Any]:
+    """Return the modelled times and scaling of one fit on N_GPUS, as a row of the report."""
+    max_trees = max(int(BATCH_ROWS // shape.rows), 1)
+    sizes = plan_batches(n_trees, max_trees, N_GPUS)
     batch = costs.batch + costs.level * shape.levels * (1 if shape.depth else DEEPEST_IN_A_BATCH)
     gil, gpu = len(sizes) * batch, GPU_SECONDS[shape.depth] * shape.rows * n_trees
     binning = shape.encoding_seconds + 2 * shape.table_bytes / UPLOAD_RATE
@@ -128,7 +130,7 @@ def work_out(costs: Costs, shape: Shape, n_trees: int) -> dict[str, Any]:
     last_round = N_GPUS / len(sizes)
     end = max(assembling * last_round, assembling - gpu / N_GPUS * (1 - last_round))
     busiest = sum(sizes[::N_GPUS]) / n_trees
-    one_gpu = binning + gpu + math.ceil(n_trees / most_trees) * batch
+    one_gpu = binning + gpu + math.ceil(n_trees / max_trees) * batch
     return {
         "Depth": shape.depth or "full",
         "Trees": n_trees,
@@ -148,10 +150,12 @@ def main() -> None:
     parser.add_argument("--rows", type=at_least(10_000), default=10_000_000)
     arguments = parser.parse_args()
     costs, shapes = measure_costs(), [measure_shape(arguments.rows, depth) for depth in GPU_SECONDS]
-    jobs = [work_out(costs, shape, n_trees) for shape in shapes for n_trees in TREES]
-    trees = ", or ".join(f"{shape.levels} levels and {shape.tree_bytes / 1e6:.1f} MB" for shape in shapes)
+    jobs = [model_fit(costs, shape, n_trees) for shape in shapes for n_trees in TREES]
+    trees = ", or ".join(
+        f"large nodes to depth {shape.levels} and {shape.tree_bytes / 1e6:.1f} MB" for shape in shapes
+    )
     measured = (
-        f"Measured on the host: {costs.batch * 1e3:.2f} ms a batch and {costs.level * 1e3:.2f} ms a level "
+        f"Measured on the host: {costs.batch * 1e3:.2f} ms a batch and {costs.level * 1e3:.2f} ms a depth "
         f"of large nodes, leaving out the simulator's {costs.simulator_share:.1%} of the time; and "
         f"{1e-9 / costs.copied_byte:.1f} GB/s a thread to assemble trees. "
         f"On {arguments.rows:,} higgs-shaped rows a tree has {trees}"
@@ -162,16 +166,8 @@ def main() -> None:
         "stops whenever any thread holds it."
     )
     results = {"costs": costs._asdict(), "shapes": [shape._asdict() for shape in shapes], "jobs": jobs}
-    targets = [
-        Target(
-            f"Depth {job['Depth']}, {job['Trees']} trees: scaling, %",
-            "at least",
-            90,
-            job["Scaling, %"],
-            "modelled",
-        )
-        for job in jobs
-    ]
+    name = "Depth {Depth}, {Trees} trees: scaling, %"
+    targets = [Target(name.format_map(job), "at least", 90, job["Scaling, %"], "modelled") for job in jobs]
     tables = [f"{measured}.", ASSUMPTIONS, reading, markdown_table(jobs)]
     finish(arguments.out, {"machine": describe_machine(), **results}, tables, targets)
 

@@ -1,6 +1,6 @@
 """Counts what the CUDA kernels do under a GPU simulator, per training row per tree.
 
-Each job runs with 2 trees and with 6, and the difference leaves out binning and other fixed costs. The
+Each job runs with 2 trees and with 6; the difference leaves out binning and other fixed costs. The
 simulator is a command that runs its arguments, and writes its counters to the file in GPUSIM_PROFILE.
 """
 
@@ -31,11 +31,13 @@ LIMITS = {"depth10": {"instructions": 70, "bytes": 900}, "full": {"instructions"
 FEW_TREES, MORE_TREES = 2, 6
 H100_MULTIPROCESSORS = 132
 SECTOR_BYTES, LANES = 32, 32
+WAITS = "synchronizations", "D2H copies"  # a copy to the host waits for the GPU too
+# The shares of a job's instructions or bytes from which a kernel has targets, and is shown at all.
 HOT_SHARE, SHOWN_SHARE = 0.05, 0.005
 
 
 def run_job(name: str, rows: int, trees: int) -> None:
-    """The part that runs under the simulator."""
+    """Fit or predict once, and print the machine's description. This runs under the simulator."""
     model, X, y = JOBS[name]._replace(rows=rows).prepare(n_estimators=trees, device="cuda")
     if name == "predict":
         model.set_params(device="cpu").fit(X, y).set_params(device="cuda").predict(X)
@@ -45,6 +47,7 @@ def run_job(name: str, rows: int, trees: int) -> None:
 
 
 def profile(simulator: str, name: str, rows: int, trees: int) -> dict[str, Any]:
+    """Run a job in a simulated process, and return the simulator's counters."""
     progress(f"{name}: {rows:,} rows, {trees} trees")
     code = f"from benchmarks.kernel_counts import run_job; run_job({name!r}, {rows}, {trees})"
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +60,7 @@ def profile(simulator: str, name: str, rows: int, trees: int) -> dict[str, Any]:
 
 
 def difference(few: dict[str, Any], more: dict[str, Any], rows: int) -> dict[str, Any]:
-    """Two profiles as counts per row per tree, with the busiest kernel first."""
+    """Return what the extra trees of `more` add to `few`, per row per tree, with the busiest kernel first."""
     row_trees = rows * (MORE_TREES - FEW_TREES)
 
     def added(name: str, counter: str) -> float:
@@ -80,11 +83,7 @@ def difference(few: dict[str, Any], more: dict[str, Any], rows: int) -> dict[str
         "rows": rows,
         **{key: sum(kernel[key] for kernel in kernels) for key in ("instructions", "bytes")},
         "launches": [run["totals"]["launches"] for run in (few, more)],
-        # A copy to the host waits for the GPU too.
-        "synchronizations": [
-            sum(run["totals"].get(key, 0) for key in ("synchronizations", "D2H copies"))
-            for run in (few, more)
-        ],
+        "synchronizations": [sum(run["totals"].get(key, 0) for key in WAITS) for run in (few, more)],
         "kernels": sorted(kernels, key=lambda kernel: -kernel["instructions"]),
     }
 
@@ -111,26 +110,17 @@ def targets_of(name: str, job: dict[str, Any]) -> list[Target]:
 
 
 def tables_of(jobs: dict[str, dict[str, Any]]) -> list[str]:
-    tables = []
+    """Return Markdown: a table of kernels for each job, and one of the jobs' totals."""
+    tables, totals = [], []
     for name, job in jobs.items():
-        rows = [
-            {key.replace("_", " "): value for key, value in kernel.items()}
-            for kernel in _kernels_above(job, SHOWN_SHARE)
-        ]
+        kernels = _kernels_above(job, SHOWN_SHARE)
+        rows = [{key.replace("_", " "): value for key, value in kernel.items()} for kernel in kernels]
         tables += [f"### {name}", markdown_table(rows)]
-    totals = [
-        {
-            "Job": name,
-            "Rows": job["rows"],
-            "Warp instructions": job["instructions"],
-            "Global bytes": job["bytes"],
-        }
-        | {
-            f"{key.capitalize()}, {FEW_TREES} / {MORE_TREES} trees": " / ".join(map(str, job[key]))
-            for key in ("launches", "synchronizations")
-        }
-        for name, job in jobs.items()
-    ]
+        row = {"Job": name, "Rows": job["rows"]}
+        row |= {"Warp instructions": job["instructions"], "Global bytes": job["bytes"]}
+        for key in ("launches", "synchronizations"):
+            row[f"{key.capitalize()}, {FEW_TREES} / {MORE_TREES} trees"] = " / ".join(map(str, job[key]))
+        totals.append(row)
     return [
         "Instructions, bytes, atomics and wavefronts are per row per tree. The longest warp is in "
         f"instructions per launch. A hot kernel has {HOT_SHARE:.0%} of the instructions or bytes.",

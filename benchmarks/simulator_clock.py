@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 
 class Reading(NamedTuple):
+    """Running totals for this process."""
+
     host_seconds: float  # processor time of all threads, outside the simulator
     simulator_seconds: float
     n_calls: int  # launches and copies
@@ -16,12 +18,13 @@ class Reading(NamedTuple):
 
 @contextmanager
 def host_clock() -> Iterator[Callable[[], Reading]]:
+    """Time every call into the simulator, and yield a function that returns the current `Reading`."""
     if "gpusim" not in sys.modules:
         raise SystemExit("Run this under gpusim, with GPUSIM_DEVICES=2.")
     import cupy  # noqa: F401  # the simulator attaches itself on import
     from gpusim import device, driver, libraries
 
-    spans: list[float] = []
+    durations: list[float] = []
 
     def timed(function: Callable) -> Callable:
         def call(*arguments: Any) -> Any:
@@ -29,13 +32,13 @@ def host_clock() -> Iterator[Callable[[], Reading]]:
             try:
                 return function(*arguments)
             finally:
-                spans.append(time.thread_time() - start)
+                durations.append(time.thread_time() - start)
 
         return call
 
     def read() -> Reading:
         calls = sum(count for name, count in device.totals.items() if name == "launches" or "copies" in name)
-        return Reading(time.process_time() - sum(spans), sum(spans), calls)
+        return Reading(time.process_time() - sum(durations), sum(durations), calls)
 
     # Compiled code enters the simulator through one of two pointers: for the driver, and for the runtime.
     for_driver, for_runtime = type(driver.dispatch)(timed(driver.dispatch)), timed(libraries.call_slot)

@@ -7,14 +7,14 @@ import cupy
 from benchmarks.jobs import CATEGORICAL, Job
 from gpuforest import ModelForest, inspection
 
-# Enough for both the large nodes' kernels and the subtrees'.
+# Enough rows to run the kernels for large nodes, as well as the one for subtrees.
 ROWS = 6000
-# Too little to hold that table with a tree.
+# A memory limit too low for that table and one tree, which forces out-of-core training.
 STREAMING_BYTES = 900_000
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "No tree left out")
-    # An overrun into a neighbour in the pool would go unseen.
+    # Turn off CuPy's memory pool, in which an overrun into a neighbouring array would go unseen.
     cupy.cuda.set_allocator(None)
     for shape in ({}, CATEGORICAL, CATEGORICAL | {"classes": 0}):
         model, X, y = Job(ROWS, shape).prepare(n_estimators=2, oob_score=True, device="cuda")
