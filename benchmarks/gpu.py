@@ -7,7 +7,6 @@ from typing import Any
 
 from benchmarks.jobs import CATEGORICAL, Job
 from benchmarks.reporting import Target, finish, new_parser, progress, save
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import side_by_side
 from gpuforest.benchmark.timing import as_row, measure
 from gpuforest.cli.parsing import at_least
@@ -53,7 +52,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args()
     jobs: dict[str, dict[str, Any]] = {}
-    results = {"machine": describe_machine(), "jobs": jobs}
+    results = {"jobs": jobs}
     for name in arguments.jobs:
         job = JOBS[name]._replace(rows=arguments.rows)
         model, X, y = job.prepare(n_estimators=arguments.trees, device=arguments.device)

@@ -16,7 +16,6 @@ from benchmarks.jobs import Job
 from benchmarks.reporting import Target, finish, new_parser, progress
 from benchmarks.simulator_clock import Reading, host_clock
 from gpuforest.backends.cuda.memory import SMALL_ROWS
-from gpuforest.benchmark.machine import describe_machine
 from gpuforest.benchmark.markdown import markdown_table
 from gpuforest.benchmark.timing import warm_up
 from gpuforest.cli.parsing import at_least
@@ -169,7 +168,7 @@ def main() -> None:
     name = "Depth {Depth}, {Trees} trees: scaling, %"
     targets = [Target(name.format_map(job), "at least", 90, job["Scaling, %"], "modelled") for job in jobs]
     tables = [f"{measured}.", ASSUMPTIONS, reading, markdown_table(jobs)]
-    finish(arguments.out, {"machine": describe_machine(), **results}, tables, targets)
+    finish(arguments.out, results, tables, targets)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import pytest
 
 from gpuforest.backends import select_backend
 
+pytest_plugins = ["tests.support.commands", "tests.support.object_store"]
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):

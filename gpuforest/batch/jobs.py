@@ -10,7 +10,7 @@ from gpuforest.batch.checkpoint import Checkpoint
 from gpuforest.batch.pacing import Pace
 from gpuforest.batch.shards import Shard, check_shard, numbered
 from gpuforest.data.arrays import to_host
-from gpuforest.estimators.access import fit_spec, fit_vectors, saved_model, set_fitted, state_of
+from gpuforest.estimators.access import fit_spec, fit_vectors, saved_model, set_fitted
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.comparison import ChangedFit, changed_parameters
 from gpuforest.fit.driver import Fit, FitResult, run_fit
@@ -18,7 +18,7 @@ from gpuforest.fit.parameters import choose_seed
 from gpuforest.io.atomic import check_writable, inside
 from gpuforest.io.inputs import Vectors
 from gpuforest.io.urls import Location, redacted
-from gpuforest.tree.model_state import ModelState
+from gpuforest.tree.model_state import ModelState, state_of
 
 DEFAULT_EVERY = 60.0
 

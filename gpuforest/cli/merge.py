@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
     check_job_outputs(arguments)
     from gpuforest.batch.merging import merge_listing
-    from gpuforest.estimators.access import state_of
+    from gpuforest.tree.model_state import state_of
 
     model, files = merge_listing(arguments.shards)
     check_job_outputs(arguments, *files)

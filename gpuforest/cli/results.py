@@ -109,7 +109,7 @@ def write_results(
 
     `width` is the approximate number of output values per row, and `stage` labels the progress bar.
     """
-    from gpuforest.io.tables import read_ahead
+    from gpuforest.io.read_ahead import read_ahead
     from gpuforest.io.writers import write_tables
 
     files = files or open_data(arguments)

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuforest.cli.console import report
-from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, open_data
+from gpuforest.cli.files import COLUMN_LIST, DATA_HELP, add_reading_arguments, open_data, option_help
 from gpuforest.cli.model_options import ESTIMATORS
 from gpuforest.cli.parsing import column_names
 
@@ -49,8 +49,8 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_type_arguments(csv: argparse._ArgumentGroup) -> None:
     """Add the options that override the inferred types of CSV columns."""
-    csv.add_argument("--text", help="columns to read as text, exactly as written", **COLUMN_LIST)
-    csv.add_argument("--numeric", help="columns to read as numbers, even 007", **COLUMN_LIST)
+    csv.add_argument("--text", help=option_help("text"), **COLUMN_LIST)
+    csv.add_argument("--numeric", help=option_help("numeric"), **COLUMN_LIST)
 
 
 def read_training_data(arguments: argparse.Namespace) -> TrainingData:

@@ -4,7 +4,6 @@ import inspect
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 
 from gpuforest._core.types import Table
 from gpuforest.backends import select_backend
@@ -16,7 +15,7 @@ from gpuforest.fit.tables import open_table
 from gpuforest.io.inputs import Vectors
 from gpuforest.model_file import SavedModel
 from gpuforest.tree.forest import Forest
-from gpuforest.tree.model_state import ModelState
+from gpuforest.tree.model_state import ModelState, state_of
 
 # Attributes that are computed on first use.
 CACHED = ("estimators_", "event_times_", "feature_importances_", "tree_")
@@ -24,18 +23,6 @@ CACHED = ("estimators_", "event_times_", "feature_importances_", "tree_")
 OOB_PREDICTIONS = ("oob_decision_function_", "oob_prediction_")
 # Attributes that only some fits set.
 _OPTIONAL = ("classes_", "n_classes_", "feature_names_in_", "oob_score_", "oob_metric_", *OOB_PREDICTIONS)
-
-
-def state_of(model: Any) -> ModelState:
-    """Return what a fitted estimator has learned. It is much quicker than scikit-learn's check_is_fitted."""
-    if not hasattr(model, "_state"):
-        raise TypeError(
-            f"Expected a gpuforest estimator, not a {type(model).__name__}. "
-            "Of a Pipeline pass its last step, and of a search its best_estimator_."
-        )
-    if model._state is None:
-        raise NotFittedError(f"This {type(model).__name__} instance is not fitted yet. Call 'fit' first.")
-    return model._state
 
 
 def fit_spec(model: Any) -> FitSpec:

@@ -16,14 +16,14 @@ from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
 from gpuforest.estimators import scoring
-from gpuforest.estimators.access import fit_spec, prediction_inputs, saved_model, set_fitted, state_of
+from gpuforest.estimators.access import fit_spec, prediction_inputs, saved_model, set_fitted
 from gpuforest.estimators.pickling import from_pickle, to_pickle
 from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.driver import run_fit, warm_start
 from gpuforest.fit.parameters import RULES, Allowed
 from gpuforest.io.inputs import Vectors
 from gpuforest.postprocess import pruning
-from gpuforest.tree.model_state import ModelState
+from gpuforest.tree.model_state import ModelState, state_of
 
 if TYPE_CHECKING:
     from gpuforest.reporting import Description

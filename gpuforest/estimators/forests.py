@@ -14,7 +14,7 @@ from gpuforest._core.types import (
     Array,
     FastStats,
 )
-from gpuforest.estimators.access import set_fitted, state_of
+from gpuforest.estimators.access import set_fitted
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.docstrings import public_estimator
 from gpuforest.estimators.tasks import Classifier, Regressor
@@ -25,6 +25,7 @@ from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, select_cpu, words
 from gpuforest.fit.scoring import Scorer
 from gpuforest.fit.tables import open_table
 from gpuforest.postprocess.quantiles import calibrated, has_quantiles, predict_quantiles
+from gpuforest.tree.model_state import state_of
 
 
 class RandomForest(TreeEstimator):

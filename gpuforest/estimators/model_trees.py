@@ -26,7 +26,7 @@ from gpuforest.data.rows import EncodedTable
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
-from gpuforest.estimators.access import prediction_inputs, state_of
+from gpuforest.estimators.access import prediction_inputs
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.docstrings import public_estimator
 from gpuforest.estimators.forests import RandomForest
@@ -35,6 +35,7 @@ from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.parameters import RULES, SIZE, Allowed, words
 from gpuforest.fit.scoring import Scorer
 from gpuforest.io.inputs import Vectors
+from gpuforest.tree.model_state import state_of
 
 # A lower penalty lets a few outliers set a leaf's slope, and a higher one lowers scores on public tables.
 DEFAULT_PENALTY = 1.0

@@ -8,10 +8,10 @@ from gpuforest.criteria.model_trees import encode_survival
 from gpuforest.criteria.targets import encode_outputs
 from gpuforest.data.arrays import to_host
 from gpuforest.data.labels import encode_classes, encode_weights
-from gpuforest.estimators.access import state_of
 from gpuforest.fit.scoring import ACCURACY, CONCORDANCE, default_metric, evaluate
 from gpuforest.fit.tables import computed
 from gpuforest.io.inputs import open_inputs
+from gpuforest.tree.model_state import state_of
 
 
 def score(model: Any, X: Any, y: Any, sample_weight: Any, **more: Any) -> float:

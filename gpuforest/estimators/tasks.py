@@ -15,11 +15,12 @@ from gpuforest.data.schema import Schema
 from gpuforest.engine import prediction
 from gpuforest.engine.grow_context import weight_unit
 from gpuforest.estimators import scoring
-from gpuforest.estimators.access import prediction_inputs, state_of, votes_hard
+from gpuforest.estimators.access import prediction_inputs, votes_hard
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.dispatch import rowwise
 from gpuforest.fit.parameters import RULES, WEIGHT_BY_CLASS, Allowed, words
 from gpuforest.io.inputs import Vectors, open_inputs
+from gpuforest.tree.model_state import state_of
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -143,8 +144,8 @@ class Regressor(RegressorMixin, TreeEstimator):
     Parameters
     ----------
     criterion : {"squared_error", "absolute_error", "poisson"} or Criterion
-        The loss that splits minimize. "absolute_error" predicts medians and runs only on the CPU. "poisson" is
-        for counts, and takes an `exposure`. A `gpuforest.Criterion` is a loss of your own.
+        The loss that splits minimize. "absolute_error" predicts medians and runs only on the CPU. "poisson"
+        is for counts, and takes an `exposure`. A `gpuforest.Criterion` is a loss of your own.
     """
 
     _rules: ClassVar[Mapping[str, list[Allowed]]] = RULES | {

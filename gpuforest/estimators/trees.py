@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuforest._core.types import DEFAULT_LEVEL_PENALTY, DEFAULT_MAX_EXACT_LEVELS, DEFAULT_SIGNIFICANCE, Array
 from gpuforest.backends.cpu.node_stats import tree_view
-from gpuforest.estimators.access import state_of
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.estimators.docstrings import public_estimator
 from gpuforest.estimators.tasks import Classifier, Regressor
 from gpuforest.fit.dispatch import rowwise
+from gpuforest.tree.model_state import state_of
 from gpuforest.tree.view import TreeView
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuforest.backends.cpu.node_stats import class_weights, encoded_view, node_values
-from gpuforest.estimators.access import state_of, votes_hard
+from gpuforest.estimators.access import votes_hard
 from gpuforest.tree.decoding import Codes
 from gpuforest.tree.forest import Forest
+from gpuforest.tree.model_state import state_of
 from gpuforest.tree.view import TreeView
 from gpuforest_kernels.layout import LEAF_RECORD, TEST
 from gpuforest_kernels.shared.routing import ONE

@@ -9,10 +9,11 @@ from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cpu.shap_planning import plan_shap
 from gpuforest.backends.interface import Backend
 from gpuforest.engine.prediction import by_block
-from gpuforest.estimators.access import prediction_inputs, state_of, votes_hard
+from gpuforest.estimators.access import prediction_inputs, votes_hard
 from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.dispatch import rowwise
 from gpuforest.tree.forest import Forest
+from gpuforest.tree.model_state import state_of
 from gpuforest_kernels.shared.shap import LANES
 
 # To bound memory, trees are planned in batches, again for each block of rows. The plan of one node takes

@@ -9,11 +9,11 @@ from gpuforest.criteria.custom import SAVED_PREFIX
 from gpuforest.data.arrays import to_host
 from gpuforest.data.schema import Schema
 from gpuforest.engine.bootstrap import BootstrapSamples, sampler_of
-from gpuforest.estimators.access import backend_for, fit_spec, fit_vectors, state_of, votes_hard
+from gpuforest.estimators.access import backend_for, fit_spec, fit_vectors, votes_hard
 from gpuforest.fit.comparison import ChangedFit
 from gpuforest.fit.driver import Fit
 from gpuforest.io.inputs import source_kind
-from gpuforest.tree.model_state import ModelState
+from gpuforest.tree.model_state import ModelState, state_of
 
 
 class TrainingRows(NamedTuple):

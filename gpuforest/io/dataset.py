@@ -18,8 +18,8 @@ from gpuforest.io.csv_types import Converter
 from gpuforest.io.errors import Option
 from gpuforest.io.file_set import FileSet, partition_cell
 from gpuforest.io.options import Files
+from gpuforest.io.read_ahead import read_ahead
 from gpuforest.io.readers import CsvFile, RowRange, TableFile
-from gpuforest.io.tables import read_ahead
 
 
 class OutputColumn(NamedTuple):

@@ -15,8 +15,8 @@ from gpuforest.io.csv_types import Converter, TypeInference
 from gpuforest.io.discovery import find_files
 from gpuforest.io.errors import Option, OptionError
 from gpuforest.io.options import Files
+from gpuforest.io.read_ahead import read_ahead
 from gpuforest.io.readers import CsvFile, TableFile, file_class
-from gpuforest.io.tables import read_ahead
 from gpuforest.io.urls import redacted
 
 _OPENED_AT_ONCE = 8

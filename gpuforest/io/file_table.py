@@ -14,7 +14,7 @@ from gpuforest.data.sources import Source, check_shape
 from gpuforest.data.summaries import Summary, merge
 from gpuforest.data.tables import ColumnTable
 from gpuforest.io.dataset import FileDataset
-from gpuforest.io.tables import read_ahead
+from gpuforest.io.read_ahead import read_ahead
 
 # Parsing a CSV file again for each pass would take longer than a small fit. This many cells take about as
 # much memory as the reader does.

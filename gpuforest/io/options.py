@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
-from gpuforest.data.libraries import is_from
 from gpuforest.io.errors import Option, OptionError
 from gpuforest.io.urls import Location, redacted
 
@@ -143,9 +142,3 @@ class Files:
 def is_location(value: Any) -> bool:
     """True if `value` is a path or a URL."""
     return isinstance(value, str | os.PathLike)
-
-
-def is_on_file(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        return len(X) > 0 and all(map(is_location, X))
-    return isinstance(X, Files) or is_location(X) or is_from("gpuforest.io.dataset", "FileDataset", X)

@@ -13,7 +13,7 @@ from gpuforest.io.csv_cells import CellOrigin, cleaned, missing_word
 from gpuforest.io.dataset import FileDataset, OutputColumn, without_rows
 from gpuforest.io.errors import Option, OptionError
 from gpuforest.io.options import Files
-from gpuforest.io.tables import read_ahead
+from gpuforest.io.read_ahead import read_ahead
 
 _MAX_LABELS = 127  # so that an int8 can index them
 

@@ -1,4 +1,4 @@
-"""The model file, which docs/model-file.md specifies."""
+"""The model file, which docs/internals.md specifies."""
 
 from gpuforest.model_file.container import FORMAT_VERSION, ModelFileError, as_model_file_error
 from gpuforest.model_file.contents import (

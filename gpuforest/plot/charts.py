@@ -8,11 +8,11 @@ from matplotlib import pyplot, ticker
 
 from gpuforest._core.checks import check_count
 from gpuforest.data.schema import Schema
-from gpuforest.estimators.access import state_of
 from gpuforest.plot.style import BLUE, GREY, LITERAL, ORANGE
 from gpuforest.postprocess.pruning import pruning_path
 from gpuforest.reporting.formatting import ColumnFormatter, count
 from gpuforest.reporting.sections import log_spaced_indices, loss_name, top_indices
+from gpuforest.tree.model_state import state_of
 
 _NAME_WIDTH = 36
 _MAX_BARS = 500

@@ -7,11 +7,11 @@ from textwrap import indent, wrap
 from typing import Any
 
 from gpuforest._core.checks import check_count
-from gpuforest.estimators.access import state_of
 from gpuforest.io.atomic import atomic_write
 from gpuforest.io.urls import Location
 from gpuforest.reporting.html import html_fragment, html_page
 from gpuforest.reporting.sections import Section, build_sections
+from gpuforest.tree.model_state import state_of
 
 _BAR_LENGTH, _FACT_WIDTH = 20, 90
 

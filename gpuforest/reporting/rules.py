@@ -9,9 +9,9 @@ import numpy as np
 from gpuforest._core.checks import check_count
 from gpuforest._core.leaf_models import CONSTANT
 from gpuforest.backends.cpu.node_stats import ClassWeights, add_up, class_weights, encoded_view, node_values
-from gpuforest.estimators.access import state_of
 from gpuforest.reporting.formatting import ColumnFormatter, as_label, count, listing, number, percent, shorten
 from gpuforest.tree.decoding import left_codes
+from gpuforest.tree.model_state import state_of
 
 _CLASSES_SHOWN = 3
 _OUTPUTS_SHOWN = 8

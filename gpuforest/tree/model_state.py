@@ -1,8 +1,10 @@
 """The result of a fit."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
 
 from gpuforest._core.types import FastStats, TreeParams
 from gpuforest.data.schema import Schema
@@ -29,3 +31,15 @@ class ModelState:
     output_names: list | None = None  # of the columns of y, if it has several
     # Further results by name, such as the pruning curve: 1-D numeric arrays that model files keep.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def state_of(model: Any) -> ModelState:
+    """Return what a fitted estimator has learned. It is much quicker than scikit-learn's check_is_fitted."""
+    if not hasattr(model, "_state"):
+        raise TypeError(
+            f"Expected a gpuforest estimator, not a {type(model).__name__}. "
+            "Of a Pipeline pass its last step, and of a search its best_estimator_."
+        )
+    if model._state is None:
+        raise NotFittedError(f"This {type(model).__name__} instance is not fitted yet. Call 'fit' first.")
+    return model._state

@@ -13,16 +13,13 @@ import gpuforest
 from gpuforest import ModelFileError, RandomForestClassifier, RandomForestRegressor, batch, model_file
 from gpuforest._core.types import FastStats
 from gpuforest.batch import pacing
-from gpuforest.data.generated import mixed_table
 from gpuforest.fit.driver import Fit
 from tests.oracles import families, tables
-from tests.support.object_store import SECRET, bucket  # noqa: F401
+from tests.support.batch_jobs import AGE, TABLE, X, Y, assert_same, fit_until, write_shards
+from tests.support.object_store import SECRET
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 
-TABLE = mixed_table(300)
-X, Y = TABLE.drop_columns(["target", "age"]), TABLE["target"]
-AGE = TABLE["age"].to_numpy()
 COMMON = {"n_estimators": 9, "oob_score": True, "random_state": 3, "n_jobs": 1, "device": "cpu"}
 
 
@@ -49,41 +46,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def fit_until(n_trees, model, *arguments, error=KeyboardInterrupt, **options):
-    """A checkpointed fit that fails when it has grown so many trees."""
-    parts = Fit.parts
-
-    def failing(fit, trees):
-        for tree in trees:
-            if tree == n_trees:
-                raise error
-            yield from parts(fit, range(tree, tree + 1))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Fit, "parts", failing)
-        with pytest.raises(error):
-            (batch.fit_shard if "shard" in options else batch.fit)(model, *arguments, **options)
-
-
 @pytest.fixture
 def grown(monkeypatch):
     """The numbers of the trees that are grown from now on."""
     numbers, parts = [], Fit.parts
     monkeypatch.setattr(Fit, "parts", lambda fit, trees: numbers.extend(trees) or parts(fit, trees))
     return numbers
-
-
-def assert_same(model, whole):
-    assert (type(model), model.fingerprint(), model.seed_) == (type(whole), whole.fingerprint(), whole.seed_)
-    for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "fast_stats_"):
-        np.testing.assert_equal(getattr(model, name, None), getattr(whole, name, None), name)
-    np.testing.assert_equal(dict(model.forest_.attached), dict(whole.forest_.attached))
-    np.testing.assert_equal(model._state.extras, whole._state.extras)
-
-
-def write_shards(model, X=X, y=Y, count=3, numbers=None, out="s{shard}", **more):
-    for number in range(count) if numbers is None else numbers:
-        batch.fit_shard(model, X, y, shard=(number, count), out=out, **more)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -218,7 +186,7 @@ def test_a_damaged_renamed_or_foreign_file_in_a_checkpoint_is_named(tmp_path):
             batch.fit(forest(), X, Y, checkpoint="c")
 
 
-def test_shards_share_a_checkpoint_in_an_object_store(bucket, grown, caplog):  # noqa: F811
+def test_shards_share_a_checkpoint_in_an_object_store(bucket, grown, caplog):
     caplog.set_level("INFO", "gpuforest")
     places = {"checkpoint": bucket.url("job/c"), "out": bucket.url("job/s{shard}")}
     fit_until(6, forest(), X, Y, shard=(1, 2), **places)

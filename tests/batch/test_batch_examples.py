@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 import gpuforest
-from tests.cli.test_cli import run, table  # noqa: F401
-from tests.support.object_store import bucket  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[2] / "docker/examples"
 
@@ -55,7 +53,7 @@ def slurm():
 
 
 @pytest.mark.parametrize("example", [kubernetes, aws_batch, slurm])
-def test_an_array_job_gives_the_single_model(example, run, table, bucket, monkeypatch):  # noqa: F811
+def test_an_array_job_gives_the_single_model(example, run, table, bucket, monkeypatch):
     variable, n_tasks, *commands = example()
     train, merge = (" ".join(words).replace("my-bucket", bucket.name) for words in commands)
     options = (EXAMPLES / "job.toml").read_text().replace("my-bucket", bucket.name)

@@ -10,8 +10,8 @@ from sklearn.base import clone
 import gpuforest
 from gpuforest import batch
 from gpuforest.cli import main
-from tests.batch.test_batch import assert_same, fit_until, write_shards
 from tests.oracles.tables import VALUES, WEIGHTED_CLASSES
+from tests.support.batch_jobs import assert_same, fit_until, write_shards
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 

@@ -15,34 +15,7 @@ import gpuforest
 from gpuforest.cli import COMMANDS, main, results
 from gpuforest.cli.targets import infer_task
 from gpuforest.data.generated import mixed_table
-
-QUICK = "--n-estimators 3 --random-state 1 --device cpu"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder, checks its exit code, and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0):
-        status = main(line.split())
-        printed = capsys.readouterr()
-        assert status == code, printed.err
-        return printed
-
-    return run
-
-
-@pytest.fixture
-def table(run):
-    table = mixed_table(300)
-    # The digits of a float32 in a CSV file are read as a float64, which is another number.
-    table = table.cast(
-        pa.schema(f.with_type(pa.float64()) if f.type == pa.float32() else f for f in table.schema)
-    )
-    parquet.write_table(table, "t.parquet")
-    csv.write_csv(table, "t.csv")
-    return table
+from tests.support.commands import QUICK
 
 
 def test_parquet_csv_and_python_give_one_forest(run, table):

@@ -11,10 +11,8 @@ from pyarrow import csv, parquet
 import gpuforest
 from gpuforest.cli import results
 from gpuforest.io import readers
-from tests.cli.test_cli import QUICK, run  # noqa: F401
-from tests.support.object_store import SECRET, bucket  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support.commands import QUICK
+from tests.support.object_store import SECRET
 
 
 @pytest.fixture

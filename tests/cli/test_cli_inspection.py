@@ -1,6 +1,5 @@
 """The commands that explain a model give what the Python functions give."""
 
-# ruff: noqa: F811
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuforest
 from gpuforest import inspection
 from gpuforest.cli import results
-from tests.cli.test_cli import QUICK, run  # noqa: F401
+from tests.support.commands import QUICK
 from tests.support.explained_tables import classes_of, mixed_table
 
 AS_TRAINED = "model t.csv --delimiter ; --groups site --device cpu"

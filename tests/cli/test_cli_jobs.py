@@ -17,9 +17,9 @@ from pyarrow import parquet
 import gpuforest
 from gpuforest.backends.interface import DoesNotFit
 from gpuforest.cli import train
-from tests.cli.test_cli import QUICK, run, table  # noqa: F401
 from tests.oracles import families
-from tests.support.object_store import KEY, SECRET, bucket  # noqa: F401
+from tests.support.commands import QUICK
+from tests.support.object_store import KEY, SECRET
 
 ROOT = Path(gpuforest.__file__).parents[1]
 TRAIN = "train t.parquet --target target"
@@ -52,7 +52,7 @@ def summary(path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize(("name", "every", "code"), [("SIGTERM", 60, 143), ("SIGKILL", 0, -9)])
-def test_the_same_command_resumes_after_a_signal(run, name, every, code):  # noqa: F811
+def test_the_same_command_resumes_after_a_signal(run, name, every, code):
     line = f"{JOB} --checkpoint c --checkpoint-every {every} --out model --report r.json"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")])}
     with subprocess.Popen([sys.executable, "-c", PAUSING, *line.split()], env=environment) as job:
@@ -69,17 +69,17 @@ def test_the_same_command_resumes_after_a_signal(run, name, every, code):  # noq
     assert "max_depth (2, not None)" in run(f"{line} --max-depth 2", code=2).err
 
 
-def test_a_job_that_cannot_fit_is_not_worth_retrying(run):  # noqa: F811
+def test_a_job_that_cannot_fit_is_not_worth_retrying(run):
     assert "memory_limit" in run(f"{TRAIN} --out model --memory-limit 1kB --device cpu", code=2).err
 
 
-def test_a_checkpoint_may_not_lie_in_the_input(run):  # noqa: F811
+def test_a_checkpoint_may_not_lie_in_the_input(run):
     Path("parts").mkdir()
     Path("t.parquet").rename("parts/t.parquet")
     assert "add files to" in run("train parts --target target --checkpoint parts/c --out model", code=2).err
 
 
-def test_shards_merge_without_the_table(run, monkeypatch):  # noqa: F811
+def test_shards_merge_without_the_table(run, monkeypatch):
     run(f"{JOB} --random-state 5 --out whole --report whole.json")
     for number in range(3):
         monkeypatch.setenv("TASK", str(number))
@@ -102,7 +102,7 @@ def test_shards_merge_without_the_table(run, monkeypatch):  # noqa: F811
     assert (shard["shard"], shard["trees"], shard["scores"]) == ("1/3", 3, {})
 
 
-def test_options_come_from_a_file_and_the_command_line_overrides_them(run):  # noqa: F811
+def test_options_come_from_a_file_and_the_command_line_overrides_them(run):
     Path("job.toml").write_text(
         """
         device = "cpu"
@@ -147,7 +147,7 @@ def test_options_come_from_a_file_and_the_command_line_overrides_them(run):  # n
     assert "probability_" in Path("p.csv").read_text()
 
 
-def test_a_list_in_the_file_does_not_swallow_the_command_line(run):  # noqa: F811
+def test_a_list_in_the_file_does_not_swallow_the_command_line(run):
     run(f"train t.parquet --target age --quantiles --out model {QUICK}")
     Path("job.toml").write_text("device = 'cpu'\nquantiles = [0.1, 0.9]")
     run("predict model t.parquet --out p.csv --config job.toml")
@@ -177,7 +177,7 @@ def test_a_list_in_the_file_does_not_swallow_the_command_line(run):  # noqa: F81
         ("--checkpoint c --checkpoint-every nan", "", "at least 0 seconds"),
     ],
 )
-def test_bad_options(run, monkeypatch, options, toml, message):  # noqa: F811
+def test_bad_options(run, monkeypatch, options, toml, message):
     monkeypatch.setenv("TASK", "1")
     Path("job.toml").write_text(toml)
     assert re.fullmatch(
@@ -195,12 +195,12 @@ def test_bad_options(run, monkeypatch, options, toml, message):  # noqa: F811
         ("--model survival", "--event"),
     ],
 )
-def test_options_that_do_not_suit_the_model(run, options, message):  # noqa: F811
+def test_options_that_do_not_suit_the_model(run, options, message):
     assert message in run(f"{TRAIN} --out model {options}", code=2).err
 
 
 @pytest.mark.parametrize("leaves", ["linear", "logistic", "survival"])
-def test_model_forests_are_those_of_python(run, leaves):  # noqa: F811
+def test_model_forests_are_those_of_python(run, leaves):
     problem = families.problem(leaves, 0, 120)
     columns = {f"x{index}": column for index, column in enumerate(problem.X.T)}
     targets = dict(zip(["y", "event"], problem.y.reshape(120, -1).T, strict=False))
@@ -243,7 +243,7 @@ URL = "s3://user:hunter2@bucket/key"
     ],
     ids=repr,
 )
-def test_exit_codes_tell_whether_to_retry(run, monkeypatch, error, code):  # noqa: F811
+def test_exit_codes_tell_whether_to_retry(run, monkeypatch, error, code):
     def fail(_):
         raise error
 
@@ -253,7 +253,7 @@ def test_exit_codes_tell_whether_to_retry(run, monkeypatch, error, code):  # noq
     assert "hunter2" not in printed
 
 
-def test_credentials_reach_no_log_report_or_model(run, bucket):  # noqa: F811
+def test_credentials_reach_no_log_report_or_model(run, bucket):
     bucket.put("t.parquet", Path("t.parquet").read_bytes())
     data, out, report, checkpoint = map(bucket.url, ["t.parquet", "s{shard}", "r{shard}.json", "c"])
     line = f"train {data} --target target {QUICK} --checkpoint {checkpoint} --out {out} --report {report}"

@@ -224,7 +224,7 @@ def test_a_very_wide_table_needs_memory_in_proportion(rng):
     assert peak < 10 * X.nbytes
 
 
-@pytest.mark.slow
+@pytest.mark.huge
 def test_a_table_of_over_2_to_the_31_cells():
     X = np.zeros((2**21 + 1000, 1024), np.int8)
     X[-500:, -1] = 1

@@ -285,7 +285,7 @@ def test_a_forest_that_the_gpu_cannot_hold_is_shuffled_on_the_cpu(monkeypatch):
     given = model.set_params(device="cuda"), cupy.asarray(X), cupy.asarray(y)
     np.testing.assert_equal(oob_permutation_importance(*given), wanted)
     monkeypatch.setattr("gpuforest.backends.cuda.backend.CudaBackend.holds", lambda *_: False)
-    monkeypatch.delattr(importance, "_shuffle_on_gpu")
+    monkeypatch.setattr("gpuforest.backends.cuda.backend.CudaBackend.add_permutation_losses", None)
     np.testing.assert_equal(oob_permutation_importance(*given), wanted)
 
 

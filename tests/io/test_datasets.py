@@ -17,7 +17,7 @@ from gpuforest.data import labels
 from gpuforest.io import readers
 from gpuforest.io.dataset import open_dataset
 from gpuforest.io.inputs import open_inputs
-from tests.support.object_store import SECRET, bucket  # noqa: F401
+from tests.support.object_store import SECRET
 from tests.support.tables import encode, learn_schema
 
 N_ROWS = 240
@@ -259,7 +259,7 @@ def test_blank_rows_are_left_out_of_features_and_targets(table):
         forest(RandomForestRegressor).fit("parts", "x")
 
 
-def test_an_object_store(table, bucket):  # noqa: F811
+def test_an_object_store(table, bucket):
     for name in [*save_parts(table, "parquet")[:4], save(table[CUTS[4] :], "parts/part.10.parquet")]:
         bucket.put(name, Path(name).read_bytes())
     bucket.put("t.csv", Path(save(table, "t.csv")).read_bytes())

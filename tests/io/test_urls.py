@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from gpuforest.io.urls import is_url, locate, redacted
-from tests.support.object_store import SECRET, bucket  # noqa: F401
+from tests.support.object_store import SECRET
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_local_paths(tmp_path, monkeypatch):
     assert not is_url("C://data")
 
 
-def test_objects_in_a_bucket(bucket):  # noqa: F811
+def test_objects_in_a_bucket(bucket):
     bucket.put("k=1/a b.csv", b"x")
     with_slash = bucket.url("k=1/a b.csv").replace(SECRET, "12/3+")
     for url in (bucket.url("k=1/a b.csv"), f"s3://{bucket.name}/k=1/a%20b.csv", with_slash):

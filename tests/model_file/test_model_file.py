@@ -27,14 +27,14 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest.backends.cpu.validation import find_forest_error
 from gpuforest.estimators.access import set_fitted
 from gpuforest.fit.driver import FitResult
 from gpuforest.io.atomic import atomic_write
 from gpuforest.model_file import container
 from gpuforest.tree.forest import PerTree
-from gpuforest.tree.validation import find_error
 from gpuforest_kernels import layout
-from tests.support.object_store import SECRET, bucket  # noqa: F401
+from tests.support.object_store import SECRET
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -223,7 +223,7 @@ def test_permissions_and_links_are_those_of_a_plain_write(saved, path):
     assert (plain.read_bytes(), stat.S_IMODE(plain.stat().st_mode)) == (path.read_bytes(), 0o600)
 
 
-def test_an_object_store(saved, path, bucket):  # noqa: F811
+def test_an_object_store(saved, path, bucket):
     saved.save(bucket.url("models/m.arrow"))
     assert bucket.get("models/m.arrow") == path.read_bytes()
     assert gpuforest.load(bucket.url("models/m.arrow")).fingerprint() == saved.fingerprint()
@@ -348,14 +348,14 @@ def test_inconsistent_contents_are_refused(saved, path, edit, cause):
 def test_every_index_in_the_trees_is_checked(estimator):
     model = small_forest(estimator)
     forest, n_levels = model.forest_, model.schema_.n_levels
-    assert find_error(forest, n_levels) is None
+    assert find_forest_error(forest, n_levels) is None
     for column in 2, 3:  # levels as a mask, and as records
-        assert find_error(forest, np.where(np.arange(4) == column, n_levels // 2, n_levels))
+        assert find_forest_error(forest, np.where(np.arange(4) == column, n_levels // 2, n_levels))
 
     def is_refused(node, word, value):
         nodes = forest.nodes.copy()
         nodes[node, word] = value
-        return find_error(replace(forest, nodes=nodes), n_levels) is not None
+        return find_forest_error(replace(forest, nodes=nodes), n_levels) is not None
 
     for node, (link, test, payload) in enumerate(forest.nodes.tolist()):
         if link < layout.LEAF:
@@ -372,7 +372,7 @@ def test_every_index_in_the_trees_is_checked(estimator):
         assert not has_record or is_refused(node, layout.PAYLOAD, payload + 1)
 
 
-@pytest.mark.slow
+@pytest.mark.huge
 def test_an_array_of_over_2_to_the_31_items(path):
     words = np.zeros(2**31 + 9, np.uint32)
     words[-1] = 7

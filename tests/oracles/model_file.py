@@ -1,4 +1,4 @@
-"""A reader written from docs/model-file.md alone. Python checks every index that it follows."""
+"""A reader written from docs/internals.md alone. Python checks every index that it follows."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A local S3 server for tests. Import the fixture: `from object_store import bucket  # noqa: F401`."""
+"""A local S3 server, behind the fixture `bucket`."""
 
 import logging
 import os
