@@ -1,6 +1,6 @@
 """The small files in tests/saved, which every later version must open.
 
-When the format changes, add a folder for it, and leave the others: `python tests/saved_models.py`.
+When the format changes, add a folder for it, and leave the others: `python -m tests.support.saved_models`.
 """
 
 import json
