@@ -28,22 +28,23 @@ from ..shared.workspace import CANDIDATE, FEATURE, N_COUNTERS, in_batch, span_of
 from . import gathering, scoring
 from . import intrinsics as gpu
 from . import large_state as large
+from .gathering import Warp
 from .intrinsics import atomic_add, atomic_max, atomic_min, sync_warp
-from .large_state import Frontier, NodeWarp, histogram, read_best, read_node, warp_of_chunk, warp_of_node
+from .large_state import Frontier, histogram, read_best, read_node, warp_of_chunk, warp_of_node
 from .looping import block_items, strided, warp_items
 from .subtrees import report_counters
 from .upper_tree import N_BUSY, N_CHUNKS, N_UPPER, TREE, WORDS, enqueue
 
 
 @device_function
-def _shared_cells(warp: NodeWarp, frontier: Frontier) -> Pointer:
+def _shared_cells(warp: Warp, frontier: Frontier) -> Pointer:
     """Return this warp's part of shared memory, as histogram cells."""
     start = shifted(gpu.shared_memory(), gpu.warp_in_block() * frontier.shared_bytes)
     return gpu.viewed_like(start, warp.cells)
 
 
 @device_function
-def _flush(warp: NodeWarp, cells: Pointer, totals: Pointer, n: int) -> None:
+def _flush(warp: Warp, cells: Pointer, totals: Pointer, n: int) -> None:
     """Add the warp's own `cells` to the node's `totals`."""
     sync_warp()
     for index in warp.lanes(n):
@@ -110,7 +111,7 @@ def quantize_moments(params: KernelParams, frontier: Frontier) -> None:
 
 
 @device_function
-def _start_batch(warp: NodeWarp, params: KernelParams, frontier: Frontier, draw: FeatureDraw) -> None:
+def _start_batch(warp: Warp, params: KernelParams, frontier: Frontier, draw: FeatureDraw) -> None:
     """Draw the node's next feature batch if it wants more candidates, and then count it as busy."""
     state, size, max_size = warp.state, 0, frontier.max_batch_size
     if growing.wants_more(params, draw):

@@ -22,7 +22,7 @@ from ..shared.params import KernelParams, NodeRows
 from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
 from ..shared.workspace import CANDIDATE, GlobalScratch, SharedScratch, StatsTable, in_batch, span_of
 from . import scoring
-from .gathering import widen
+from .gathering import Warp, widen
 from .intrinsics import LANES, lane_number, resolve_offsets, sync_warp, warp_sum
 from .looping import strided
 from .subtrees import SubtreeWarp
@@ -113,13 +113,13 @@ class NodeWarp(NamedTuple):
 
 
 @device_function
-def histogram(warp: NodeWarp, index: int) -> Pointer:
+def histogram(warp: Warp, index: int) -> Pointer:
     """Return the node's histogram for feature `index` of its batch."""
     return shifted(warp.cells, index * warp.histogram_cells)
 
 
 @device_function
-def warp_of_node(params: KernelParams, frontier: Frontier, index: int, first_row: int) -> NodeWarp:
+def warp_of_node(params: KernelParams, frontier: Frontier, index: int, first_row: int) -> Warp:
     """Return this warp's view of the frontier's node `index`, with its rows starting at `first_row`."""
     upper = frontier.upper
     fields = fields_of(upper, upper.large[frontier.first + index])
@@ -135,7 +135,7 @@ def warp_of_node(params: KernelParams, frontier: Frontier, index: int, first_row
 
 
 @device_function
-def warp_of_chunk(params: KernelParams, frontier: Frontier, chunk: int) -> tuple[NodeWarp, NodeRows]:
+def warp_of_chunk(params: KernelParams, frontier: Frontier, chunk: int) -> tuple[Warp, NodeRows]:
     """Return this warp's view of a chunk's node, and the chunk's rows."""
     first_row = frontier.chunks[chunk] & 0xFFFFFFFF
     warp = warp_of_node(params, frontier, frontier.chunks[chunk] >> 32, first_row)
@@ -145,42 +145,42 @@ def warp_of_chunk(params: KernelParams, frontier: Frontier, chunk: int) -> tuple
 
 
 @device_function
-def read_stats(warp: NodeWarp, n_labels: int) -> NodeStats:
+def read_stats(warp: Warp, n_labels: int) -> NodeStats:
     low, high = from_sortable_bits(warp.state[LOW_BITS]), from_sortable_bits(warp.state[HIGH_BITS])
     return NodeStats(n_labels, warp.state[WEIGHT], warp.state[DRAWS], low, high)
 
 
 @device_function
-def read_node(warp: NodeWarp, params: KernelParams) -> Node:
+def read_node(warp: Warp, params: KernelParams) -> Node:
     stats, n_rows = read_stats(warp, warp.state[N_LABELS]), read_task(warp.fields).n
     return make_node(params, warp.smem, stats, n_rows, warp.state[SQUARES], warp.state[TREE_WEIGHT])
 
 
 @device_function
-def read_draw(warp: NodeWarp, params: KernelParams) -> FeatureDraw:
+def read_draw(warp: Warp, params: KernelParams) -> FeatureDraw:
     place, n_candidates = warp.state[DRAW_PLACE], warp.state[N_CANDIDATES]
     return FeatureDraw(place, n_candidates, first_draw(params, read_task(warp.fields).n).n_wanted)
 
 
 @device_function
-def read_best(warp: NodeWarp) -> BestSplit:
+def read_best(warp: Warp) -> BestSplit:
     return BestSplit(float64_from_bits(warp.state[BEST_SCORE]), warp.state[BEST_CUT])
 
 
 @device_function
-def write_best(warp: NodeWarp, best: BestSplit) -> None:
+def write_best(warp: Warp, best: BestSplit) -> None:
     sync_warp()
     if warp.leads():
         warp.state[BEST_SCORE], warp.state[BEST_CUT] = float64_bits(best.score), best.cut
 
 
 @device_function
-def read_split(warp: NodeWarp) -> Split:
+def read_split(warp: Warp) -> Split:
     fields = shifted(warp.state, SPLIT)
     return Split(fields[0], fields[1], fields[2], fields[3])
 
 
 @device_function
-def write_split(warp: NodeWarp, split: Split) -> None:
+def write_split(warp: Warp, split: Split) -> None:
     fields = shifted(warp.state, SPLIT)
     fields[0], fields[1], fields[2], fields[3] = split
