@@ -1,16 +1,17 @@
-"""Copies gigabytes on the host. One thread would be slower at it than several GPUs are at growing trees."""
+"""Multithreaded copies of host arrays. One thread copies trees more slowly than several GPUs grow them."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from joblib import cpu_count
 
-# More threads than this only wait for the memory.
+# Beyond this many threads, memory bandwidth is the limit.
 MAX_THREADS = 16
 _THREAD_BYTES = 1 << 25
 
 
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    """Do `target[...] = source`, on several threads if the arrays are large."""
     n_threads = min(source.nbytes // _THREAD_BYTES, MAX_THREADS)
     if n_threads < 2:
         target[...] = source

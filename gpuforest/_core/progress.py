@@ -1,4 +1,4 @@
-"""Telling how far a long job has come."""
+"""Progress reports for long jobs."""
 
 import logging
 import time
@@ -7,16 +7,16 @@ from contextlib import contextmanager
 
 logger = logging.getLogger("gpuforest")
 
-_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_LOGS = 10.0
 
 
 @contextmanager
-def progress(doing: str, total: int | None, unit: str, as_bar: bool) -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each amount that is done. Without a bar, it logs a line now and then."""
+def progress(stage: str, total: int | None, unit: str, as_bar: bool) -> Iterator[Callable[[int], object]]:
+    """Yield a function to call with each amount of work done. It moves a bar, or else logs now and then."""
     if as_bar:
         from tqdm import tqdm
 
-        with tqdm(total=total, desc=doing, unit=f" {unit}", unit_scale=not total or total >= 100_000) as bar:
+        with tqdm(total=total, desc=stage, unit=f" {unit}", unit_scale=not total or total >= 100_000) as bar:
             yield bar.update
         return
     done, logged_at = 0, time.monotonic()
@@ -24,8 +24,8 @@ def progress(doing: str, total: int | None, unit: str, as_bar: bool) -> Iterator
     def advance(amount: int) -> None:
         nonlocal done, logged_at
         done += amount
-        if done == total or time.monotonic() - logged_at >= _SECONDS_BETWEEN_LINES:
-            logger.info("%s: %s %s", doing, f"{done:,}" if total is None else f"{done:,} of {total:,}", unit)
+        if done == total or time.monotonic() - logged_at >= _SECONDS_BETWEEN_LOGS:
+            logger.info("%s: %s %s", stage, f"{done:,}" if total is None else f"{done:,} of {total:,}", unit)
             logged_at = time.monotonic()
 
     yield advance

@@ -1,4 +1,4 @@
-"""What the engine is asked to learn, and how: plain values that know no estimator and no device."""
+"""The inputs and settings of a fit, as plain values that depend on no estimator and no device."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ DEFAULT_LEVEL_PENALTY = 0.35
 DEFAULT_SIGNIFICANCE = 0.05
 # A subset of levels is a 64-bit mask.
 MAX_EXACT_LEVELS = 64
-# In a leaf. The squares of this many add up within 64 bits.
+# Values in one leaf. The fixed-point squares of this many outputs add up within 64 bits.
 MAX_VALUES = 2048
 MAX_REGRESSORS = 32
 
@@ -29,14 +29,14 @@ class Table(Protocol):
 
     @property
     def n_levels(self) -> np.ndarray:
-        """For each column (int32): 0 if it is numeric, else its number of levels, at most 65,535."""
+        """Each column's number of levels, as int32: at most 65,535, and 0 for a numeric column."""
 
     @property
     def gpu(self) -> int | None:
         """The GPU that holds the blocks, or None for the host."""
 
     def block(self, start: int, stop: int) -> Array:
-        """Rows `start:stop` as a float32 or float64 matrix with any strides. The caller only reads it.
+        """Return rows `start:stop` as a float32 or float64 matrix with any strides, for reading only.
 
         A numeric column holds any floats: NaN is missing, and infinities are its lowest and highest values.
         A categorical column holds codes: 0 for missing, 1 to `n_levels` for known levels, and
@@ -45,14 +45,14 @@ class Table(Protocol):
 
 
 class LeafSpec(NamedTuple):
-    """What the numbers in a regressor's leaf stand for."""
+    """What the values in a regression tree's leaves mean."""
 
     n_values: int = 1
-    # None: they are the prediction. Else they are an intercept and a coefficient for each regressor, and
-    # this function of their sum is the prediction: "identity", "logistic" or "exp".
+    # None if the values are the prediction. Otherwise they are an intercept and a coefficient for each
+    # regressor, and this names the function of the linear predictor that gives the prediction: see `model`.
     link: str | None = None
-    regressors: tuple[int, ...] = ()  # columns
-    fills: tuple[float, ...] = ()  # what stands for a missing value of each
+    regressors: tuple[int, ...] = ()  # column positions
+    fills: tuple[float, ...] = ()  # the value that replaces a missing one, for each regressor
 
     @property
     def model(self) -> LeafModel:
@@ -61,31 +61,34 @@ class LeafSpec(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What is known of each row besides its features, on the host or on the GPU."""
+    """The per-row data of a fit besides its features, on the host or a GPU, and how to read it."""
 
-    values: Array  # int32 class numbers; or if `n_classes` is 0 finite float64, (rows,) or (rows, outputs)
-    n_classes: int
+    values: Array  # int32 class indices; for regression, finite float64 of shape (rows,) or (rows, outputs)
+    n_classes: int  # 0 for regression
     weights: Array | None = None  # float64, finite, not negative, not all zero
-    inputs: Array | None = None  # float64 (rows, n): what the criterion reads, if that is more than `values`
-    groups: Array | None = None  # int32, from 0 and without gaps: rows that are drawn together
-    exposure: Array | None = None  # float64: a leaf's value is a rate for each unit of it
-    criterion: Any = None  # the kernels' criterion, for one that reads `inputs`
+    inputs: Array | None = None  # float64 (rows, n): what `criterion` reads in place of `values`
+    groups: Array | None = None  # int32, from 0 without gaps: the bootstrap draws a group's rows together
+    exposure: Array | None = None  # float64: a leaf's value is a rate per unit of exposure
+    criterion: Any = None  # the kernels' criterion, if it reads `inputs`
     leaves: LeafSpec = LeafSpec()
-    splittable: np.ndarray | None = None  # with `inputs`: on the host, whether each column may be split on
-    exponents: tuple[int, int] | None = None  # for `Forest.top_exponent`, if those of `values` will not do
+    splittable: np.ndarray | None = None  # host mask of the columns that may be split on; needs `inputs`
+    exponents: tuple[int, int] | None = None  # the forest's top and bottom exponents, if not from `values`
+    # For a leaf model whose inputs depend on the bootstrap sample. `tree_preparer(targets)` returns a
+    # function from each row's weight in one tree to that tree's `inputs` and attachments.
+    tree_preparer: Callable[["Targets"], Callable] | None = None
 
     @property
     def outcomes(self) -> Array:
-        """What a prediction, times any exposure, is to be compared with. For survival, the event flags."""
+        """The values that a prediction, times any exposure, estimates. For survival, the event flags."""
         return self.values[:, 1] if self.leaves.model.is_survival else self.values
 
     @property
     def arrays(self) -> list[Array]:
-        """Those that shape the trees."""
+        """The per-row arrays that the trees depend on."""
         return [array for array in (self.values, self.weights, self.inputs, self.groups) if array is not None]
 
     def with_arrays(self, change: Callable[[Array], Array]) -> "Targets":
-        """With a function, such as a slice or a copy to a device, applied to each array."""
+        """Return these targets with `change`, such as a slice or a device copy, applied to per-row arrays."""
         names = "values", "weights", "inputs", "groups", "exposure"
         arrays = {name: getattr(self, name) for name in names}
         return self._replace(**{name: change(array) for name, array in arrays.items() if array is not None})
@@ -93,7 +96,7 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeParams:
-    """Everything besides the data that shapes a tree."""
+    """Every setting that the trees depend on. Most have the meaning of the estimators' parameters."""
 
     criterion: str
     seed: int  # 0 to 2**64 - 1
@@ -112,7 +115,7 @@ class TreeParams:
     max_leaf_nodes: int | None = None
     ccp_alpha: float | str = 0.0  # "cv" or "oob" only until the fit has chosen a number
     quantiles: bool = False
-    leaf_model: str = ""  # describes a model tree's settings, so that a change in them shows
+    leaf_model: str = ""  # a model tree's settings as text, so that fits with different ones compare unequal
 
 
 class FastStats(NamedTuple):
@@ -125,15 +128,16 @@ class FastStats(NamedTuple):
     subsets_scored: int = 0
 
     def plus(self, other: "FastStats") -> "FastStats":
+        """Return the sum of two sets of counts."""
         return FastStats(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
-# Each block comes after its first row's number.
+# Pairs of a block's first row and the block.
 Blocks = Iterator[tuple[int, Array]]
 
 
 def blocks_of(table: Table, cells: int, multiple: int = 1) -> Blocks:
-    """Blocks of about `cells` cells and a multiple of `multiple` rows."""
+    """Yield blocks of about `cells` cells. All but the last have a multiple of `multiple` rows."""
     step = max(cells // len(table.n_levels) // multiple, 1) * multiple
     for start in range(0, table.n_rows, step):
         yield start, table.block(start, min(start + step, table.n_rows))

@@ -1,4 +1,4 @@
-"""Write a criterion of your own. docs/criteria.md has an example."""
+"""Split criteria and their targets. The public names let you write your own: see `Criterion`."""
 
 from gpuforest.criteria.custom import Criterion
 from gpuforest.criteria.functions import exp, log, product

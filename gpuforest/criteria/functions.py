@@ -1,44 +1,75 @@
-"""Arithmetic for users' criteria. Compiled, it rounds alike on every device. Uncompiled, it is NumPy's."""
+"""Arithmetic for users' criteria.
 
-import math
+These are the plain Python versions. Compiled code gets those of `gpuforest_kernels.criteria.user_arithmetic`.
+"""
 
 import numpy as np
 
-from gpuforest_kernels._numba.compiling import device_function
-from gpuforest_kernels.shared import arithmetic, exponential
-from gpuforest_kernels.shared.casts import float64
-
-_SMALLEST_NORMAL = 2.0**-1022
-_LOG_LIFT = 64 * math.log(2)
-
 
 def log(value: float) -> float:
-    """The natural logarithm."""
+    """Return the natural logarithm, rounded alike on every device when used in a `Criterion`.
+
+    Parameters
+    ----------
+    value : float
+        Any number.
+
+    Returns
+    -------
+    float
+        The logarithm: -inf for 0, and NaN for a negative number.
+
+    Examples
+    --------
+    >>> from gpuforest.criteria import log
+    >>> print(f"{log(10.0):.4f}")
+    2.3026
+    """
     return np.log(value)
 
 
 def exp(value: float) -> float:
+    """Return the exponential, rounded alike on every device when used in a `Criterion`.
+
+    Parameters
+    ----------
+    value : float
+        Any number.
+
+    Returns
+    -------
+    float
+        e to the power of `value`.
+
+    Examples
+    --------
+    >>> from gpuforest.criteria import exp
+    >>> print(f"{exp(1.0):.4f}")
+    2.7183
+    """
     return np.exp(value)
 
 
 def product(a: float, b: float) -> float:
-    """`a * b`, rounded before anything is added to it. A GPU would fuse `a * b + c`, and round once."""
+    """Return `a * b`, rounded before anything is added to it.
+
+    A GPU fuses `a * b + c` and rounds it once, where the CPU rounds twice. In a `Criterion`,
+    `product(a, b) + c` gives the same result on both.
+
+    Parameters
+    ----------
+    a, b : float
+        The factors.
+
+    Returns
+    -------
+    float
+        Their product.
+
+    Examples
+    --------
+    >>> from gpuforest.criteria import product
+    >>> product(1.5, 4.0) + 1.0
+    7.0
+    """
     return a * b
-
-
-@device_function
-def _log(value: float) -> float:
-    value = float64(value)
-    if _SMALLEST_NORMAL <= value < math.inf:
-        return arithmetic.log(value)
-    if 0.0 < value < _SMALLEST_NORMAL:
-        return arithmetic.log(value * 2.0**64) - _LOG_LIFT
-    return -math.inf if value == 0.0 else value if value > 0.0 else math.nan
-
-
-@device_function
-def _exp(value: float) -> float:
-    return exponential.exp(float64(value))
-
-
-COMPILED = {log: _log, exp: _exp, product: arithmetic.product}

@@ -1,35 +1,33 @@
-"""A model tree's targets and regressors, as its criterion reads them."""
+"""Validates a model tree's targets and regressors, and prepares its criterion's inputs."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpuforest._core.leaf_models import LEAF_MODELS
 from gpuforest._core.types import MAX_REGRESSORS, LeafSpec, Table, Targets, blocks_of
-from gpuforest.criteria.survival import EVENT, TIME, Timeline
-from gpuforest.criteria.targets import columns_of, encode_outputs, poisson_inputs
+from gpuforest.backends.cpu.criteria import poisson_inputs
+from gpuforest.criteria.survival import EVENT, TIME, BaselineEstimator, Timeline
+from gpuforest.criteria.targets import columns_of, encode_outputs
 from gpuforest.data.arrays import to_host
 from gpuforest.data.labels import encode_classes, encode_values
 from gpuforest.data.schema import Schema
 from gpuforest.tree.forest import exponents_of
 from gpuforest_kernels.criteria.constant_models import Bernoulli, Hazard
 from gpuforest_kernels.criteria.linear import Linear
-from gpuforest_kernels.row_criteria.buffers import room_for
+from gpuforest_kernels.row_criteria.buffers import buffer_capacity
 from gpuforest_kernels.row_criteria.likelihood import Logistic, ProportionalHazards
 
-LINKS = {"linear": "identity", "logistic": "logistic", "survival": "exp"}
-# A linear leaf may extrapolate to this many bits above the largest target, and a risk lies within 2**±this.
-_LINEAR_BITS, _RISK_BITS = 40, 84
+LINKS = {name: model.link for name, model in LEAF_MODELS.items()}
+_LINEAR_BITS = 40  # a linear leaf may extrapolate to 2**this times the largest target
+_RISK_BITS = 84  # a relative risk lies within 2**±this
 _BLOCK_CELLS = 1 << 22
-_LARGEST_REGRESSOR = 1e150
-
-
-def _label(schema: Schema, column: int) -> str:
-    return repr(schema.names[column] if schema.names else column)
+_MAX_REGRESSOR_VALUE = 1e150
 
 
 def find_columns(parameter: str, listed: Sequence[Any], schema: Schema) -> tuple[int, ...]:
-    """Names or positions, as positions."""
+    """Return the positions of the columns that `parameter` lists by name or by position."""
     position: dict[Any, int] = {name: index for index, name in enumerate(schema.names or ())}
     columns = []
     for item in listed:
@@ -42,46 +40,43 @@ def find_columns(parameter: str, listed: Sequence[Any], schema: Schema) -> tuple
     return tuple(columns)
 
 
-def _read_regressors(
-    columns: tuple[int, ...], schema: Schema, table: Table
-) -> tuple[np.ndarray, list[float]]:
-    """A line for each, in which its median stands for missing values; and those medians."""
+def _read_regressors(columns: tuple[int, ...], schema: Schema, table: Table) -> tuple[np.ndarray, tuple]:
+    """Return the (regressors, rows) values with each one's median in place of NaN, and those medians."""
     if len(columns) > MAX_REGRESSORS:
         raise ValueError(f"regressors lists {len(columns):,} columns, and the limit is {MAX_REGRESSORS}.")
-    for column in columns:
+    names = [schema.names[column] if schema.names else column for column in columns]
+    for column, name in zip(columns, names, strict=True):
         if schema.is_categorical[column]:
-            raise ValueError(
-                f"The regressor {_label(schema, column)} is categorical. Split on it, or make it numbers."
-            )
-    lines, fills = np.empty((len(columns), table.n_rows)), []
+            raise ValueError(f"The regressor {name!r} is categorical. Split on it, or make it numbers.")
+    design, medians = np.empty((len(columns), table.n_rows)), []
     for start, block in blocks_of(table, _BLOCK_CELLS) if columns else ():
-        for line, column in zip(lines, columns, strict=True):
-            line[start : start + len(block)] = to_host(block[:, column])
-    for line, column in zip(lines, columns, strict=True):
-        if (is_huge := abs(line) > _LARGEST_REGRESSOR).any():
+        for values, column in zip(design, columns, strict=True):
+            values[start : start + len(block)] = to_host(block[:, column])
+    for values, name in zip(design, names, strict=True):
+        if (is_huge := abs(values) > _MAX_REGRESSOR_VALUE).any():
             row = is_huge.argmax()
-            raise ValueError(
-                f"The regressor {_label(schema, column)} is too large in row {row}: {line[row]}."
-            )
-        is_missing = np.isnan(line)
-        fills.append(0.0 if is_missing.all() else float(np.median(line[~is_missing])))
-        line[is_missing] = fills[-1]
-    return lines, fills
+            raise ValueError(f"The regressor {name!r} is too large in row {row}: {values[row]}.")
+        is_missing = np.isnan(values)
+        medians.append(0.0 if is_missing.all() else float(np.median(values[~is_missing])))
+        values[is_missing] = medians[-1]
+    return design, tuple(medians)
 
 
 def encode_survival(y: Any, n_rows: int) -> np.ndarray:
-    """Times and event flags. Of two columns, a boolean first one is the flag, as in scikit-survival."""
+    """Return `y` as a (rows, 2) matrix of times and event flags.
+
+    The time comes first in `y`, unless its first column is boolean, as in scikit-survival.
+    """
     columns = columns_of(y)
     if columns is None or len(columns) != 2:
         raise ValueError("For survival, y must have two columns: the time, and whether the event was seen.")
     values = to_host(encode_outputs(y, n_rows))
-    kinds = [str(getattr(column, "dtype", getattr(column, "type", ""))).lower() for column in columns]
-    if kinds[0].startswith("bool"):
+    if str(getattr(columns[0], "dtype", getattr(columns[0], "type", ""))).lower().startswith("bool"):
         values = np.ascontiguousarray(values[:, ::-1])
-    if (is_odd := ~np.isin(values[:, EVENT], (0, 1))).any():
+    if (is_bad := ~np.isin(values[:, EVENT], (0, 1))).any():
         raise ValueError(
             f"The second column of y must be 1 for an event and 0 for a censored row, but row "
-            f"{is_odd.argmax()} has {values[is_odd.argmax(), EVENT]}. The time comes first."
+            f"{is_bad.argmax()} has {values[is_bad.argmax(), EVENT]}. The time comes first."
         )
     if values[:, TIME].min() < 0:
         raise ValueError(f"The time in row {values[:, TIME].argmin()} of y is negative.")
@@ -97,16 +92,18 @@ def model_targets(
     schema: Schema,
     table: Table,
 ) -> tuple[np.ndarray | None, Targets]:
-    """The classes, for a logistic model, and the targets."""
-    lines, fills = _read_regressors(regressors, schema, table)
-    n_rows, classes, exposure = table.n_rows, None, None
-    # The penalty is on coefficients of standardised regressors.
-    penalties = (0.0 if model == "linear" else penalty, *(penalty * float(line.var()) for line in lines))
+    """Return the class labels (None unless the model is logistic) and the targets of a model tree."""
+    design, fills = _read_regressors(regressors, schema, table)
+    n_rows, capacity = table.n_rows, buffer_capacity(table.n_rows)
+    leaves = LeafSpec(1 + len(regressors), LEAF_MODELS[model].link, regressors, fills)
+    classes = exposure = preparer = None
+    # The penalty applies to the coefficients of standardised regressors.
+    penalties = (0.0 if model == "linear" else penalty, *(penalty * float(column.var()) for column in design))
     criterion: Any
     if model == "linear":
         values = to_host(encode_values(y, n_rows))
         top, bottom = exponents_of(values)
-        inputs, exponents = np.column_stack([values, *lines]), (min(top + _LINEAR_BITS, 1024), bottom)
+        inputs, exponents = np.column_stack([values, *design]), (min(top + _LINEAR_BITS, 1024), bottom)
         criterion = Linear((0,), penalties)
     elif model == "logistic":
         classes, numbers = encode_classes(y, n_rows)
@@ -116,22 +113,20 @@ def model_targets(
                 f"class{'es' * (len(classes) > 1)}."
             )
         values, exponents = to_host(numbers).astype(np.float64), (0, -84)
-        inputs = np.column_stack([values, np.ones(n_rows), *lines]) if regressors else values[:, None]
-        criterion = Logistic((0,), room_for(n_rows), penalties) if regressors else Bernoulli((0,), penalty)
+        inputs = np.column_stack([values, np.ones(n_rows), *design]) if regressors else values[:, None]
+        criterion = Logistic((0,), capacity, penalties) if regressors else Bernoulli((0,), penalty)
     else:
         values, exponents = encode_survival(y, n_rows), (_RISK_BITS, -2 * _RISK_BITS)
         events, timeline = values[:, EVENT], Timeline(values)
         if not events.any():
             raise ValueError("Every row of y is censored. A survival model needs some events.")
-        # That of all the rows. Each tree replaces it with its own.
-        exposure = timeline.exposures(
-            timeline.hazards(np.ones(n_rows) if weights is None else to_host(weights))
-        )
-        inputs = (
-            np.column_stack([events, exposure, *lines]) if regressors else poisson_inputs(events, exposure)
-        )
-        criterion = ProportionalHazards((0,), room_for(n_rows), penalties) if regressors else Hazard((0,))
-    leaves = LeafSpec(1 + len(regressors), LINKS[model], regressors, tuple(fills))
-    return classes, Targets(
-        values, 0, weights, inputs, exposure=exposure, criterion=criterion, leaves=leaves, exponents=exponents
-    )
+        # Losses use the baseline of all the rows. Each tree grows with that of its own bootstrap sample.
+        row_weights = np.ones(n_rows) if weights is None else to_host(weights)
+        exposure, preparer = timeline.exposures(timeline.hazards(row_weights)), BaselineEstimator
+        if regressors:
+            inputs = np.column_stack([events, exposure, *design])
+            criterion = ProportionalHazards((0,), capacity, penalties)
+        else:
+            inputs, criterion = poisson_inputs(events, exposure), Hazard((0,))
+    targets = Targets(values, 0, weights, inputs, exposure=exposure, criterion=criterion, leaves=leaves)
+    return classes, targets._replace(exponents=exponents, tree_preparer=preparer)

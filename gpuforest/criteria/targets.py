@@ -1,4 +1,4 @@
-"""A regressor's targets, as each built-in criterion reads them."""
+"""Validates a regressor's targets, and prepares the inputs of each built-in criterion."""
 
 from typing import Any
 
@@ -6,21 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest._core.types import MAX_VALUES, Array, LeafSpec, Targets
+from gpuforest.backends.cpu.criteria import poisson_inputs
 from gpuforest.data.arrays import array_module, on_device_of, to_host
 from gpuforest.data.labels import as_vector, encode_values, shape_of
 from gpuforest.tree.forest import exponents_of
-from gpuforest_kernels.cpu.inputs import add_ceilings
 from gpuforest_kernels.criteria.outputs import ManyOutputs
-from gpuforest_kernels.criteria.poisson import CEILING, COUNT, EXPOSURE, Poisson
+from gpuforest_kernels.criteria.poisson import EXPOSURE, Poisson
 from gpuforest_kernels.row_criteria.absolute import AbsoluteError
-from gpuforest_kernels.row_criteria.buffers import room_for
+from gpuforest_kernels.row_criteria.buffers import buffer_capacity
 
-# A leaf's rate may be this many bits under the lowest of any row that has a count.
+# A leaf's rate may be 2**this times lower than the lowest positive rate of any one row.
 _RATE_BITS = 32
 
 
 def columns_of(y: Any) -> list[Any] | None:
-    """The columns of a table, a matrix or an array of records; None for anything with fewer than two."""
+    """Return the columns of a table, a matrix or a record array, or None if `y` has fewer than two."""
     if y is None or hasattr(y, "tocsr"):
         return None
     if isinstance(y, pa.Table | pa.RecordBatch):
@@ -35,7 +35,7 @@ def columns_of(y: Any) -> list[Any] | None:
 
 
 def encode_outputs(y: Any, n_rows: int) -> Array:
-    """Finite float64: a vector, or a matrix if y has several columns."""
+    """Return `y` as finite float64: a vector, or a matrix if it has several columns."""
     if (columns := columns_of(y)) is None:
         return encode_values(y, n_rows)
     if len(columns) > MAX_VALUES:
@@ -46,10 +46,10 @@ def encode_outputs(y: Any, n_rows: int) -> Array:
 
 
 def encode_exposure(exposure: Any, n_rows: int, allows_zero: bool = False) -> np.ndarray:
+    """Return `exposure` as one positive float64 for each row, on the host. A scalar applies to every row."""
     try:
-        values = to_host(
-            encode_values(np.full(n_rows, exposure) if np.isscalar(exposure) else exposure, n_rows)
-        )
+        exposure = np.full(n_rows, exposure) if np.isscalar(exposure) else exposure
+        values = to_host(encode_values(exposure, n_rows))
     except ValueError as error:
         raise ValueError(f"exposure must have a finite number for each of the {n_rows:,} rows.") from error
     if (is_bad := values < 0 if allows_zero else values <= 0).any():
@@ -58,19 +58,10 @@ def encode_exposure(exposure: Any, n_rows: int, allows_zero: bool = False) -> np
     return values
 
 
-def poisson_inputs(counts: np.ndarray, exposure: np.ndarray | float) -> np.ndarray:
-    inputs = np.empty((len(counts), CEILING + 1))
-    inputs[:, COUNT], inputs[:, EXPOSURE] = counts, exposure
-    add_ceilings(inputs)
-    return inputs
-
-
 def _poisson_targets(targets: Targets) -> Targets:
     counts = to_host(targets.values)
-    if counts.min() < 0:
-        raise ValueError(
-            f"criterion='poisson' needs counts, but y is negative in row {(counts < 0).argmax()}."
-        )
+    if (is_bad := counts < 0).any():
+        raise ValueError(f"criterion='poisson' needs counts, but y is negative in row {is_bad.argmax()}.")
     if not counts.any():
         raise ValueError("criterion='poisson' needs some y above 0, but all are 0.")
     inputs = poisson_inputs(counts, 1.0 if targets.exposure is None else targets.exposure)
@@ -83,16 +74,16 @@ def _poisson_targets(targets: Targets) -> Targets:
 
 
 def regression_targets(criterion: str, targets: Targets) -> Targets:
+    """Return the targets with the inputs and kernel criterion that the built-in `criterion` needs, if any."""
     values = targets.values
     if values.ndim == 2:
+        width = values.shape[1]
         if criterion != "squared_error":
-            raise ValueError(f"y has {values.shape[1]} columns, but criterion={criterion!r} takes one.")
-        n_outputs = values.shape[1]
-        return targets._replace(
-            inputs=values, criterion=ManyOutputs((0,), n_outputs), leaves=LeafSpec(n_outputs)
-        )
+            raise ValueError(f"y has {width} columns, but criterion={criterion!r} takes one.")
+        return targets._replace(inputs=values, criterion=ManyOutputs((0,), width), leaves=LeafSpec(width))
     if criterion == "poisson":
         return _poisson_targets(targets)
     if criterion == "absolute_error":
-        return targets._replace(inputs=values[:, None], criterion=AbsoluteError((0,), room_for(len(values))))
+        capacity = buffer_capacity(len(values))
+        return targets._replace(inputs=values[:, None], criterion=AbsoluteError((0,), capacity))
     return targets

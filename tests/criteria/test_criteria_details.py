@@ -12,8 +12,8 @@ from sklearn import tree as peers
 
 import gpuforest
 from gpuforest import Criterion, DecisionTreeClassifier, DecisionTreeRegressor, criteria
-from gpuforest.criteria.compiling import compiled
 from gpuforest_kernels.criteria.chi2 import log_p_value
+from gpuforest_kernels.criteria.user_functions import compiled
 from tests.oracles.families import GAMMA, problem
 from tests.oracles.losses import candidate_sides
 from tests.oracles.trees import walk

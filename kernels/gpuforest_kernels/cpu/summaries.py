@@ -1,4 +1,4 @@
-"""Parts the splits of grown trees from their summaries (see `shared.summaries`)."""
+"""Separates the splits of grown trees from their summaries (see `shared.summaries`)."""
 
 import numpy as np
 
@@ -16,15 +16,19 @@ def unwrap_splits(
     record_starts: np.ndarray,
     summaries: np.ndarray,
 ) -> None:
-    """Changes `nodes`, and writes the last three. `summaries` has a line for each split, as bits."""
+    """Unwrap every split's record, in one thread.
+
+    Updates `nodes`, and writes `records`, `record_starts` and `summaries`. The last has a row for each split,
+    which holds the bits of its float64 summary.
+    """
     length, end = summaries.shape[1], 0
     for tree in range(len(node_starts) - 1):
-        first_pair = (node_starts[tree] - tree) // 2
+        first_split = (node_starts[tree] - tree) // 2
         for node in range(node_starts[tree], node_starts[tree + 1]):
             source, n_words = wrapped_starts[tree] + nodes[node, PAYLOAD], length
             if nodes[node, LINK] < LEAF:
                 for word in range(length):
-                    summaries[first_pair + nodes[node, LINK] // 2, word] = wrapped[source + 1 + word]
+                    summaries[first_split + nodes[node, LINK] // 2, word] = wrapped[source + 1 + word]
                 n_words, source = wrapped[source] - length - 2, source + length + 3
                 nodes[node, TEST], nodes[node, PAYLOAD] = wrapped[source - 2], wrapped[source - 1]
             if n_words:

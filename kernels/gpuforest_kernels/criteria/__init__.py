@@ -1,1 +1,1 @@
-"""The criteria beyond Gini, entropy and squared error. `shared.criteria` describes what one is."""
+"""Criteria that score a group from its sums, on either device. `shared.criteria` defines the interface."""

@@ -1,36 +1,36 @@
-"""Pearson's statistic of a table of groups by classes, with Bonferroni's correction: binary CHAID."""
+"""Pearson's χ² test of a split against the classes, with the Bonferroni correction: binary CHAID."""
 
 import math
 from typing import NamedTuple
 
 from .._numba.compiling import device_function
-from ..shared.arithmetic import log, product
+from ..shared.arithmetic import LN2, log, product
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
 from ..shared.exponential import exp
 
-_LN2, _LOG_GAMMA_HALF = math.log(2), math.log(math.pi) / 2
-_CLOSE_ENOUGH = 2.0**-48
-# Both expansions need a few times the square root of the degrees of freedom, at most.
+_LOG_GAMMA_HALF = math.log(math.pi) / 2
+_TOLERANCE = 2.0**-48
+# The series and the continued fraction both converge in a few times sqrt(degrees) terms.
 _MAX_TERMS = 4096
 
 
 @device_function
 def log_p_value(statistic: float, degrees: int) -> float:
-    """The logarithm of the chance that a χ² variable is higher: of the upper incomplete gamma ratio."""
+    """Return the log of the χ² survival function, which is a regularised upper incomplete gamma function."""
     a, x = product(degrees, 0.5), product(statistic, 0.5)
     if not x > 2.0**-1000:
         return 0.0
-    log_front = product(a, log(x)) - x - (_LOG_GAMMA_HALF if degrees & 1 else 0.0)
+    log_factor = product(a, log(x)) - x - (_LOG_GAMMA_HALF if degrees & 1 else 0.0)
     for twice in range(degrees - 2, 0, -2):
-        log_front -= log(product(twice, 0.5))
+        log_factor -= log(product(twice, 0.5))
     if x < a + 1.0:
         term = lower = 1.0 / a
         for step in range(1, _MAX_TERMS):
             term = product(term, x / (a + step))
             lower += term
-            if term < lower * _CLOSE_ENOUGH:
+            if term < lower * _TOLERANCE:
                 break
-        return log(1.0 - product(lower, exp(log_front)))
+        return log(1.0 - product(lower, exp(log_factor)))
     # The continued fraction, by Lentz's method.
     b = x + 1.0 - a
     c, d = 2.0**900, 1.0 / b
@@ -40,14 +40,17 @@ def log_p_value(statistic: float, degrees: int) -> float:
         c, d = b + numerator / c, 1.0 / (b + product(numerator, d))
         change = product(c, d)
         upper = product(upper, change)
-        if abs(change - 1.0) < _CLOSE_ENOUGH:
+        if abs(change - 1.0) < _TOLERANCE:
             break
-    return log_front + log(upper)
+    return log_factor + log(upper)
 
 
 @criterion
 class ChiSquared(NamedTuple):
-    """Gini's score with each class divided by its share of the node. A gain is χ², in units of weight."""
+    """The criterion "chi2": the Gini score, with each class divided by its share of the node.
+
+    A split's gain is then the χ² statistic of its table of weights. The factors are the inverse shares.
+    """
 
     fixed_labels: tuple[int, ...]
     n_classes: int
@@ -74,5 +77,5 @@ class ChiSquared(NamedTuple):
 
     def is_significant(self, node: Node, score: float, log2_candidates: float) -> bool:
         statistic = (score - node.score) / node.weight * node.info.draws
-        corrected = log_p_value(statistic, node.info.n_present - 1) + product(log2_candidates, _LN2)
+        corrected = log_p_value(statistic, node.info.n_present - 1) + product(log2_candidates, LN2)
         return corrected <= log(self.significance)

@@ -1,25 +1,23 @@
-"""Logistic and survival models that have only an intercept, which pooled statistics can fit."""
+"""Logistic and survival leaves without regressors. A lone intercept can be fitted from a group's sums."""
 
-import math
 from typing import NamedTuple
 
-from ..shared.arithmetic import log, product
+from ..shared.arithmetic import LN2, log, product
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion, times_log
 from ..shared.fixed_point import Frame, Product, Reading, are_constant, constant
 from ..shared.primitives import Pointer
 from .poisson import Poisson, rate_of
 
-_LN2 = math.log(2)
-# The share of a leaf that keeps its intercept finite.
-_LEAST = 2.0**-40
+# A floor on a leaf's share or rate, which keeps its intercept finite.
+_MIN_RATE = 2.0**-40
 
 
 @criterion
 class Bernoulli(NamedTuple):
-    """The moment is the weight of the rows whose input is 1."""
+    """Log loss for a 0 or 1 input. The one moment is the weight of the 1s, and a leaf holds the log odds."""
 
     fixed_labels: tuple[int]
-    penalty: float  # a leaf counts this many more rows of each outcome
+    penalty: float  # pseudo-count: a leaf adds this many rows of each outcome
 
     def n_inputs(self) -> int:
         return 1
@@ -38,21 +36,21 @@ class Bernoulli(NamedTuple):
         return max(0.0 - score, 0.0)  # not -0.0, which devices would order differently
 
     def real_loss(self, loss: float, info: NodeInfo) -> float:
-        return loss * _LN2
+        return loss * LN2
 
     def is_settled(self, node: Node) -> bool:
         return are_constant(node.info.ranges, 1)
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        more = product(max(self.penalty / node.info.draws, _LEAST), node.weight)
-        values[0] = log((node.total.at(1) + more) / (node.weight - node.total.at(1) + more))
+        prior = product(max(self.penalty / node.info.draws, _MIN_RATE), node.weight)
+        values[0] = log((node.total.at(1) + prior) / (node.weight - node.total.at(1) + prior))
 
 
 @criterion
 class Hazard(Poisson):
-    """The count is an event, and the exposure is the baseline's cumulative hazard."""
+    """Survival as Poisson counts of events over the baseline cumulative hazard. A leaf holds the log risk."""
 
     why_not_streamed = "a survival tree needs the baseline hazard of its own sample"
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        values[0] = log(max(rate_of(node), _LEAST))
+        values[0] = log(max(rate_of(node), _MIN_RATE))

@@ -1,4 +1,4 @@
-"""Makes a criterion of a user's functions."""
+"""Builds a criterion class from a user's compiled functions."""
 
 from collections.abc import Callable
 from itertools import count
@@ -12,21 +12,21 @@ from ..shared.criteria import UNKNOWN, Fraction, Group, Node, NodeInfo, criterio
 from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
 
-# Numba tells named tuples apart by their names.
+# Numba tells named tuples apart by name, so each generated class gets a number.
 _class_numbers = count()
 
 
-def reader(length: int, read: Callable[[Any, int], float]) -> Callable[[Any], tuple]:
-    """Compiled code for `(read(source, 0), read(source, 1), ...)`."""
+def tuple_reader(length: int, read: Callable[[Any, int], float]) -> Callable[[Any], tuple]:
+    """Return a device function that maps `source` to `(read(source, 0), read(source, 1), ...)`."""
     if not length:
         return device_function(lambda source: ())
-    earlier, last = reader(length - 1, read), length - 1
+    earlier, last = tuple_reader(length - 1, read), length - 1
     return device_function(lambda source: earlier(source) + (read(source, last),))  # noqa: RUF005
 
 
-def writer(length: int | None) -> Callable[[Pointer, Any], None]:
-    """Compiled code that stores a tuple of this length, or a lone number if that is None."""
-    earlier = writer(length - 1) if length and length > 1 else device_function(lambda out, items: None)
+def tuple_writer(length: int | None) -> Callable[[Pointer, Any], None]:
+    """Return a device function that stores a tuple of `length` at a pointer; or one number, for None."""
+    earlier = tuple_writer(length - 1) if length and length > 1 else device_function(lambda out, items: None)
     last = (length or 1) - 1
     item_of = device_function((lambda items: items[last]) if length else (lambda item: item))
 
@@ -40,24 +40,30 @@ def writer(length: int | None) -> Callable[[Pointer, Any], None]:
 
 @device_function
 def _real_sum(source: tuple[Group, NodeInfo, int], slot: int) -> float:
+    """Return one of a group's sums in the user's units, from one SIMD lane."""
     group, info, lane = source
     return product(lane_of(group.at(slot), lane), info.factors[slot])
 
 
 @device_function
 def _ceiling(info: NodeInfo, n_statistics: int) -> float:
+    """Return the score that the node would have if each row were a group of its own."""
     return product(float64(info.squares), info.factors[n_statistics + 1])
 
 
 class _Fields(NamedTuple):
     fixed_labels: tuple[int]
     n_statistics: int
-    weight_unit: float  # what the user's weight is, for each unit of the engine's
+    weight_unit: float  # the user's weight that an integer weight of 1 stands for
 
 
 @criterion
 class _Custom(_Fields):
-    """A row's inputs are its statistics, then its score alone. Factors bring sums to the user's units."""
+    """The part of a user's criterion that calls none of their functions.
+
+    A row's inputs are its statistics, then its score as a group of one. The factors convert the weight and
+    the sums of those inputs to the user's units.
+    """
 
     def n_inputs(self) -> int:
         return self.n_statistics + 1
@@ -107,11 +113,11 @@ class _Custom(_Fields):
 
 
 def custom_class(n_statistics: int, score_of: Callable, values_of: Callable, n_values: int | None) -> Any:
-    """Both functions are compiled rules, which take a weight and the sums of the statistics."""
-    sums_of, write = reader(n_statistics + 1, _real_sum), writer(n_values)
+    """Return a criterion class. `score_of` and `values_of` are device functions of `(weight, *sums)`."""
+    sums_of, write = tuple_reader(n_statistics + 1, _real_sum), tuple_writer(n_values)
 
     def score(self: Any, group: Group, info: NodeInfo) -> Fraction:
-        # A user's function may branch, so the CPU takes its vector a number at a time.
+        # A user's function may branch, so the CPU calls it on one SIMD lane at a time.
         scores = group.at(0)
         for lane in range(count_lanes(scores)):
             found = float64(score_of(*sums_of((group, info, lane))))
@@ -121,6 +127,5 @@ def custom_class(n_statistics: int, score_of: Callable, values_of: Callable, n_v
     def write_values(self: Any, node: Node, values: Pointer) -> None:
         write(values, values_of(*sums_of((node.total, node.info, 0))))
 
-    return type(
-        f"{USERS_CODE}{next(_class_numbers)}", (_Custom,), {"score": score, "write_values": write_values}
-    )
+    methods = {"score": score, "write_values": write_values}
+    return type(f"{USERS_CODE}{next(_class_numbers)}", (_Custom,), methods)

@@ -1,11 +1,11 @@
-"""Least squares on a few regressors, from pooled X'X and X'y.
+"""Linear model trees: least squares on a few regressors, from each group's sums X'X and X'y.
 
-Number the variables 0 for the constant, 1 to p for the regressors, and p + 1 for the target. A group is the
-lower triangle of their products, row by row, less the target's square, which only the node needs.
+Variable 0 is the constant, 1 to p are the regressors, and p + 1 is the target. A group holds the lower
+triangle of their products (see `triangles`), without the target's square, which only the node needs.
 
-Splits are scored with a tiny ridge in proportion to a group's weight. That is the unpenalised optimum of a
-loss that each row carries with it, so dividing a group cannot lower the score, and ψ is a true bound. It also
-keeps every pivot positive, whatever is collinear. Leaves are fitted without it.
+Splits are scored with a tiny ridge penalty in proportion to a group's weight. The penalty then adds up over
+rows like any loss, so dividing a group cannot lower the score, and ψ is a true bound. It also keeps every
+pivot positive when regressors are collinear. Leaves are fitted without it.
 """
 
 from typing import NamedTuple
@@ -19,24 +19,25 @@ from ..shared.node_stats import StatsGroup
 from ..shared.primitives import Pointer, local_square
 from .triangles import eliminate, restore_units, slot_at, solve
 
-# Of the square of a regressor's half range in the node.
+# Relative to the square of half a regressor's range in the node.
 _RIDGE = 2.0**-30
 
 
 @device_function
-def _variable(ranges: Pointer, number: int, size: int) -> Reading:
-    """A row's inputs are its target, then its regressors."""
-    return centred(ranges, number % size) if number else constant(1.0)
+def _variable(ranges: Pointer, index: int, size: int) -> Reading:
+    """Return how to read a variable from a row's inputs, which are its target, then its regressors."""
+    return centred(ranges, index % size) if index else constant(1.0)
 
 
 @device_function
 def _rounding_guard(size: int) -> int:
-    """On the diagonal, this outweighs the rounding of all a row's products."""
+    """Return what each row adds to the diagonal to outweigh the rounding of all its products."""
     return 3 * size
 
 
 @device_function
 def _load(group: Group, info: NodeInfo, size: int, matrix: Pointer) -> None:
+    """Copy a group's normal equations to `matrix`."""
     matrix[0] = group.at(0) * info.frame.unit
     for slot in range(1, slot_at(size, size)):
         matrix[slot] = group.at(slot)
@@ -44,10 +45,11 @@ def _load(group: Group, info: NodeInfo, size: int, matrix: Pointer) -> None:
 
 @criterion
 class Linear(NamedTuple):
-    """The factors are the node's own coefficients."""
+    """A score is the sum of squares that a group's fit explains. The factors are the node's coefficients."""
 
     fixed_labels: tuple[int]
-    # In a leaf, what the square of each coefficient costs beside one row's squared error. The first is 0.
+    # A leaf minimises its summed squared error, plus each of these times its coefficient squared.
+    # The first, for the intercept, is 0.
     penalties: tuple[float, ...]
 
     def n_inputs(self) -> int:
@@ -96,7 +98,7 @@ class Linear(NamedTuple):
         return loss / info.frame.unit / scale / scale
 
     def slack(self, score: float, loss: float, info: NodeInfo) -> float:
-        """The ridge bounds the condition number, and so the rounding."""
+        # The ridge bounds the condition number, and so the rounding error.
         return product(score + loss, (len(self.penalties) + 1) ** 2 * 2.0**-52 / _RIDGE)
 
     def is_settled(self, node: Node) -> bool:
@@ -111,23 +113,23 @@ class Linear(NamedTuple):
         return len(self.penalties)
 
     def coordinate(self, group: Group, info: NodeInfo, index: int) -> float:
-        """The way in which the group pulls a coefficient from the node's."""
-        pull = group.at(slot_at(len(self.penalties), index))
+        """Return the group's gradient for one coefficient, at the node's coefficients."""
+        gradient = group.at(slot_at(len(self.penalties), index))
         for other in range(len(self.penalties)):
             slot = slot_at(max(index, other), min(index, other))
-            pull -= product(group.at(slot) * (1.0 if slot else info.frame.unit), info.factors[other])
-        return pull
+            gradient -= product(group.at(slot) * (1.0 if slot else info.frame.unit), info.factors[other])
+        return gradient
 
     def write_values(self, node: Node, values: Pointer) -> None:
         size, info, matrix = len(self.penalties), node.info, local_square(node.weight, self.penalties)
         _load(node.total, info, size, matrix)
-        for number in range(1, size):
-            scale = centred(info.ranges, number).scale
-            penalty = product(self.penalties[number] * scale, scale) / info.draws
-            matrix[slot_at(number, number)] += product(penalty - _RIDGE, matrix[0])
+        for index in range(1, size):
+            scale = centred(info.ranges, index).scale
+            penalty = product(self.penalties[index] * scale, scale) / info.draws
+            matrix[slot_at(index, index)] += product(penalty - _RIDGE, matrix[0])
         solve(matrix, size, product(64 * _rounding_guard(size), info.draws) + matrix[0] / 2.0**40, values)
         target = centred(info.ranges, 0)
-        for number in range(size):
-            values[number] /= target.scale
+        for index in range(size):
+            values[index] /= target.scale
         values[0] += target.centre
         restore_units(info.ranges, 0, size, values)

@@ -1,4 +1,4 @@
-"""Squared error, summed over several targets."""
+"""Squared error, summed over several outputs."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ..shared.primitives import Pointer
 
 @device_function
 def _common_scale(ranges: Pointer, n_outputs: int) -> float:
-    """That of the widest target. Each is summed on its own scale, so that its mean keeps all its digits."""
+    """Return the scale of the output with the widest range in the node."""
     scale = centred(ranges, 0).scale
     for output in range(1, n_outputs):
         scale = min(scale, centred(ranges, output).scale)
@@ -21,7 +21,11 @@ def _common_scale(ranges: Pointer, n_outputs: int) -> float:
 
 @criterion
 class ManyOutputs(NamedTuple):
-    """A factor brings an output's sum to the common scale, which is the last factor."""
+    """Multi-output squared error.
+
+    Each output is summed on its own scale, so that its mean keeps all its digits. Its factor converts that
+    sum to the common scale, which is stored as the last factor.
+    """
 
     fixed_labels: tuple[int]
     n_outputs: int

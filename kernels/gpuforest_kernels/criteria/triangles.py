@@ -1,4 +1,7 @@
-"""Normal equations in `size` unknowns: their matrix's lower triangle, row by row, then their right side."""
+"""Solves normal equations in `size` unknowns, packed as a lower triangle and then the right-hand side.
+
+size = 3:  | a00 | a10 a11 | a20 a21 a22 | b0 b1 b2 |
+"""
 
 from .._numba.compiling import device_function
 from ..shared.arithmetic import Real, product
@@ -8,12 +11,13 @@ from ..shared.primitives import Pointer
 
 @device_function
 def slot_at(row: int, column: int) -> int:
+    """Return the index of a cell of the packed triangle. Row `size` is the right-hand side."""
     return (row * (row + 1) >> 1) + column
 
 
 @device_function
 def eliminate(matrix: Pointer, size: int, pivot: int, inverse: Real) -> Real:
-    """Takes a variable out of those after it. Returns the sum of squares that it explains."""
+    """Eliminate a variable from the later ones, given 1 / its pivot. Return the sum of squares explained."""
     for row in range(pivot + 1, size + 1):
         factor = matrix[slot_at(row, pivot)] * inverse
         for column in range(pivot + 1, min(row + 1, size)):
@@ -25,7 +29,7 @@ def eliminate(matrix: Pointer, size: int, pivot: int, inverse: Real) -> Real:
 
 @device_function
 def solve(matrix: Pointer, size: int, min_pivot: float, solution: Pointer) -> None:
-    """A variable that those before it explain gets 0."""
+    """Write `solution`, overwriting `matrix`. A variable that is collinear with earlier ones gets 0."""
     for pivot in range(size):
         diagonal = matrix[slot_at(pivot, pivot)]
         solution[pivot] = 1.0 / diagonal if diagonal > min_pivot or pivot == 0 else 0.0
@@ -40,8 +44,11 @@ def solve(matrix: Pointer, size: int, min_pivot: float, solution: Pointer) -> No
 
 @device_function
 def restore_units(ranges: Pointer, first_input: int, size: int, coefficients: Pointer) -> None:
-    """From centred regressors to the user's. Coefficient j, from 1, is that of input `first_input + j`."""
-    for number in range(1, size):
-        regressor = centred(ranges, first_input + number)
-        coefficients[number] = product(coefficients[number], regressor.scale) + 0.0
-        coefficients[0] -= product(coefficients[number], regressor.centre)
+    """Convert coefficients of centred and scaled regressors to the user's units, in place.
+
+    Coefficient 0 is the intercept, and coefficient j belongs to input `first_input + j`.
+    """
+    for index in range(1, size):
+        regressor = centred(ranges, first_input + index)
+        coefficients[index] = product(coefficients[index], regressor.scale) + 0.0
+        coefficients[0] -= product(coefficients[index], regressor.centre)

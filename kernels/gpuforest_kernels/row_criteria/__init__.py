@@ -1,1 +1,1 @@
-"""Criteria whose scores need passes over rows, and the CPU team that makes those passes."""
+"""Criteria that score a split by passing over the node's rows, and the CPU thread that runs them."""

@@ -1,22 +1,16 @@
-"""What a criterion that reads rows knows of its node, and of the feature in hand.
+"""The scratch memory of a row criterion, and the layout of its groups.
 
-Such a criterion cannot pool its rows, so its groups say which levels they hold. That adds up like any other
-statistic, and so ψ, FAST and branch and bound run unchanged:
+A row criterion cannot score a group from sums, so its groups record which levels they hold. Bit masks add up
+like any other statistic, so the bound ψ, FAST and branch and bound run unchanged:
 
-    | weight | events | levels | mask of 32 levels | of 32 more | own score | coordinates | draws, if needed |
+    | weight | events | n levels | mask of 32 levels | of 32 more | own score | coordinates | draws, if used |
 
-A node's own group has zeros for the levels and masks. So the rest of a node has negative ones, and a group
-of no levels or fewer stands for all the other levels.
+The whole node's group has zeros for the number of levels and the masks. Subtracting a group from it makes
+them negative, so a group with a count of zero or less stands for all the levels that its mask leaves out.
 
-Besides the methods of `shared.criteria`, it has `room` and these:
+The scratch memory is the criterion's `factors`. Each array after the header has `capacity` words:
 
-    sort_entries(job, rows)                       may put the rows in an order of its own
-    begin_node(job, rows, lines)                  readies its lines, and writes the node's score and loss
-    take_sequence(lines)                          follows each change of `sequence`
-    best_prefix(lines, first, last, floor, slack) the best cut after one of the positions from first to last,
-                                                  as (score, position); unless it scores under `floor`
-    describe_places(lines, levels)                writes each level's own score and its coordinates
-    index_places(lines)                           comes before the scores of groups of levels
+    | n_rows | n_buckets | score | loss | values ... | weights | buckets | ... | starts | own arrays ... |
 """
 
 from typing import Any, NamedTuple
@@ -24,77 +18,66 @@ from typing import Any, NamedTuple
 from .._numba.compiling import device_function
 from ..shared.arithmetic import VECTOR
 from ..shared.casts import int64
-from ..shared.criteria import Group
 from ..shared.primitives import Pointer, shifted, viewed
 
+# Slots of a group.
 EVENTS, LEVELS, MASK_LOW, MASK_HIGH, OWN_SCORE, COORDINATES = range(1, 7)
+# With more levels than this in a node, the masks are unused.
 MASKED_LEVELS = 64
 
-N_ROWS, N_PLACES = range(2)
-NODE_SCORE, NODE_LOSS, NODE_VALUES = range(3)
-_HEADER, _COMMON_LINES = 64, 6
-CPU_ONLY = "it makes passes over each node's rows"
+# Words of the header.
+_N_ROWS, _N_BUCKETS, NODE_SCORE, NODE_LOSS, _VALUES = range(5)
+HEADER_WORDS, N_COMMON_ARRAYS = 64, 6
 
 
-class Lines(NamedTuple):
-    """A feature's *places* are its levels or buckets that the node holds, by ascending rank."""
+class NodeBuffers(NamedTuple):
+    """One node's rows, sorted by the feature being searched.
 
-    sizes: Pointer  # int64
-    node: Pointer  # float64
-    ranges: Pointer
-    weights: Pointer  # float64: of each row
-    places: Pointer  # int64: of each row
-    names: Pointer  # int64: each place's highest rank
-    positions: Pointer  # int64: of each place, in the order that cuts are made along
-    sequence: Pointer  # int64: the rows in that order
-    starts: Pointer  # int64: where each position's rows begin in it, then where they end
-    more: Pointer  # float64: the criterion's own lines
-    room: int  # in a line
+    Rows are numbered within the node. Buckets are the levels, or ranges of bins, that hold any of its rows,
+    numbered by ascending bin. A bucket's position is its index in the order along which cuts are tried.
+    """
+
+    n_rows: Pointer  # one int64
+    n_buckets: Pointer  # one int64
+    values: Pointer  # float64: what the criterion keeps of the node's own fit
+    ranges: Pointer  # the lowest and highest value of each input
+    weights: Pointer  # float64: each row's weight
+    buckets: Pointer  # int64: each row's bucket
+    last_bins: Pointer  # int64: each bucket's highest bin
+    positions: Pointer  # int64: each bucket's position
+    sorted_rows: Pointer  # int64: the rows, by the position of their bucket
+    starts: Pointer  # int64: where each position starts in `sorted_rows`, then where the last one ends
+    own_arrays: Pointer  # float64: see `own_array`
+    capacity: int  # words in each array
 
 
-def room_for(n_rows: int) -> int:
+def buffer_capacity(n_rows: int) -> int:
+    """Return the words that each array needs for a table of `n_rows`, with padding for vector loads."""
     return n_rows + 4 * MASKED_LEVELS + VECTOR
 
 
 @device_function
-def count_words(room: int, n_own_lines: int) -> int:
-    return _HEADER + (_COMMON_LINES + n_own_lines) * room
-
-
-@device_function
-def lines_of(criterion: Any, holder: Any) -> Lines:
-    """They lie in the `factors` of a scene, or of a team's `smem`."""
-    room, first = criterion.room, shifted(holder.factors, _HEADER)
-    words = viewed(first, int64)
-    return Lines(
-        viewed(holder.factors, int64),
-        shifted(holder.factors, N_PLACES + 1),
+def buffers_of(criterion: Any, holder: Any) -> NodeBuffers:
+    """Return the buffers that lie in the `factors` of `holder`, a `NodeInfo` or a `SharedScratch`."""
+    capacity, first = criterion.capacity, shifted(holder.factors, HEADER_WORDS)
+    header, integers = viewed(holder.factors, int64), viewed(first, int64)
+    return NodeBuffers(
+        shifted(header, _N_ROWS),
+        shifted(header, _N_BUCKETS),
+        shifted(holder.factors, _VALUES),
         holder.ranges,
         first,
-        shifted(words, room),
-        shifted(words, 2 * room),
-        shifted(words, 3 * room),
-        shifted(words, 4 * room),
-        shifted(words, 5 * room),
-        shifted(first, _COMMON_LINES * room),
-        room,
+        shifted(integers, capacity),
+        shifted(integers, 2 * capacity),
+        shifted(integers, 3 * capacity),
+        shifted(integers, 4 * capacity),
+        shifted(integers, 5 * capacity),
+        shifted(first, N_COMMON_ARRAYS * capacity),
+        capacity,
     )
 
 
 @device_function
-def own_line(lines: Lines, number: int) -> Pointer:
-    return shifted(lines.more, number * lines.room)
-
-
-@device_function
-def mask_of(group: Group, lines: Lines) -> int:
-    """A bit for each of the group's levels."""
-    mask = int64(abs(group.at(MASK_LOW))) | int64(abs(group.at(MASK_HIGH))) << 32
-    return mask if group.at(LEVELS) > 0.0 else ~mask & ((2 << (lines.sizes[N_PLACES] - 1)) - 1)
-
-
-@device_function
-def own_score(group: Group) -> float:
-    """For too many levels to mask. Then only single ones are scored; and the rest of one, to start their
-    ordering, which can do without."""
-    return group.at(OWN_SCORE) if group.at(LEVELS) == 1.0 else 0.0
+def own_array(buffers: NodeBuffers, index: int) -> Pointer:
+    """Return one of the float64 arrays that the criterion uses as it likes."""
+    return shifted(buffers.own_arrays, index * buffers.capacity)

@@ -1,226 +1,211 @@
-"""A CPU thread that puts a node's rows in a feature's order, for a criterion that reads them."""
+"""The CPU thread for row criteria. It sorts a node's rows by each feature, instead of summing histograms."""
 
 from .._numba.compiling import device_function, device_subroutine
 from ..cpu import gathering
 from ..cpu.gathering import bins_of
 from ..cpu.growing import Thread
 from ..cpu.scoring import list_seen
+from ..shared import cuts, workspace
 from ..shared.arithmetic import INFINITY
 from ..shared.casts import int64
-from ..shared.cuts import (
-    EXACT_ROWS,
-    BestSplit,
-    BinRange,
-    better,
-    bucket_of,
-    bucket_shift,
-    count_buckets,
-    last_bin_in,
-    make_cut,
-    no_split,
-)
+from ..shared.cuts import BestSplit, BinRange, better, no_split
 from ..shared.fixed_point import Frame
 from ..shared.node_stats import WORST, Limits, Node, NodeStats, split_score
 from ..shared.params import KernelParams, NodeRows, bins_in_row, draws_of, inputs_of, is_categorical
-from ..shared.primitives import Pointer, shifted, viewed
-from ..shared.workspace import (
-    CANDIDATE,
-    CANDIDATE_FEATURE,
-    FEATURE,
-    ID_SLOT,
-    StatsTable,
-    candidate_at,
-    group_at,
-    in_batch,
-    slot_array,
-    span_of,
-)
-from .buffers import EVENTS, LEVELS, MASK_HIGH, MASK_LOW, MASKED_LEVELS, N_PLACES, N_ROWS, Lines, lines_of
+from ..shared.primitives import Pointer, shifted
+from ..shared.workspace import ID_SLOT, StatsTable, in_batch, slot_array, span_of
+from . import buffers as layout
+from .buffers import EVENTS, NodeBuffers, buffers_of
 
 
 @device_function
-def _place_few_rows(lines: Lines, bins: Pointer, n: int) -> int:
-    """Each distinct rank is a place."""
-    ordered, n_places = lines.sequence, 0
+def _assign_exact_buckets(buffers: NodeBuffers, bins: Pointer, n: int) -> int:
+    """Give each distinct bin of a small node its own bucket, and return the number of buckets."""
+    keys, n_buckets = buffers.sorted_rows, 0  # a key is a row's bin, then its number in the low byte
     for row in range(n):
-        key, place = int64(bins[row]) << 8 | row, 0
+        key, n_lower = int64(bins[row]) << 8 | row, 0
         for other in range(n):
-            place += (int64(bins[other]) << 8 | other) < key
-        ordered[place] = key
+            n_lower += (int64(bins[other]) << 8 | other) < key
+        keys[n_lower] = key
     for index in range(n):
-        n_places += index == 0 or ordered[index] >> 8 != ordered[index - 1] >> 8
-        lines.names[n_places - 1], lines.places[ordered[index] & 0xFF] = ordered[index] >> 8, n_places - 1
-    return n_places
+        n_buckets += index == 0 or keys[index] >> 8 != keys[index - 1] >> 8
+        bucket = n_buckets - 1
+        buffers.last_bins[bucket], buffers.buckets[keys[index] & 0xFF] = keys[index] >> 8, bucket
+    return n_buckets
 
 
 @device_subroutine
-def _place_rows(thread: Thread, lines: Lines, bins: Pointer, span: BinRange, shift: int) -> None:
-    n = lines.sizes[N_ROWS]
-    if n <= EXACT_ROWS:
-        lines.sizes[N_PLACES] = _place_few_rows(lines, bins, n)
+def _assign_buckets(thread: Thread, buffers: NodeBuffers, bins: Pointer, span: BinRange, shift: int) -> None:
+    """Write `n_buckets`, `buckets` and `last_bins` for a feature whose bins in the node are `bins`."""
+    n = buffers.n_rows[0]
+    if n <= cuts.EXACT_ROWS:
+        buffers.n_buckets[0] = _assign_exact_buckets(buffers, bins, n)
         return
     for row in range(n):
-        thread.seen[bucket_of(int64(bins[row]), span.low, shift)] = 1
-    lines.sizes[N_PLACES] = n_places = list_seen(thread, count_buckets(span, shift))
-    for place in range(n_places):
-        thread.cells[thread.occupied[place]] = place
-        lines.names[place] = last_bin_in(span, shift, thread.occupied[place])
+        thread.seen[cuts.bucket_of(int64(bins[row]), span.low, shift)] = 1
+    buffers.n_buckets[0] = n_buckets = list_seen(thread, cuts.count_buckets(span, shift))
+    for bucket in range(n_buckets):
+        thread.cells[thread.occupied[bucket]] = bucket
+        buffers.last_bins[bucket] = cuts.last_bin_in(span, shift, thread.occupied[bucket])
     for row in range(n):
-        lines.places[row] = thread.cells[bucket_of(int64(bins[row]), span.low, shift)]
-    for place in range(n_places):
-        thread.cells[thread.occupied[place]] = 0
+        buffers.buckets[row] = thread.cells[cuts.bucket_of(int64(bins[row]), span.low, shift)]
+    for bucket in range(n_buckets):
+        thread.cells[thread.occupied[bucket]] = 0
 
 
 @device_subroutine
-def _make_sequence(params: KernelParams, lines: Lines) -> None:
-    """Sorts the rows by `positions`. Those of one place keep their order."""
-    n, n_places, starts = lines.sizes[N_ROWS], lines.sizes[N_PLACES], lines.starts
-    for position in range(n_places + 2):
+def _sort_rows(params: KernelParams, buffers: NodeBuffers) -> None:
+    """Write `sorted_rows` and `starts` from `positions`, by a stable counting sort."""
+    n, n_buckets, starts = buffers.n_rows[0], buffers.n_buckets[0], buffers.starts
+    for position in range(n_buckets + 2):
         starts[position] = 0
     for row in range(n):
-        starts[lines.positions[lines.places[row]] + 2] += 1
-    for position in range(2, n_places + 1):
+        starts[buffers.positions[buffers.buckets[row]] + 2] += 1
+    for position in range(2, n_buckets + 1):
         starts[position] += starts[position - 1]
     for row in range(n):
-        after = lines.positions[lines.places[row]] + 1
-        lines.sequence[starts[after]] = row
+        after = buffers.positions[buffers.buckets[row]] + 1
+        buffers.sorted_rows[starts[after]] = row
         starts[after] += 1
-    params.criterion.take_sequence(lines)
+    params.criterion.after_sort(buffers)
 
 
 @device_function
-def _order_by_bin(params: KernelParams, lines: Lines, n_moved: int) -> None:
-    """But the first `n_moved` places go last."""
-    n_places = lines.sizes[N_PLACES]
-    for place in range(n_places):
-        lines.positions[place] = place - n_moved + n_places * (place < n_moved)
-    _make_sequence(params, lines)
+def _order_by_bin(params: KernelParams, buffers: NodeBuffers, n_moved: int) -> None:
+    """Sort the rows by bin, but with the first `n_moved` buckets last: 1 sends missing values right."""
+    n_buckets = buffers.n_buckets[0]
+    for bucket in range(n_buckets):
+        buffers.positions[bucket] = bucket - n_moved + n_buckets * (bucket < n_moved)
+    _sort_rows(params, buffers)
 
 
 @device_function
-def _count_needed(
-    thread: Thread, params: KernelParams, lines: Lines, limits: Limits, first: int, step: int
+def _count_min_rows(
+    thread: Thread, params: KernelParams, buffers: NodeBuffers, limits: Limits, first: int, step: int
 ) -> int:
-    """How many rows a side needs from this end of the sequence."""
+    """Count the rows that a side needs to meet `limits`, walking `sorted_rows` from `first` by `step`."""
     weight = draws = events = 0.0
-    for index in range(lines.sizes[N_ROWS]):
-        row = lines.sequence[first + index * step]
-        entry = _entries(thread)[row]
-        weight, draws = weight + lines.weights[row], draws + draws_of(params, entry)
+    for index in range(buffers.n_rows[0]):
+        row = buffers.sorted_rows[first + index * step]
+        entry = _entries(thread, buffers)[row]
+        weight, draws = weight + buffers.weights[row], draws + draws_of(params, entry)
         events += abs(inputs_of(params, entry)[0]) if limits.total else 0.0
         if weight >= limits.weight and draws >= limits.draws and events >= limits.total:
             return index + 1
-    return lines.sizes[N_ROWS]
+    return buffers.n_rows[0]
 
 
 @device_function
-def _entries(thread: Thread) -> Pointer:
-    """A copy of the node's, in a line of `amounts` that this team has no other use for."""
-    return shifted(thread.amounts, viewed(thread.smem.factors, int64)[N_ROWS])
+def _entries(thread: Thread, buffers: NodeBuffers) -> Pointer:
+    """Return the copy of the node's entries, kept in a part of `amounts` that row criteria leave unused."""
+    return shifted(thread.amounts, buffers.n_rows[0])
 
 
 @device_subroutine
 def _best_prefix(
     thread: Thread, params: KernelParams, node: Node, limits: Limits, first: int, floor: float
 ) -> BestSplit:
-    """The cut is the last position on the left."""
-    lines = lines_of(params.criterion, thread.smem)
-    n, last = lines.sizes[N_ROWS], lines.sizes[N_PLACES] - 2
-    n_left = _count_needed(thread, params, lines, limits, 0, 1)
-    n_right = _count_needed(thread, params, lines, limits, n - 1, -1)
-    while first <= last and lines.starts[first + 1] < n_left:
+    """Return the best legal cut after a position from `first` on, as its score and that position."""
+    buffers = buffers_of(params.criterion, thread.smem)
+    n, last = buffers.n_rows[0], buffers.n_buckets[0] - 2
+    n_left = _count_min_rows(thread, params, buffers, limits, 0, 1)
+    n_right = _count_min_rows(thread, params, buffers, limits, n - 1, -1)
+    while first <= last and buffers.starts[first + 1] < n_left:
         first += 1
-    while first <= last and n - lines.starts[last + 1] < n_right:
+    while first <= last and n - buffers.starts[last + 1] < n_right:
         last -= 1
     if first > last:
         return no_split()
-    return params.criterion.best_prefix(lines, first, last, floor, node.slack if params.fast else INFINITY)
+    return params.criterion.best_prefix(buffers, first, last, floor, node.slack if params.fast else INFINITY)
 
 
-class PassThread(Thread):
+class RowThread(Thread):
+    """A `Thread` whose split searches hand sorted rows to a `RowCriterion`."""
+
     def compute_stats(self, params: KernelParams, rows: NodeRows) -> NodeStats:
         params.criterion.sort_entries(params, rows)
         return gathering.compute_stats(self, params, rows)
 
     def add_moments(self, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
-        lines, events = lines_of(params.criterion, self.smem), 0.0
-        lines.sizes[N_ROWS] = rows.n
+        buffers, events = buffers_of(params.criterion, self.smem), 0.0
+        buffers.n_rows[0] = rows.n
         for row in range(rows.n):
-            lines.weights[row], _entries(self)[row] = self.amounts[row], rows.entries[row]
+            buffers.weights[row], _entries(self, buffers)[row] = self.amounts[row], rows.entries[row]
             events += inputs_of(params, rows.entries[row])[0] > 0.0
         for moment in range(params.criterion.n_moments()):
             self.smem.totals[1 + moment] = 0.0
         self.smem.totals[EVENTS] = events
-        params.criterion.begin_node(params, rows, lines)
+        score, loss = params.criterion.begin_node(params, rows, buffers)
+        self.smem.factors[layout.NODE_SCORE], self.smem.factors[layout.NODE_LOSS] = score, loss
         return 0
 
     def prepare(self, params: KernelParams, node: Node, rows: NodeRows, depth: int) -> None:
         gathering.forget_constants(self, depth)
 
     def best_numeric(self, params: KernelParams, node: Node, rows: NodeRows, batch_size: int) -> BestSplit:
-        best, lines = no_split(), lines_of(params.criterion, self.smem)
+        best, buffers = no_split(), buffers_of(params.criterion, self.smem)
         for index in range(batch_size):
             fields = in_batch(self, index)
-            if is_categorical(params.mapper, fields[FEATURE]):
+            if is_categorical(params.mapper, fields[workspace.FEATURE]):
                 continue
             span = span_of(fields)
-            _place_rows(self, lines, bins_of(self, rows, index), span, bucket_shift(span))
+            _assign_buckets(self, buffers, bins_of(self, rows, index), span, cuts.bucket_shift(span))
             for missing_left in range(1 + span.has_missing):
                 n_moved = span.has_missing - missing_left
-                _order_by_bin(params, lines, n_moved)
+                _order_by_bin(params, buffers, n_moved)
                 score, position = _best_prefix(self, params, node, node.limits, missing_left, best.score)
                 if score > WORST:
-                    cut = make_cut(int64(fields[CANDIDATE]), missing_left, lines.names[position + n_moved])
+                    last_bin = buffers.last_bins[position + n_moved]
+                    cut = cuts.make_cut(int64(fields[workspace.CANDIDATE]), missing_left, last_bin)
                     best = better(best, BestSplit(score, cut))
         return best
 
     def level_histogram(
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
-        lines = _take_levels(self, params, bins_of(self, rows, index), span_of(in_batch(self, index)))
-        n_levels = lines.sizes[N_PLACES]
+        buffers = _sort_by_level(self, params, bins_of(self, rows, index), span_of(in_batch(self, index)))
+        n_levels = buffers.n_buckets[0]
         for level in range(n_levels):
             for slot in range(node.width):
                 slot_array(levels, slot)[level] = 0.0
-            slot_array(levels, LEVELS)[level], slot_array(levels, node.width + ID_SLOT)[level] = (
-                1.0,
-                lines.names[level],
-            )
-            if n_levels <= MASKED_LEVELS:
-                slot_array(levels, MASK_LOW if level < 32 else MASK_HIGH)[level] = 1 << (level & 31)
+            slot_array(levels, layout.LEVELS)[level] = 1.0
+            slot_array(levels, node.width + ID_SLOT)[level] = buffers.last_bins[level]
+            if n_levels <= layout.MASKED_LEVELS:
+                slot_array(levels, layout.MASK_LOW + (level >> 5))[level] = 1 << (level & 31)
         for row in range(rows.n):
-            level, entry = lines.places[row], rows.entries[row]
-            slot_array(levels, 0)[level] += lines.weights[row]
+            level, entry = buffers.buckets[row], rows.entries[row]
+            slot_array(levels, 0)[level] += buffers.weights[row]
             slot_array(levels, EVENTS)[level] += inputs_of(params, entry)[0] > 0.0
             if len(params.counts_draws):
                 slot_array(levels, node.width - 1)[level] += draws_of(params, entry)
-        params.criterion.describe_places(lines, levels)
+        params.criterion.describe_levels(buffers, levels)
         return n_levels
 
     def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
-        feature = int64(candidate_at(self, candidate)[CANDIDATE_FEATURE])
-        # The wave's ranks are still needed for the partition, and a regressor has no use for `slots`.
+        feature = int64(workspace.candidate_at(self, candidate)[workspace.CANDIDATE_FEATURE])
+        # The partition still needs the feature batch's bins, so these go in `slots`, unused in regression.
         for row in range(rows.n):
             self.slots[row] = bins_in_row(params, rows.entries[row])[feature]
-        _take_levels(self, params, self.slots, gathering.measure(self.slots, rows.n))
+        _sort_by_level(self, params, self.slots, gathering.measure(self.slots, rows.n))
 
-    def best_cut(self, params: KernelParams, node: Node, cuts: StatsTable, limits: Limits) -> BestSplit:
-        lines, best = lines_of(params.criterion, self.smem), no_split()
-        if cuts.stride > cuts.n:  # prefixes of `gmem.order`, and not all subsets
-            for position in range(lines.sizes[N_PLACES]):
-                lines.positions[self.gmem.order[position]] = position
-            _make_sequence(params, lines)
+    def best_cut(self, params: KernelParams, node: Node, table: StatsTable, limits: Limits) -> BestSplit:
+        buffers, best = buffers_of(params.criterion, self.smem), no_split()
+        if table.stride > table.n:  # the table holds the prefixes of `gmem.order`, not all subsets
+            for position in range(buffers.n_buckets[0]):
+                buffers.positions[self.gmem.order[position]] = position
+            _sort_rows(params, buffers)
             return _best_prefix(self, params, node, limits, 0, WORST)
-        for index in range(cuts.n):
-            score = split_score(params, node, group_at(cuts, index), limits)
-            best = better(best, BestSplit(score, int64(slot_array(cuts, node.width + ID_SLOT)[index])))
+        for index in range(table.n):
+            score = split_score(params, node, workspace.group_at(table, index), limits)
+            best = better(best, BestSplit(score, int64(slot_array(table, node.width + ID_SLOT)[index])))
         return best
 
 
 @device_function
-def _take_levels(thread: Thread, params: KernelParams, bins: Pointer, span: BinRange) -> Lines:
-    lines = lines_of(params.criterion, thread.smem)
-    _place_rows(thread, lines, bins, span, 0)
-    _order_by_bin(params, lines, 0)
-    params.criterion.index_places(lines)
-    return lines
+def _sort_by_level(thread: Thread, params: KernelParams, bins: Pointer, span: BinRange) -> NodeBuffers:
+    """Sort the rows by a categorical feature, one bucket to a level, and return the buffers."""
+    buffers = buffers_of(params.criterion, thread.smem)
+    _assign_buckets(thread, buffers, bins, span, 0)
+    _order_by_bin(params, buffers, 0)
+    params.criterion.index_levels(buffers)
+    return buffers
