@@ -7,13 +7,11 @@ import gpuforest
 from gpuforest.backends import select_backend
 from gpuforest_kernels import layout
 from tests.oracles import tables
+from tests.support.parity import LARGE_NODES, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 gpu = pytest.mark.gpu
 common_kinds = pytest.mark.parametrize("kind", tables.COMMON_KINDS, ids=str)
-
-# With this, the kernels for large nodes split all but the smallest, in several chunks.
-LARGE_NODES = {"small_rows": 32, "chunk_rows": 64}
 
 
 def answers(model, X):
@@ -32,15 +30,6 @@ def results(model, X):
     new[::11, ::2] = np.nan
     learned = {name: value for name, value in vars(model).items() if name.startswith(("oob_", "fast_stats"))}
     return learned | {"fingerprint": model.fingerprint()} | answers(model, np.vstack([X[:200], new]))
-
-
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    for name, value in expected.items():
-        if isinstance(value, np.ndarray):
-            np.testing.assert_array_equal(found[name], value, name, strict=True)
-        else:
-            assert found[name] == value, name
 
 
 def compare(kind, sample, changes, **parameters):

@@ -30,8 +30,10 @@ from gpuforest.backends.interface import (
     map_arrays,
 )
 from gpuforest.tree.forest import Forest, on_host
+from gpuforest_kernels._numba.gpu_arguments import address
+from gpuforest_kernels._numba.gpu_launch import on_gpu
 from gpuforest_kernels.cuda import binning, bootstrap, permutation_importance, predicting, shap, streaming
-from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, LANES, SHARED_BYTES, address, on_gpu
+from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, LANES, SHARED_BYTES
 from gpuforest_kernels.shared.params import BinMapper
 from gpuforest_kernels.shared.permutation_importance import (
     Donors,

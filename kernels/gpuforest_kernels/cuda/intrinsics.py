@@ -12,8 +12,7 @@ from numba import types
 
 from .._numba.codegen import cgutils, make_tuple
 from .._numba.compiling import device_function
-from .._numba.gpu_arguments import address  # noqa: F401
-from .._numba.gpu_launch import BLOCK_WARPS, LANES, cuda, extending, on_gpu  # noqa: F401
+from .._numba.gpu_launch import BLOCK_WARPS, LANES, cuda, extending
 from ..shared.casts import int64, uint32
 from ..shared.primitives import Pointer, pointers, shifted, viewed
 
