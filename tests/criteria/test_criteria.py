@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuforest
-from tests.engine.test_parity import LARGE_NODES, assert_same
+from tests.support.parity import LARGE_NODES, assert_same
 from tests.oracles.families import POOLED, WITH_PASSES, problem
 from tests.oracles.losses import assert_best_splits
 from tests.oracles.trees import count_draws
