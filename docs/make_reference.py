@@ -124,7 +124,7 @@ def _methods() -> Iterator[str]:
     for cls in ESTIMATORS:
         for name, function in public_methods(cls).items():
             owners[name, function].append(cls)
-    rows, arguments = [], {}
+    rows, arguments = [], dict[str, tuple[str, str]]()
     for (name, function), classes in sorted(owners.items(), key=lambda item: item[0][0]):
         returns = " ".join(text for _, text in section_entries(function.__doc__, "Returns").values())
         meaning = _cell(f"{_summary(function)} Returns: {returns}" if returns else _summary(function))

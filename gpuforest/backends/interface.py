@@ -17,7 +17,7 @@ from gpuforest_kernels.shared.permutation_importance import Donors, LossTotals, 
 from gpuforest_kernels.shared.rng import BootstrapSampler
 from gpuforest_kernels.shared.routing import Voting
 from gpuforest_kernels.shared.shap import ShapPlan
-from gpuforest_kernels.shared.streaming import Paths, RowChunk
+from gpuforest_kernels.shared.streaming import RowChunk, UpperSplits
 from gpuforest_kernels.shared.workspace import ScratchDims
 
 # A block of rows has one cell for this many bytes of the memory budget: sorting a block takes several times
@@ -30,7 +30,7 @@ class RowArrays(NamedTuple):
 
     bins: Array
     labels: Array
-    moments: Array
+    inputs: Array
     weights: tuple[Array, ...]
 
 
@@ -239,7 +239,7 @@ class Backend(ABC):
 
     # Growing in memory
 
-    def ready(self, context: GrowContext) -> GrowContext:
+    def prepare_in_memory(self, context: GrowContext) -> GrowContext:
         """Return the context with anything added that speeds up `grow` and is worth keeping between calls."""
         return context
 
@@ -254,7 +254,9 @@ class Backend(ABC):
         return context
 
     @abstractmethod
-    def run_pass(self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: Paths, sums: Any) -> list:
+    def run_pass(
+        self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: UpperSplits, sums: Any
+    ) -> list:
         """Accumulate `sums` over all row chunks, for the nodes that `paths` leads to.
 
         `paths` and `sums`, an empty `PassStats` or `Histograms` that may be overwritten, are on the host.

@@ -13,8 +13,8 @@ from gpuforest._core.progress import logger
 from gpuforest.batch.pacing import Pace
 from gpuforest.engine.trainer import Part, Parts, join_parts
 from gpuforest.fit.comparison import changed_model
-from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, inside, read_bytes
-from gpuforest.io.urls import Location, locate, redacted
+from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, join_path, read_bytes
+from gpuforest.io.urls import Location, redacted, resolve_location
 from gpuforest.model_file import Fragment, ModelFileError, SavedModel
 from gpuforest.tree.forest import on_host
 
@@ -27,7 +27,7 @@ class Checkpoint:
 
     def __init__(self, folder: Location, trees: range) -> None:
         self.folder, self.trees, self.n_resumed = folder, trees, 0
-        filesystem, path = locate(folder)
+        filesystem, path = resolve_location(folder)
         if filesystem.get_file_info(path).type == FileType.File:
             raise ValueError(f"The checkpoint {redacted(folder)} must be a folder, but is a file.")
         if filesystem.type_name == "local":
@@ -50,7 +50,7 @@ class Checkpoint:
         """Return the seed that an earlier run stored, or None."""
         if not self._has_seed:
             return None
-        path = inside(self.folder, _SEED_FILE)
+        path = join_path(self.folder, _SEED_FILE)
         text = read_bytes(path).strip()
         if not (text.isdigit() and len(text) <= 20 and int(text) < 2**64):
             raise ModelFileError(f"{redacted(path)} is damaged: it holds no seed. Delete it to draw another.")
@@ -58,7 +58,7 @@ class Checkpoint:
 
     def keep_seed(self, seed: int) -> None:
         """Store the seed. This also shows, before any work, that the folder can be written."""
-        with atomic_write(inside(self.folder, _SEED_FILE)) as temporary:
+        with atomic_write(join_path(self.folder, _SEED_FILE)) as temporary:
             temporary.write_text(f"{seed}\n")
 
     def check_unchanged(self, changes: list[str]) -> None:
@@ -93,7 +93,7 @@ class Checkpoint:
 
     def _read(self, first: int) -> SavedModel:
         run, name = self._files[first]
-        path = inside(self.folder, name)
+        path = join_path(self.folder, name)
         try:
             saved, fragment = model_file.read_fragment(path, memory_map=False)
             if fragment is None or (fragment.first_tree, saved.state.forest.n_trees) != (
@@ -113,7 +113,7 @@ class Checkpoint:
             nonlocal first, unsaved
             forest, stats = join_parts(unsaved)
             last = first + forest.n_trees - 1
-            path = inside(self.folder, f"trees-{first:06}-{last:06}.arrow")
+            path = join_path(self.folder, f"trees-{first:06}-{last:06}.arrow")
             model_file.write(path, describe(forest, stats), Fragment(first))
             first, unsaved = last + 1, []
             pace.note_saved()

@@ -15,7 +15,7 @@ from gpuforest.estimators.base import TreeEstimator
 from gpuforest.fit.comparison import ChangedFit, changed_parameters
 from gpuforest.fit.driver import Fit, FitResult, run_fit
 from gpuforest.fit.parameters import choose_seed
-from gpuforest.io.atomic import check_writable, inside
+from gpuforest.io.atomic import check_writable, join_path
 from gpuforest.io.inputs import Vectors
 from gpuforest.io.urls import Location, redacted
 from gpuforest.tree.model_state import ModelState, state_of
@@ -51,7 +51,7 @@ class Job:
                 raise ValueError(f"{shard.of:,} shards are more than the {n_trees:,} trees to share.")
             self._trees = shard.trees(n_trees)
             if checkpoint is not None:
-                checkpoint = inside(checkpoint, f"shard-{shard.number}-of-{shard.of}")
+                checkpoint = join_path(checkpoint, f"shard-{shard.number}-of-{shard.of}")
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, self._trees)
         self._earlier = self._resume(self._checkpoint) if self._checkpoint else None
 

@@ -15,8 +15,8 @@ from importlib import import_module
 
 import gpuforest
 from gpuforest.cli.command_parser import CommandParser
-from gpuforest.cli.console import complain, log_to_stderr
-from gpuforest.cli.failures import Terminated, explain, raising_on_sigterm
+from gpuforest.cli.console import log_to_stderr, print_diagnostic
+from gpuforest.cli.failures import Terminated, raising_on_sigterm, report_error
 from gpuforest.distributed import on_cluster
 
 COMMANDS = {
@@ -54,12 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
     try:
         with warnings.catch_warnings(), raising_on_sigterm():
-            warnings.showwarning = lambda message, *_: complain("warning", message)
+            warnings.showwarning = lambda message, *_: print_diagnostic("warning", message)
             arguments = parser.parse_args(argv)
             address = getattr(arguments, "scheduler", None)
             log = nullcontext() if chosen in _QUIET_COMMANDS else log_to_stderr()
             with log, nullcontext() if address is None else on_cluster(address):
                 module.run(arguments)
     except (Exception, KeyboardInterrupt, Terminated) as error:
-        return explain(error)
+        return report_error(error)
     return 0

@@ -16,7 +16,7 @@ def _one_line(message: object) -> str:
     return "".join(character if character.isprintable() else " " for character in redacted(message)).strip()
 
 
-def complain(severity: str, message: object) -> None:
+def print_diagnostic(severity: str, message: object) -> None:
     """Print a warning or an error as one line on standard error."""
     print(f"gpuforest: {severity}: {_one_line(message)}", file=sys.stderr)
 

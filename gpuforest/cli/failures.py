@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuforest.cli.console import complain
+from gpuforest.cli.console import print_diagnostic
 from gpuforest.io.errors import OptionError
 from gpuforest.io.urls import redacted
 
@@ -62,7 +62,7 @@ def raising_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def explain(error: BaseException) -> int:
+def report_error(error: BaseException) -> int:
     """Print what went wrong, and return the exit code."""
     if isinstance(error, KeyboardInterrupt | Terminated):
         is_terminated = isinstance(error, Terminated)
@@ -74,10 +74,10 @@ def explain(error: BaseException) -> int:
         from gpuforest.backends.interface import DoesNotFit
 
         is_permanent = isinstance(error, DoesNotFit)
-        complain("error", error if is_permanent else f"Out of memory. {error}")
+        print_diagnostic("error", error if is_permanent else f"Out of memory. {error}")
         return BAD_INPUT if is_permanent else WORTH_RETRYING
     if isinstance(error, ValueError | TypeError | OSError | ModuleNotFoundError):
-        complain("error", error.for_command_line() if isinstance(error, OptionError) else error)
+        print_diagnostic("error", error.for_command_line() if isinstance(error, OptionError) else error)
         return WORTH_RETRYING if _is_transient(error) else BAD_INPUT
     # Python's own traceback would show any credentials in the message.
     print(redacted("".join(traceback.format_exception(error))), end="", file=sys.stderr)

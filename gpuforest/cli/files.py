@@ -65,13 +65,13 @@ def open_data(arguments: argparse.Namespace) -> "FileDataset":
 def check_output(out: Location, *inputs: Location | Sequence[Location]) -> None:
     """Raise before the work starts if `out` cannot be written, or would change one of the inputs."""
     from gpuforest.io.atomic import check_writable
-    from gpuforest.io.discovery import includes
+    from gpuforest.io.discovery import would_include
 
     if os.path.exists(out) and not os.path.isfile(out):
         raise ValueError(f"Cannot write {out}: it is not a regular file.")
     for path in (path for given in inputs for path in Files(given).locations):
         is_link = os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path)
-        if is_link or includes(path, os.fspath(out)):
+        if is_link or would_include(path, os.fspath(out)):
             raise ValueError(
                 f"--out would overwrite the input {redacted(path)}, or add to it. Choose another name."
             )

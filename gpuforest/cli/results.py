@@ -127,7 +127,7 @@ def write_results(
         tables = convert_on_workers(client, dataset, scorer)
     else:
         tables = scorer(read_ahead(dataset.batches()))
-    total = dataset.n_rows if dataset.is_counted else None
+    total = dataset.n_rows if dataset.has_row_count else None
     with progress(stage, total, "rows", shows_progress()) as advance:
         n_rows = write_tables(arguments.out, tables, advance)
     report("Saved", f"{redacted(arguments.out)}, {n_rows:,} rows")

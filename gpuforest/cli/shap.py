@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     results.check_results(arguments)
     model = results.load_model(arguments)
-    from gpuforest.data.names import listing
+    from gpuforest.data.names import format_names
     from gpuforest.inspection.training_data import column_names
 
     labels, columns = list(map(str, results.output_labels(model))), column_names(model.schema_)
     if arguments.only is not None and arguments.only not in labels:
-        has = f"are {listing(labels)}" if labels else "have no names, as there is only one"
+        has = f"are {format_names(labels)}" if labels else "have no names, as there is only one"
         raise ValueError(f"--only names {arguments.only!r}, but the model's classes or outputs {has}.")
     only = None if arguments.only is None else labels.index(arguments.only)
     suffixes = [f"_{label}" for label in labels] if labels and only is None else [""]

@@ -12,7 +12,7 @@ from gpuforest.cli.console import report, report_fast_stats, report_quality, sho
 from gpuforest.cli.job_report import add_report_argument, check_job_outputs, write_report
 from gpuforest.cli.parsing import add_scheduler_argument
 from gpuforest.cli.training_file import add_column_arguments, add_fit_arguments, read_training_data
-from gpuforest.io.atomic import inside
+from gpuforest.io.atomic import join_path
 
 if TYPE_CHECKING:
     from gpuforest.batch.jobs import Outcome
@@ -75,7 +75,7 @@ def _train(
 ) -> "Outcome":
     """Fit and save the model or the shard, and return its state and the number of resumed trees."""
     from gpuforest.batch.jobs import DEFAULT_EVERY, Job
-    from gpuforest.data.names import listing
+    from gpuforest.data.names import format_names
 
     started, every = time.perf_counter(), arguments.checkpoint_every
     job = Job(model, shard, arguments.checkpoint, DEFAULT_EVERY if every is None else every)
@@ -88,7 +88,7 @@ def _train(
     n_grown, seed = state.forest.n_trees - n_resumed, state.tree_params.seed
     report("Trained", f"{n_grown:,} trees on {state.device} in {seconds:.2f} s, seed {seed}")
     if state.classes is not None:
-        report("Classes", listing(state.classes.tolist()))
+        report("Classes", format_names(state.classes.tolist()))
     return outcome
 
 
@@ -123,10 +123,10 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
         if arguments.checkpoint_every is not None:
             raise ValueError("--checkpoint-every needs --checkpoint.")
         return
-    from gpuforest.io.discovery import includes
+    from gpuforest.io.discovery import would_include
 
     if not arguments.checkpoint:
         raise ValueError("--checkpoint must name a folder, but is empty.")
     for location in arguments.data:
-        if includes(location, inside(arguments.checkpoint, "trees.arrow")):
+        if would_include(location, join_path(arguments.checkpoint, "trees.arrow")):
             raise ValueError(f"--checkpoint would add files to the input {location}. Choose another folder.")

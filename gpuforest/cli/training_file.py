@@ -83,12 +83,12 @@ def read_fit_inputs(
 
 def _select_columns(dataset: "FileDataset", listed: list[str]) -> "FileDataset":
     """Return the dataset's columns, and any saved index column that is `listed` as categorical."""
-    from gpuforest.data.names import listing
+    from gpuforest.data.names import format_names
 
     source = dataset.source
     kept = {*dataset.names, *set(listed).difference(source.resolve(source.options.drop, ""))}
     if index_names := [name for name in source.index_names() if name not in kept]:
-        report("Left out", f"{listing(index_names)} (unnamed, or a saved index)")
+        report("Left out", f"{format_names(index_names)} (unnamed, or a saved index)")
     return dataset.select([name for name in source.names if name in kept])
 
 
@@ -155,7 +155,7 @@ def _choose_categorical(X: "FileDataset", listed: list[str]) -> list[Any]:
     import pyarrow as pa
 
     from gpuforest.data.columns import is_categorical_type, to_column
-    from gpuforest.data.names import listing
+    from gpuforest.data.names import format_names
 
     categorical = {
         index: name
@@ -164,5 +164,5 @@ def _choose_categorical(X: "FileDataset", listed: list[str]) -> list[Any]:
     }
     files = f", in {len(X.source.files):,} files" if len(X.source.files) > 1 else ""
     report("Data", f"{X.n_rows:,} rows, {len(X.names):,} features{files}")
-    report("Categorical", listing(list(categorical.values())) or "none")
+    report("Categorical", format_names(list(categorical.values())) or "none")
     return list(categorical.values() if X.feature_names else categorical)

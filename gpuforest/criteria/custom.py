@@ -89,6 +89,8 @@ class Criterion:
     array([193., 110.])
     """
 
+    __module__ = "gpuforest"  # pickles store it, so it must not be an internal one
+
     statistics: Callable[..., Any]
     score: Callable[..., float]
     leaf_value: Callable[..., Any]

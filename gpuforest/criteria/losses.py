@@ -64,7 +64,7 @@ class Loss(NamedTuple):
     exponent: int  # targets and predictions are divided by 2 to this power
 
     @classmethod
-    def on(cls, name: str, targets: Targets) -> "Loss":
+    def for_targets(cls, name: str, targets: Targets) -> "Loss":
         """Return the loss called `name`, scaled for these targets."""
         if name in _CLASS_LOSSES:
             return cls(name, targets, 0)
@@ -85,7 +85,7 @@ class Loss(NamedTuple):
             return backend.xp.ones(rows.stop - rows.start)
         return backend.to_device(self.targets.exposure[rows])
 
-    def of(self, backend: Backend, truths: Array, predictions: Array, exposures: Array) -> Array:
+    def row_losses(self, backend: Backend, truths: Array, predictions: Array, exposures: Array) -> Array:
         """Return each row's scaled loss, summed over the outputs. `predictions` are not scaled."""
         xp = backend.xp
         if self.targets.n_classes:

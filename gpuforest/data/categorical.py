@@ -9,7 +9,7 @@ from gpuforest.data.sources import Source
 _ACCEPTED = "'auto', None, or an array-like of column names, indices or booleans"
 
 
-def chosen_columns(categorical_features: Any, source: Source) -> set[int] | None:
+def categorical_indices(categorical_features: Any, source: Source) -> set[int] | None:
     """Return the indices of the columns that the parameter makes categorical, or None if types decide."""
     if categorical_features is None:
         return set()

@@ -25,7 +25,7 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]
     return matches
 
 
-def listing(names: Sequence[object]) -> str:
+def format_names(names: Sequence[object]) -> str:
     """Return the first few names, quoted and separated by commas, and how many more there are."""
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gpuforest.data.columns import NOTHING, NUMBERS, TEXT
 from gpuforest.data.levels import FEW_VALUES, Levels
-from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, max_abs
+from gpuforest.data.scales import FLOAT64_MAX_EXACT, PLAIN, max_abs
 from gpuforest.data.sources import Source
 from gpuforest.data.tables import ColumnEncoder, missing_value
 
@@ -57,7 +57,7 @@ class RowEncoder:
                     return None
                 if cell is None or cell != cell:
                     numbers.append(missing)
-                elif given != kind or (type(cell) is int and abs(cell) > FLOAT64_WHOLE):
+                elif given != kind or (type(cell) is int and abs(cell) > FLOAT64_MAX_EXACT):
                     return None
                 elif levels is None:
                     numbers.append(cell)
@@ -81,5 +81,5 @@ def _has_fast_path(encoder: ColumnEncoder) -> bool:
     if not isinstance(encoder, Levels):
         return encoder == PLAIN
     if encoder.values.type == pa.int64():
-        return max_abs(encoder.values.to_numpy()) < FLOAT64_WHOLE
+        return max_abs(encoder.values.to_numpy()) < FLOAT64_MAX_EXACT
     return encoder.kind == TEXT or encoder.values.type == pa.bool_()

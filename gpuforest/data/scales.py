@@ -11,8 +11,8 @@ from gpuforest.data.arrays import array_module
 from gpuforest.data.columns import NUMBERS, decoded, to_numpy
 
 # Every integer up to this absolute value is exact in the float type.
-FLOAT32_WHOLE = 2**24
-FLOAT64_WHOLE = 2**53
+FLOAT32_MAX_EXACT = 2**24
+FLOAT64_MAX_EXACT = 2**53
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -68,7 +68,7 @@ def times_may_collide(times: np.ndarray) -> bool:
     """
     ticks, per_second = times.view(np.int64), _TICKS_PER_SECOND[np.datetime_data(times.dtype)[0]]
     largest, step = max_abs(ticks), 1
-    while 2 * largest >= FLOAT64_WHOLE * step:
+    while 2 * largest >= FLOAT64_MAX_EXACT * step:
         step *= 1000
     return step > per_second or (step > 1 and bool((ticks % step).any()))
 

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest._core.types import Table
-from gpuforest.data.categorical import chosen_columns
+from gpuforest.data.categorical import categorical_indices
 from gpuforest.data.columns import Column
 from gpuforest.data.levels import Levels
 from gpuforest.data.rows import RowEncoder, is_few_objects
 from gpuforest.data.scales import Scale
-from gpuforest.data.slices import SlicedTable, Slices, open_slices
+from gpuforest.data.slices import RowSlicer, SlicedTable, open_row_slicer
 from gpuforest.data.sources import Source, check_shape, open_source
-from gpuforest.data.summaries import OverBatches, finish, merge, summarise, summarise_whole
+from gpuforest.data.summaries import OverBatches, build_encoders, merge, summarise, summarise_whole
 from gpuforest.data.tables import ColumnEncoder, ColumnTable, MatrixTable
 from gpuforest_kernels.layout import MAX_BIN
 
@@ -80,7 +80,7 @@ class Schema:
 
     def encode(self, X: Any, estimator_name: str = "gpuforest") -> Table:
         """Return a table in memory, encoded as the training table was. `estimator_name` is for messages."""
-        slices = open_slices(X)
+        slices = open_row_slicer(X)
         source = open_source(slices.rows(0, 1) if slices else X)
         if source.names != self.names:
             source = self._match_names(source, estimator_name)
@@ -138,9 +138,9 @@ class Schema:
             return MatrixTable(source, self.encoders, self.n_levels)
         return ColumnTable(source, columns, self.encoders, self.n_levels)
 
-    def encode_batch(self, piece: Any) -> Any:
+    def encode_batch(self, batch: Any) -> Any:
         """Encode one batch of a table whose column names have already been checked."""
-        source = open_source(piece)
+        source = open_source(batch)
         if self.names and source.names and source.names != self.names:
             source = source.select(self.names)
         return self._table(source, source.columns())
@@ -167,12 +167,12 @@ class Schema:
 
 def learn_schema(X: Any, categorical_features: Any = "auto") -> tuple[Schema, Table]:
     """Return the schema of a training table in memory, and the table encoded with it."""
-    if slices := open_slices(X):
+    if slices := open_row_slicer(X):
         return _learn_slices(slices, categorical_features)
     source = open_source(X)
     columns = source.columns()
-    summary = summarise_whole(source, columns, chosen_columns(categorical_features, source))
-    schema = Schema(source.n_columns, source.names, finish(summary, lambda visit: visit(X)))
+    summary = summarise_whole(source, columns, categorical_indices(categorical_features, source))
+    schema = Schema(source.n_columns, source.names, build_encoders(summary, lambda visit: visit(X)))
     return schema, schema._table(source, columns)
 
 
@@ -182,18 +182,18 @@ def learn_schema_in_batches(over_batches: OverBatches, categorical_features: Any
     if not summary.n_rows:
         raise ValueError("X has no rows.")
     check_shape((summary.n_rows, summary.n_columns))
-    return Schema(summary.n_columns, summary.names, finish(summary, over_batches))
+    return Schema(summary.n_columns, summary.names, build_encoders(summary, over_batches))
 
 
-def _learn_slices(slices: Slices, categorical_features: Any) -> tuple[Schema, Table]:
+def _learn_slices(slices: RowSlicer, categorical_features: Any) -> tuple[Schema, Table]:
     header = open_source(slices.rows(0, 1))
     check_shape((slices.n_rows, header.n_columns))
-    chosen = chosen_columns(categorical_features, header)
+    chosen = categorical_indices(categorical_features, header)
     if slices.is_plain and not chosen:
         schema = Schema(header.n_columns, header.names, {})
     else:
         listed = "auto" if chosen is None else sorted(chosen)
-        schema = learn_schema_in_batches(lambda visit: merge(map(visit, slices.segments())), listed)
+        schema = learn_schema_in_batches(lambda visit: merge(map(visit, slices.batches())), listed)
     return schema, SlicedTable(slices, schema.n_levels, schema.encode_batch)
 
 

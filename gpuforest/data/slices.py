@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest._core.types import Table
 from gpuforest.data.libraries import is_from
-from gpuforest.data.scales import FLOAT64_WHOLE, max_abs
+from gpuforest.data.scales import FLOAT64_MAX_EXACT, max_abs
 from gpuforest.data.sources import check_shape
 
 BATCH_CELLS = 1 << 22
@@ -17,7 +17,7 @@ BATCH_CELLS = 1 << 22
 LARGE_BYTES = 1 << 26
 
 
-class Slices:
+class RowSlicer:
     """Gives dense slices of rows from a sparse matrix or a memory-mapped array."""
 
     def __init__(self, array: Any) -> None:
@@ -35,7 +35,7 @@ class Slices:
         dtype = self._array.dtype
         if dtype.kind in "iu" and dtype.itemsize == 8:
             # Only a sparse matrix has its values in memory, where they are cheap to check.
-            return self._is_sparse and (not self._array.nnz or max_abs(self._array.data) <= FLOAT64_WHOLE)
+            return self._is_sparse and (not self._array.nnz or max_abs(self._array.data) <= FLOAT64_MAX_EXACT)
         return dtype.kind in "biuf"
 
     def rows(self, start: int, stop: int) -> np.ndarray:
@@ -45,18 +45,18 @@ class Slices:
         release_pages(self._array)
         return self._array[start:stop]
 
-    def segments(self) -> Iterator[np.ndarray]:
+    def batches(self) -> Iterator[np.ndarray]:
         """Yield all rows, in dense batches of about `BATCH_CELLS` cells."""
         step = max(BATCH_CELLS // (len(self._array.dtype.names or ()) or self._array.shape[1]), 1)
         return (self.rows(start, start + step) for start in range(0, self.n_rows, step))
 
 
-def open_slices(X: Any) -> Slices | None:
-    """Return a `Slices` for a sparse matrix or a large memory-mapped array, and None for any other X."""
+def open_row_slicer(X: Any) -> RowSlicer | None:
+    """Return a `RowSlicer` for a sparse matrix or a large memory-mapped array, and None for any other X."""
     if isinstance(X, np.ndarray):
-        return Slices(X) if X.nbytes > LARGE_BYTES and _shared_mapping(X) is not None else None
+        return RowSlicer(X) if X.nbytes > LARGE_BYTES and _shared_mapping(X) is not None else None
     is_sparse = is_from("scipy.sparse", "sparray", X) or is_from("scipy.sparse", "spmatrix", X)
-    return Slices(X) if is_sparse else None
+    return RowSlicer(X) if is_sparse else None
 
 
 def release_pages(array: np.ndarray) -> None:
@@ -76,12 +76,12 @@ def _shared_mapping(array: np.ndarray) -> mmap.mmap | None:
 
 
 class SlicedTable:
-    """A `Table` that takes and encodes each block of rows from a `Slices` when it is asked for."""
+    """A `Table` that takes and encodes each block of rows from a `RowSlicer` when it is asked for."""
 
     gpu = None
     is_streamed = True
 
-    def __init__(self, slices: Slices, n_levels: np.ndarray, encode: Callable[[Any], Table]) -> None:
+    def __init__(self, slices: RowSlicer, n_levels: np.ndarray, encode: Callable[[Any], Table]) -> None:
         self.n_rows, self.n_levels = slices.n_rows, n_levels
         self._slices, self._encode = slices, encode
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from gpuforest._core.types import Array
 from gpuforest.data import levels, scales
 from gpuforest.data.arrays import on_device_of, to_host
-from gpuforest.data.categorical import chosen_columns
+from gpuforest.data.categorical import categorical_indices
 from gpuforest.data.columns import (
     BYTES,
     NOTHING,
@@ -29,7 +29,7 @@ from gpuforest.data.columns import (
     to_column,
 )
 from gpuforest.data.levels import LevelCounts
-from gpuforest.data.scales import FLOAT64_WHOLE, PLAIN, Scale
+from gpuforest.data.scales import FLOAT64_MAX_EXACT, PLAIN, Scale
 from gpuforest.data.sources import Source, open_source
 from gpuforest.data.tables import ColumnEncoder, number_format
 
@@ -72,7 +72,7 @@ def summarise(batch: Any, categorical_features: Any = "auto") -> Summary:
     if not len(batch):
         return NO_ROWS
     source = open_source(batch)
-    chosen, columns = chosen_columns(categorical_features, source), source.columns()
+    chosen, columns = categorical_indices(categorical_features, source), source.columns()
     summary = summarise_whole(source, columns, chosen)
     for index in _blank_columns(source, columns):
         observed = summary.columns.get(index, _PLAIN_NUMBERS)
@@ -100,7 +100,7 @@ def merge(summaries: Iterable[Summary]) -> Summary:
     return reduce(_merge_two, summaries, NO_ROWS)
 
 
-def finish(summary: Summary, over_batches: OverBatches) -> dict[int, ColumnEncoder]:
+def build_encoders(summary: Summary, over_batches: OverBatches) -> dict[int, ColumnEncoder]:
     """Return the encoders of the columns that need one, by column index.
 
     The batches are visited again only for 64-bit integers or times that might collide as float64.
@@ -131,7 +131,9 @@ def _holds_categories(column: Column) -> bool:
 def _summarise_matrix(matrix: Array, categorical: set[int]) -> dict[int, ColumnSummary]:
     by_index = {}
     if matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8:
-        is_large = (matrix.max(axis=0) > FLOAT64_WHOLE) | (matrix.min(axis=0).astype(float) <= -FLOAT64_WHOLE)
+        is_large = (matrix.max(axis=0) > FLOAT64_MAX_EXACT) | (
+            matrix.min(axis=0).astype(float) <= -FLOAT64_MAX_EXACT
+        )
         by_index = dict.fromkeys(np.flatnonzero(to_host(is_large)).tolist(), ColumnSummary(may_collide=True))
     return by_index | {i: ColumnSummary(counts=(levels.count_vector(matrix[:, i]),)) for i in categorical}
 
@@ -154,7 +156,7 @@ def _summarise_column(column: Column, is_categorical: bool, label: str) -> Colum
         if kind != NUMBERS:
             return ColumnSummary(kind, may_collide=scales.times_may_collide(column.drop_null().to_numpy()))
     is_float, bits = number_format(column)
-    is_large = not is_float and bits == 64 and scales.max_abs(column) > FLOAT64_WHOLE
+    is_large = not is_float and bits == 64 and scales.max_abs(column) > FLOAT64_MAX_EXACT
     return ColumnSummary(may_collide=True) if is_large else _PLAIN_NUMBERS
 
 

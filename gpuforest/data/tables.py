@@ -19,7 +19,7 @@ from gpuforest.data.columns import (
     to_column,
 )
 from gpuforest.data.levels import FEW_VALUES, Levels
-from gpuforest.data.scales import FLOAT32_WHOLE, PLAIN, Scale, max_abs
+from gpuforest.data.scales import FLOAT32_MAX_EXACT, PLAIN, Scale, max_abs
 from gpuforest.data.sources import Source
 
 # A column that has no encoder holds plain numbers.
@@ -145,7 +145,7 @@ def _fits_float32(numbers: Array | pa.ChunkedArray) -> bool:
     """True if the numbers are sure to be exact as float32."""
     numbers = decoded(numbers) if isinstance(numbers, pa.ChunkedArray) else numbers
     is_float, bits = number_format(numbers)
-    return bits <= 32 if is_float else bits <= 16 or max_abs(numbers) <= FLOAT32_WHOLE
+    return bits <= 32 if is_float else bits <= 16 or max_abs(numbers) <= FLOAT32_MAX_EXACT
 
 
 def _kind_error(label: str, expected: str, given: str) -> ValueError:

@@ -104,10 +104,10 @@ class RemoteWorker:
             self.error = error
 
     def batch_size(self, n_waiting: int) -> int:
-        n_workers, least = self._pool.n_workers, self.min_trees
+        n_workers, multiple = self._pool.n_workers, self.min_trees
         usual = self._pool.n_trees // (_BATCHES * n_workers)
         size = max(min(usual, n_waiting // (2 * n_workers)), usual // _SHRINKING)
-        return max(size // least, 1) * least
+        return max(size // multiple, 1) * multiple
 
     def grow(self, trees: range) -> Parts:
         parts = self._result(self._submit(worker_state.grow, self._name, self._pool.inputs.n_blocks, trees))

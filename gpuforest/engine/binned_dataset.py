@@ -15,7 +15,7 @@ from gpuforest_kernels.shared.params import BinMapper
 
 
 class BinnedDataset:
-    """Bins a table on the backend `home`. The targets stay there, and the bins there or in a scratch file.
+    """Bins a table on the backend `backend`. The targets stay there, and the bins there or in a scratch file.
 
     `mapper` is on the host; if it is None, the bin edges are found here. Given a `TableLayout` in place of a
     table, the dataset starts empty, and `put` fills it with rows that were binned elsewhere.
@@ -31,10 +31,10 @@ class BinnedDataset:
         tree_params: TreeParams,
         scratch_dir: str | None,
     ) -> None:
-        self.plan, self.home, self.n_users, self._lock = plan, home, 1, threading.Lock()
-        xp, n_rows, n_levels, in_scratch = home.xp, table.n_rows, table.n_levels, plan.place == IN_SCRATCH
+        self.plan, self.backend, self.n_users, self._lock = plan, home, 1, threading.Lock()
+        xp, n_rows, n_levels, in_scratch = home.xp, table.n_rows, table.n_levels, plan.location == IN_SCRATCH
         targets, stride = targets.with_arrays(home.to_device), row_stride(len(n_levels))
-        self.finish = TreeCompleter(targets)
+        self.complete_trees = TreeCompleter(targets)
         self.targets = targets = targets._replace(weights=integer_weights(xp, targets.weights))
         blocks = tuple if isinstance(table, TableLayout) else partial(blocks_to_bin, table, home)
         mapper = map_arrays(mapper, home.to_device) or find_bin_edges(home, blocks(), n_rows, n_levels)
@@ -59,23 +59,23 @@ class BinnedDataset:
 
     def put(self, start: int, bins: Array) -> None:
         """Store binned rows from row `start` on. They may be on any device, and padded or not."""
-        step = max(self.home.block_cells // bins.shape[1], 1)
+        step = max(self.backend.block_cells // bins.shape[1], 1)
         for first in range(0, len(bins), step):
-            block = self.home.view_on_device(bins[first : first + step])
+            block = self.backend.view_on_device(bins[first : first + step])
             with self.store.writing(start + first, len(block)) as rows:
                 rows[:, : block.shape[1]] = block
 
     def blocks(self) -> Blocks:
         """Yield the table as pairs of a first row's number and a block of padded, binned rows."""
         n_rows, stride = self.context.sampler.n_rows, self.context.params.row_stride
-        step = max(4 * self.home.block_cells // stride, 1)
+        step = max(4 * self.backend.block_cells // stride, 1)
         for start in range(0, n_rows, step):
             yield start, self.store.read(start, min(start + step, n_rows))
 
     def digest(self) -> str:
         """Return the hash of the bin edges, bins, targets and weights."""
-        checksums = self._checksums or (checksum_of_rows(self.home, *block) for block in self.blocks())
-        return digest_of(self.home, self.context.params.mapper, sum(checksums), self.targets)
+        checksums = self._checksums or (checksum_of_rows(self.backend, *block) for block in self.blocks())
+        return digest_of(self.backend, self.context.params.mapper, sum(checksums), self.targets)
 
     def share(self) -> "BinnedDataset":
         """Count one more user, such as another GPU's trainer, and return the dataset."""

@@ -24,17 +24,17 @@ def sampler_of(targets: Targets, tree_params: TreeParams, backend: Backend) -> B
 
 
 class BootstrapSamples:
-    """The bootstrap samples of a range of trees. `sampler` is on the device of the backend `home`.
+    """The bootstrap samples of a range of trees. `sampler` is on the device of `backend`.
 
     Without `block_draws` (see `Backend.block_draws`), creating one goes through every draw, so reuse it.
     """
 
     def __init__(
-        self, home: Backend, sampler: BootstrapSampler, trees: range, block_draws: Array | None = None
+        self, backend: Backend, sampler: BootstrapSampler, trees: range, block_draws: Array | None = None
     ) -> None:
-        self._home, self._sampler, self._trees = home, sampler, trees
+        self._backend, self._sampler, self._trees = backend, sampler, trees
         self._block_draws = (
-            home.block_draws(sampler, trees) if block_draws is None else home.to_device(block_draws)
+            backend.block_draws(sampler, trees) if block_draws is None else backend.to_device(block_draws)
         )
 
     def _in_bag(self, start: int, stop: int) -> Array:
@@ -43,7 +43,7 @@ class BootstrapSamples:
         n_rows = (
             min(-(-stop // SAMPLE_BLOCK) * SAMPLE_BLOCK, self._sampler.n_rows) - first_block * SAMPLE_BLOCK
         )
-        in_bag = self._home.in_bag(self._sampler, self._trees, self._block_draws, first_block, n_rows)
+        in_bag = self._backend.in_bag(self._sampler, self._trees, self._block_draws, first_block, n_rows)
         return in_bag[:, skipped : skipped + stop - start]
 
     def blocks_with_in_bag(

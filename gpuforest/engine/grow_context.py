@@ -80,7 +80,7 @@ def grow_parts(
 
     def grow(context: GrowContext, tree: int, grower: Backend) -> tuple[Forest, FastStats]:
         inputs, attached = prepare(row_draws(sampler, tree) * weights)
-        params = context.params._replace(moments=grower.to_device(inputs.reshape(-1)))
+        params = context.params._replace(inputs=grower.to_device(inputs.reshape(-1)))
         [(part, stats)] = grower.grow(context._replace(params=params), range(tree, tree + 1))
         return replace(part, attached=attached), stats
 
@@ -160,8 +160,8 @@ def make_context(
         n_classes=n_classes,
         label_bits=(n_classes - 1).bit_length(),
         labels=targets.values if targets.n_classes else unused.view(np.int32),
-        moments=unused.view(np.float64) if targets.n_classes else inputs.reshape(-1),
-        summaries=summaries,
+        inputs=unused.view(np.float64) if targets.n_classes else inputs.reshape(-1),
+        summary_words=summaries,
         splittable=(xp.asarray(splittable.astype(np.uint8)),) if summaries else (),
         counts_cuts=(0,) if isinstance(criterion, ChiSquared) else (),
         weights=weights,

@@ -39,7 +39,7 @@ class MemoryEstimates:
         mapper, bins = BinMapper(len(n_levels), (), (), (), ()), np.empty((0, stride), np.uint16)
         context = make_context(np, backend.max_fixed_labels, mapper, bins, n_levels, one_row, tree_params)
         # The fit's sizes and parameters, with placeholders for its arrays.
-        self.outline = context._replace(sampler=context.sampler._replace(n_rows=n_rows))
+        self.dummy_context = context._replace(sampler=context.sampler._replace(n_rows=n_rows))
         self.table = 2 * n_rows * stride  # the binned table
         self.row = 2 * stride + 8 * count_row_words(context.params)  # one spilled row
         self.targets = sum(array.nbytes for array in targets.arrays)
@@ -50,18 +50,20 @@ class MemoryEstimates:
 
     def binning(self, backend: Backend) -> int:
         """Return the temporary bytes to bin on `backend`: the sample, and copies of the edges and a block."""
-        n_rows, n_columns = self.outline.sampler.n_rows, self.outline.params.mapper.n_features
+        n_rows, n_columns = self.dummy_context.sampler.n_rows, self.dummy_context.params.mapper.n_features
         return 2 * self.edges + 24 * min(cells_to_bin(backend, n_columns), n_rows * n_columns)
 
     def subtree(self, n_rows: int) -> int:
         """Return the bytes to grow a subtree from `n_rows` spilled rows, including those rows."""
-        row = self.row + 8 * count_row_words(self.outline.params)  # the words are copied for the kernels
-        return self.backend.tree_bytes(self.outline, n_rows) + n_rows * row
+        row = self.row + 8 * count_row_words(
+            self.dummy_context.params
+        )  # the words are copied for the kernels
+        return self.backend.tree_bytes(self.dummy_context, n_rows) + n_rows * row
 
     def min_to_stream(self) -> int:
         """Return the minimum bytes to grow out of core: a useful subtree, or one node's sums and a chunk."""
-        params, dims = self.outline.params, self.outline.dims
+        params, dims = self.dummy_context.params, self.dummy_context.dims
         n_buckets = params.max_features * MAX_BUCKETS + int((dims.level_counts - MAX_BUCKETS).clip(0).sum())
         sum_bytes = 8 * dims.width * n_buckets + 16 * params.mapper.n_features
-        n_rows = max(MIN_SUBTREE_ROWS, self.outline.likely_entries // _MAX_SUBTREES)
+        n_rows = max(MIN_SUBTREE_ROWS, self.dummy_context.likely_entries // _MAX_SUBTREES)
         return max(self.subtree(n_rows), 2 * sum_bytes)

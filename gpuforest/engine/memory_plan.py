@@ -7,7 +7,7 @@ from gpuforest.backends.interface import Backend, DoesNotFit
 from gpuforest.engine.memory_estimates import MemoryEstimates
 from gpuforest.engine.streaming.budget import StreamingBudget, divide_budget
 
-# The values of `MemoryPlan.place`, worded to complete its log message.
+# The values of `MemoryPlan.location`, worded to complete its log message.
 ON_DEVICE = "stays in its memory"
 ON_HOST = "is streamed from the host's memory"
 IN_SCRATCH = "is streamed from a scratch file"
@@ -24,7 +24,7 @@ class MemoryPlan(NamedTuple):
     """Where one device's fit keeps the binned table, and the bytes that it is expected and allowed to use."""
 
     device: str
-    place: str  # of the binned table: ON_DEVICE, ON_HOST or IN_SCRATCH
+    location: str  # of the binned table: ON_DEVICE, ON_HOST or IN_SCRATCH
     table_bytes: int
     # Estimates of the peak use, not counting the finished trees:
     host_bytes: int
@@ -35,17 +35,19 @@ class MemoryPlan(NamedTuple):
     host_budget: int = 0
     device_budget: int = 0
 
-    def shares(self, sizes: MemoryEstimates, n_users: int = 1) -> StreamingBudget:
+    def streaming_budget(self, sizes: MemoryEstimates, n_users: int = 1) -> StreamingBudget:
         """Return the step sizes for out-of-core growing, when `n_users` GPUs share the host's budget."""
-        return divide_budget(sizes, self.place == IN_SCRATCH, self.host_budget // n_users, self.device_budget)
+        return divide_budget(
+            sizes, self.location == IN_SCRATCH, self.host_budget // n_users, self.device_budget
+        )
 
     def __str__(self) -> str:
         amounts = self.host_bytes, self.gpu_bytes, self.binning_bytes, self.scratch_bytes
         uses = zip(amounts, ("on the host", "on the GPU", "for binning", "of scratch space"), strict=True)
         estimates = ", ".join(f"{format_bytes(n_bytes)} {use}" for n_bytes, use in uses if n_bytes)
         return (
-            f"Training on {self.device}: the binned table ({format_bytes(self.table_bytes)}) {self.place}. "
-            f"Estimated memory, besides the trees: {estimates}."
+            f"Training on {self.device}: the binned table ({format_bytes(self.table_bytes)}) "
+            f"{self.location}. Estimated memory, besides the trees: {estimates}."
         )
 
 
@@ -69,11 +71,11 @@ def _counted_edges(sizes: MemoryEstimates) -> int:
 
 def _min_working_bytes(sizes: MemoryEstimates) -> int:
     """Return the minimum bytes to grow one tree in memory, and on a GPU also to bin, excluding the table."""
-    tree_bytes = sizes.backend.tree_bytes(sizes.outline)
+    tree_bytes = sizes.backend.tree_bytes(sizes.dummy_context)
     return tree_bytes if sizes.backend.gpu is None else max(tree_bytes, sizes.binning(sizes.backend))
 
 
-def needs_real_edges(sizes: MemoryEstimates) -> bool:
+def must_find_edges_first(sizes: MemoryEstimates) -> bool:
     """True if the bin edges must be found on the host before planning, because their upper bound is large.
 
     The bound can be far too high: a column of flags has only two edges. But a GPU with enough memory for the
@@ -99,7 +101,7 @@ def choose_plan(sizes: MemoryEstimates, why_not_streamed: str | None) -> MemoryP
     """
     backend, on_gpu = sizes.backend, sizes.backend.gpu is not None
     edges = sizes.edges if on_gpu else _counted_edges(sizes)
-    stored, growing = sizes.table + sizes.targets + edges, backend.growing_bytes(sizes.outline)
+    stored, growing = sizes.table + sizes.targets + edges, backend.growing_bytes(sizes.dummy_context)
     binning = sizes.binning(backend) + sizes.edges - edges
     plan = MemoryPlan(backend.name, ON_DEVICE, sizes.table, stored + growing, binning_bytes=binning)
     if not (on_gpu or backend.memory_limit) and stored + growing + binning < _SURELY_AVAILABLE:
@@ -124,7 +126,7 @@ def plan_streaming(sizes: MemoryEstimates, device_budget: int) -> MemoryPlan:
     """Return an out-of-core plan, with the table in host memory if it fits there, else in a scratch file."""
     backend, working, edges = sizes.backend, 2 * sizes.min_to_stream(), _counted_edges(sizes)
     budget = device_budget if backend.gpu is None else sizes.host.memory_budget()
-    stored, max_depth = sizes.targets + edges, sizes.outline.params.max_depth
+    stored, max_depth = sizes.targets + edges, sizes.dummy_context.params.max_depth
     _check_fits(sizes, sizes.host, stored + working, budget)
     on_host = budget - stored - sizes.table >= max(working, (budget - stored) // 3)
     stored += sizes.table * on_host
@@ -135,7 +137,7 @@ def plan_streaming(sizes: MemoryEstimates, device_budget: int) -> MemoryPlan:
     spills_to_disk = not steps.spills_to_memory and max_depth > backend.shallow_depth
     plan = MemoryPlan(
         device=backend.name,
-        place=ON_HOST if on_host else IN_SCRATCH,
+        location=ON_HOST if on_host else IN_SCRATCH,
         table_bytes=sizes.table,
         host_bytes=stored + steps.n_growers * steps.grower_bytes + spill_bytes * steps.spills_to_memory,
         binning_bytes=sizes.binning(sizes.host.with_memory_limit(host_budget)) + sizes.edges - edges,
@@ -150,4 +152,4 @@ def with_gpu_budget(sizes: MemoryEstimates, plan: MemoryPlan, budget: int) -> Me
     """Return an out-of-core plan adapted to a GPU with `budget` bytes. The table stays where it is."""
     _check_fits(sizes, sizes.backend, sizes.min_to_stream(), budget)
     plan = plan._replace(device=sizes.backend.name, device_budget=budget)
-    return plan._replace(gpu_bytes=plan.shares(sizes).grower_bytes)
+    return plan._replace(gpu_bytes=plan.streaming_budget(sizes).grower_bytes)

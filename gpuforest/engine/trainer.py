@@ -20,7 +20,7 @@ from gpuforest.engine.memory_plan import (
     MemoryPlan,
     check_edges,
     choose_plan,
-    needs_real_edges,
+    must_find_edges_first,
     plan_streaming,
     with_gpu_budget,
 )
@@ -126,16 +126,16 @@ class DeviceTrainer:
 
     def _set_plan(self, plan: MemoryPlan) -> None:
         self.plan, self.min_trees = plan, self.backend.min_trees
-        if plan.place != ON_DEVICE:
+        if plan.location != ON_DEVICE:
             self.min_trees = min(self.trees_at_once, _SHARING_TREES)
         logger.info("%s", plan)
 
     @property
     def trees_at_once(self) -> int:
         """A low estimate of the number of trees that fit in one batch."""
-        if self.plan.place != ON_DEVICE:
-            return self.plan.shares(self._sizes).batch_trees
-        return max(self.plan.device_budget * 4 // 5 // self.backend.tree_bytes(self._sizes.outline), 1)
+        if self.plan.location != ON_DEVICE:
+            return self.plan.streaming_budget(self._sizes).batch_trees
+        return max(self.plan.device_budget * 4 // 5 // self.backend.tree_bytes(self._sizes.dummy_context), 1)
 
     def _bin_table(
         self, plan: MemoryPlan, table: Table | TableLayout, mapper: BinMapper | None
@@ -144,7 +144,9 @@ class DeviceTrainer:
         if plan.scratch_bytes:
             check_scratch(self._scratch_dir, plan.scratch_bytes)
         home = (
-            self.backend if plan.place == ON_DEVICE else self._sizes.host.with_memory_limit(plan.host_budget)
+            self.backend
+            if plan.location == ON_DEVICE
+            else self._sizes.host.with_memory_limit(plan.host_budget)
         )
         return BinnedDataset(plan, home, table, mapper, self._targets, self._tree_params, self._scratch_dir)
 
@@ -153,7 +155,7 @@ class DeviceTrainer:
         table, sizes = self._table, self._sizes
         if isinstance(table, TableLayout):
             return table.mapper
-        if not needs_real_edges(sizes):
+        if not must_find_edges_first(sizes):
             return None
         budget = sizes.host.memory_budget()
         host, check = sizes.host.with_memory_limit(budget), partial(check_edges, sizes, budget)
@@ -168,7 +170,7 @@ class DeviceTrainer:
         try:
             return self._bin_table(plan, self._table, mapper)
         except MemoryError:
-            if plan.place != ON_DEVICE or not self._can_fall_back:
+            if plan.location != ON_DEVICE or not self._can_fall_back:
                 raise
         return self._bin_table(plan_streaming(self._sizes, self.backend.memory_budget()), self._table, mapper)
 
@@ -195,7 +197,7 @@ class DeviceTrainer:
     def on(self, backend: Backend) -> "DeviceTrainer":
         """Return a trainer of the same table for another device, without binning again. Close both."""
         dataset, limit = self._dataset, self.backend.memory_limit
-        shared = None if dataset.plan.place == ON_DEVICE else dataset
+        shared = None if dataset.plan.location == ON_DEVICE else dataset
         binned = self._layout_of(dataset)
         other = DeviceTrainer(
             binned, self._targets, self._tree_params, backend, limit, self._scratch_dir, shared
@@ -211,12 +213,12 @@ class DeviceTrainer:
 
     def _grow(self, trees: range) -> Parts:
         dataset, plan = self._dataset, self.plan
-        if plan.place == ON_DEVICE:
-            dataset.context = self.backend.ready(dataset.context)
+        if plan.location == ON_DEVICE:
+            dataset.context = self.backend.prepare_in_memory(dataset.context)
             yield from grow_parts(self.backend, dataset.context, dataset.targets, trees)
             return
-        shares = plan.shares(self._sizes, dataset.n_users)
-        criterion = self._sizes.outline.params.criterion
+        shares = plan.streaming_budget(self._sizes, dataset.n_users)
+        criterion = self._sizes.dummy_context.params.criterion
         grower = StreamingGrower(
             self.backend, dataset.context, criterion, dataset.store, shares, self._scratch_dir
         )
@@ -227,7 +229,7 @@ class DeviceTrainer:
 
     def _use_less_gpu_memory(self) -> None:
         """Switch to streaming, or halve the streaming budget, after the GPU ran out of memory."""
-        if self.plan.place != ON_DEVICE:
+        if self.plan.location != ON_DEVICE:
             self._set_plan(with_gpu_budget(self._sizes, self.plan, self.plan.gpu_bytes // 2))
             return
         on_gpu, plan = (
@@ -246,13 +248,13 @@ class DeviceTrainer:
                 try:
                     with closing(self._grow(trees)) as parts:
                         for part, stats in parts:
-                            finished, trees = self._dataset.finish(part), trees[part.n_trees :]
+                            finished, trees = self._dataset.complete_trees(part), trees[part.n_trees :]
                             del part
                             yield finished, stats
                             del finished
                 except MemoryError:
                     is_minimal = self.plan.gpu_bytes // 2 < self._sizes.min_to_stream()
-                    if not self._can_fall_back or (is_minimal and self.plan.place != ON_DEVICE):
+                    if not self._can_fall_back or (is_minimal and self.plan.location != ON_DEVICE):
                         raise
                 # Outside the handler, whose traceback holds the failed batch's memory.
                 if trees:
@@ -263,7 +265,7 @@ class DeviceTrainer:
         # Only the memory that the binned table leaves.
         backend = self.backend.with_memory_limit(self.backend.memory_limit and self.plan.device_budget)
         with self._stage("out_of_bag"):
-            samples = BootstrapSamples(dataset.home, dataset.context.sampler, trees)
+            samples = BootstrapSamples(dataset.backend, dataset.context.sampler, trees)
             return collect_votes(self.table.n_rows, forest, samples.votes(backend, self.table, forest, hard))
 
     def close(self) -> None:

@@ -200,7 +200,7 @@ class TreeEstimator(BaseEstimator):
     def pruning_curve_(self) -> Bunch:
         """The held-out loss at each alpha that `ccp_alpha="cv"` or `"oob"` tried."""
         state = state_of(self)
-        if (curve := pruning.curve_in(state.extras)) is None:
+        if (curve := pruning.stored_curve(state.extras)) is None:
             raise AttributeError("pruning_curve_ needs a fit with ccp_alpha='cv' or ccp_alpha='oob'.")
         return Bunch(**curve._asdict(), loss=pruning.loss_name(state.forest, state.tree_params.criterion))
 

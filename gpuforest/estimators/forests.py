@@ -24,7 +24,7 @@ from gpuforest.fit.driver import FitResult
 from gpuforest.fit.parameters import WEIGHT_BY_CLASS, Allowed, select_cpu, words
 from gpuforest.fit.scoring import Scorer
 from gpuforest.fit.tables import open_table
-from gpuforest.postprocess.quantiles import calibrated, has_quantiles, predict_quantiles
+from gpuforest.postprocess.quantiles import calibrate_quantiles, has_quantiles, predict_quantiles
 from gpuforest.tree.model_state import state_of
 
 
@@ -263,6 +263,6 @@ class RandomForestRegressor(Regressor, RandomForest):
         table = open_table(X, schema=state.schema, estimator_name=type(self).__name__).table
         cpu = select_cpu(self.n_jobs, self.memory_limit)
         asked = wanted.astype(np.float64).reshape(-1)
-        asked = calibrated(state.forest, asked, cpu) if calibrate else asked
+        asked = calibrate_quantiles(state.forest, asked, cpu) if calibrate else asked
         result = predict_quantiles(state.forest, table, asked, cpu)
         return cpu.to_input_device(result if wanted.ndim else result[:, 0], table.gpu)

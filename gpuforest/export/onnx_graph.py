@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from gpuforest._core.leaf_models import CONSTANT, LOGISTIC
 from gpuforest._core.optional import require
 from gpuforest.data.labels import classes_to_arrow
-from gpuforest.data.scales import FLOAT32_WHOLE
+from gpuforest.data.scales import FLOAT32_MAX_EXACT
 from gpuforest.export.encoding import KEY, encoding_of
 from gpuforest.export.onnx_ensemble import EnsembleBuilder, check_size
 from gpuforest.export.trees import ExportModel
@@ -181,9 +181,9 @@ def _leaf_values(graph: _GraphBuilder, exported: ExportModel) -> str:
         table.append(tree.values[needs_row].astype(dtype))
         n_rows += len(table[-1])
         check_size(ensemble.min_bytes + n_rows * row_bytes)
-        if dtype == np.float32 and n_rows > FLOAT32_WHOLE:
+        if dtype == np.float32 and n_rows > FLOAT32_MAX_EXACT:
             raise ValueError(
-                f"In ONNX, float32 cannot number over {FLOAT32_WHOLE:,} leaves. Export as float64."
+                f"In ONNX, float32 cannot number over {FLOAT32_MAX_EXACT:,} leaves. Export as float64."
             )
     rows = graph.as_indices(graph.trees(ensemble, forest.n_trees))
     return graph.add("Gather", graph.constant(np.concatenate(table)), rows)

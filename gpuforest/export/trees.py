@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from gpuforest.backends.cpu.node_stats import class_weights, encoded_view, node_values
 from gpuforest.estimators.access import votes_hard
-from gpuforest.tree.decoding import Codes
+from gpuforest.tree.decoding import LeftCodes
 from gpuforest.tree.forest import Forest
 from gpuforest.tree.model_state import state_of
 from gpuforest.tree.view import TreeView
@@ -22,7 +22,7 @@ class ExportTree(NamedTuple):
     view: TreeView
     is_leaf: np.ndarray
     threshold: np.ndarray  # of the export's type, in encoded units; 0 where a node has none
-    codes: Codes
+    codes: LeftCodes
     values: np.ndarray  # (leaves, classes or values), in node order
 
 

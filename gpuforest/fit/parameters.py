@@ -60,7 +60,7 @@ def words(*options: str) -> list[Allowed]:
 _NONE = Allowed("None", lambda v: v is None)
 _FLAG = Allowed("a bool", lambda v: isinstance(v, bool | np.bool_))
 SIZE = Allowed("a finite number of at least 0", _is_size)
-_SHARE = _float("a float above 0 and at most 1", lambda v: 0 < v <= 1)
+_SHARE = _float("a float above 0 and at n_leaves 1", lambda v: 0 < v <= 1)
 WEIGHT_BY_CLASS = [
     Allowed(
         "a dict of finite weights of at least 0",
@@ -79,7 +79,7 @@ RULES: dict[str, list[Allowed]] = {
     "min_impurity_decrease": [SIZE],
     "max_leaf_nodes": [_integer(2), _NONE],
     "ccp_alpha": [SIZE, *words("cv", "oob")],
-    "significance": [Allowed("a number above 0 and at most 1", lambda v: _is_size(v) and 0 < v <= 1)],
+    "significance": [Allowed("a number above 0 and at n_leaves 1", lambda v: _is_size(v) and 0 < v <= 1)],
     "quantiles": [_FLAG],
     "memory_limit": [
         _integer(1),
@@ -257,7 +257,7 @@ def resolve_tree_params(
         level_penalty=float(parameters["level_penalty"]),
         fast=bool(parameters["fast"]),
         significance=float(parameters.get("significance", DEFAULT_SIGNIFICANCE)),
-        max_leaf_nodes=None if (most := parameters["max_leaf_nodes"]) is None else int(most),
+        max_leaf_nodes=None if (n_leaves := parameters["max_leaf_nodes"]) is None else int(n_leaves),
         ccp_alpha=alpha if isinstance(alpha := parameters["ccp_alpha"], str) else float(alpha),
         quantiles=bool(parameters.get("quantiles")),
     )

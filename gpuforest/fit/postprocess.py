@@ -70,10 +70,10 @@ class Postprocessor:
                 curve = pruning.cross_validated_curve(
                     forest, self.table, targets, tree_params, grow_fold, cpu
                 )
-                alpha = curve.within_one_standard_error()
+                alpha = curve.one_standard_error_alpha()
             else:
                 curve = pruning.out_of_bag_curve(forest, self.table, targets, tree_params, cpu)
-                alpha = curve.surest_gain()
+                alpha = curve.upper_bound_alpha()
             forest = pruning.prune(forest, tree_params.criterion, None, alpha, cpu)
             forest = self._index_samples(forest, 0) if tree_params.quantiles else forest
         chosen = replace(tree_params, ccp_alpha=alpha)

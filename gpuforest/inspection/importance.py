@@ -127,7 +127,7 @@ def oob_permutation_importance(
     check("oob_permutation_importance", {"random_state": random_state}, RULES)
     seed = state.tree_params.seed if random_state is None else choose_seed(random_state, None)
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
-    scorer = Loss.on(loss, rows.targets)
+    scorer = Loss.for_targets(loss, rows.targets)
     with rows.backend.stage("importance"):
         if not rows.backend.holds(state.forest):
             host = CpuBackend(model.n_jobs).with_memory_limit(rows.backend.memory_limit)

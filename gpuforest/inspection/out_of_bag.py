@@ -113,7 +113,12 @@ def oob_curve(
     state = bootstrapped_state_of(model, "oob_curve")
     name = choose_loss(state, loss, for_classes="error_rate")
     rows = training_rows(model, X, y, {"sample_weight": sample_weight, **fit_arguments})
-    forest, backend, xp, scorer = state.forest, rows.backend, rows.backend.xp, Loss.on(name, rows.targets)
+    forest, backend, xp, scorer = (
+        state.forest,
+        rows.backend,
+        rows.backend.xp,
+        Loss.for_targets(name, rows.targets),
+    )
     voting = voting_of(forest, rows.hard)
     with backend.stage("out_of_bag"):
         # What each tree adds to the total loss, and to the rows that are scored.
@@ -130,7 +135,7 @@ def oob_curve(
                 left_out = xp.flatnonzero(in_bag[tree] == 0)
                 n_voters[left_out] = counts = n_voters[left_out] + 1
                 predictions = average(voting, totals.take(left_out, 0), counts[:, None])
-                new = scorer.of(backend, truths.take(left_out, 0), predictions, exposures[left_out])
+                new = scorer.row_losses(backend, truths.take(left_out, 0), predictions, exposures[left_out])
                 for index, part in enumerate(exact_parts(new)):
                     changes[tree, index] += (part - losses[index][left_out]).sum()
                     losses[index][left_out] = part

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuforest.io.urls import Location, is_url, locate
+from gpuforest.io.urls import Location, is_url, resolve_location
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
@@ -18,7 +18,7 @@ TEMPORARY_PREFIX = ".gpuforest-"
 _NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def inside(folder: Location, name: str) -> str:
+def join_path(folder: Location, name: str) -> str:
     """Return the path or URL of `name` in a folder. A URL's query stays at its end."""
     if not is_url(folder):
         return os.path.join(folder, name)
@@ -30,7 +30,7 @@ def read_bytes(path: Location) -> bytes:
     """Return the contents of a local file or URL."""
     if not is_url(path):
         return Path(path).read_bytes()
-    filesystem, inner_path = locate(path)
+    filesystem, inner_path = resolve_location(path)
     with filesystem.open_input_file(inner_path) as file:
         return bytes(file.read())
 
@@ -63,7 +63,7 @@ def _split_filesystem(path: Location) -> tuple["FileSystem | None", Location]:
     """Return a remote file system and the path within it, or None and a local path."""
     if not is_url(path):
         return None, path
-    filesystem, inner_path = locate(path)
+    filesystem, inner_path = resolve_location(path)
     return None if filesystem.type_name == "local" else filesystem, inner_path
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, ZONED_DATES
-from gpuforest.data.scales import FLOAT64_WHOLE, max_abs
+from gpuforest.data.scales import FLOAT64_MAX_EXACT, max_abs
 from gpuforest.io import csv_cells
 from gpuforest.io.csv_cells import CellOrigin, CellParser, Cells, ParsedCells, parse_cells, parsers_for
 from gpuforest.io.errors import Message, Option, OptionError
@@ -77,7 +77,7 @@ class TypeInference:
     @property
     def is_plain(self) -> bool:
         """True if the column is known to hold numbers that need no encoder."""
-        is_exact = self._type == pa.float64() or self._max_abs <= FLOAT64_WHOLE
+        is_exact = self._type == pa.float64() or self._max_abs <= FLOAT64_MAX_EXACT
         return bool(self._parsers) and self._is_number and is_exact and not self._has_ids
 
     def converter(self, is_categorical: bool, reread: Reread) -> Converter:

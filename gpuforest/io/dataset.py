@@ -107,12 +107,12 @@ class FileDataset:
         return n_rows
 
     @property
-    def is_text(self) -> bool:
+    def is_csv(self) -> bool:
         """True if the files are CSV."""
         return isinstance(self.source.files[0], CsvFile)
 
     @property
-    def is_counted(self) -> bool:
+    def has_row_count(self) -> bool:
         """True if `n_rows` is known without a pass over the files."""
         return all(rows.n_rows is not None for file in self.source.files for rows in file.row_ranges)
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
-from gpuforest.io.urls import is_url, locate, redacted
+from gpuforest.io.urls import is_url, redacted, resolve_location
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -52,10 +52,10 @@ def find_files(locations: Sequence[str]) -> list[FileEntry]:
     return entries
 
 
-def includes(location: str, file: str) -> bool:
+def would_include(location: str, file: str) -> bool:
     """True if `file`, which need not exist yet, would be among the files that `location` expands to."""
-    filesystem, path = locate(location if is_url(location) else os.path.realpath(location))
-    other, file_path = locate(file if is_url(file) else os.path.realpath(file))
+    filesystem, path = resolve_location(location if is_url(location) else os.path.realpath(location))
+    other, file_path = resolve_location(file if is_url(file) else os.path.realpath(file))
     is_same_store = filesystem.type_name == other.type_name
     return is_same_store and _matches(path.rstrip("/").split("/"), file_path.split("/"))
 
@@ -78,7 +78,7 @@ def _name_matches(name: str, pattern: str) -> bool:
 
 def _expand(location: str) -> tuple[FileSystem, str, dict[str, FileInfo]]:
     """Return a location's file system, its root folder, and its files by their names in messages."""
-    filesystem, path = locate(location)
+    filesystem, path = resolve_location(location)
     path = path.rstrip("/") or path
     info = filesystem.get_file_info(path)
     if info.is_file:

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from gpuforest.data.columns import BYTES, TEXT, common_type, decoded, kind_of, to_column, value_type
-from gpuforest.data.names import listing, match_names
+from gpuforest.data.names import format_names, match_names
 from gpuforest.data.sources import check_unique_names
 from gpuforest.io.csv_cells import CellOrigin, Cells, as_raw_text
 from gpuforest.io.csv_types import Converter, TypeInference
@@ -47,8 +47,10 @@ class FileSet:
         """
         matches = match_names(names, self.names)
         if missing := sorted(set(names) - matches.keys()):
-            problem = f"{self.shown} has no column {listing(missing)}, which ", *needed_by
-            raise OptionError(*problem, f". Its columns are {listing(self.names)}.", *self.files[0].advice)
+            problem = f"{self.shown} has no column {format_names(missing)}, which ", *needed_by
+            raise OptionError(
+                *problem, f". Its columns are {format_names(self.names)}.", *self.files[0].advice
+            )
         return [matches[name] for name in names]
 
     def index_names(self) -> list[str]:
@@ -66,7 +68,9 @@ class FileSet:
             absent = [name for name in names if name not in spelling]
             if absent and not self.options.absent_as_missing:
                 other = next(self._files_with(absent[0]))[0]
-                problem = f"{file.entry.shown} has no column {listing(absent)}, unlike {other.entry.shown}. "
+                problem = (
+                    f"{file.entry.shown} has no column {format_names(absent)}, unlike {other.entry.shown}. "
+                )
                 drop = "Leave such columns out with ", Option("drop")
                 allow = ", or count them as missing there with ", Option("absent_as_missing", True)
                 raise OptionError(problem, *drop, *allow, ".")

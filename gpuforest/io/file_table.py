@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpuforest.data.categorical import chosen_columns
+from gpuforest.data.categorical import categorical_indices
 from gpuforest.data.schema import Schema, learn_schema_in_batches
 from gpuforest.data.sources import Source, check_shape
 from gpuforest.data.summaries import Summary, merge
@@ -29,7 +29,7 @@ def learn_file_schema(
     `over_batches(dataset, visit)` returns the merged results of `visit` on each batch.
     """
     names = dataset.names
-    chosen = chosen_columns(categorical_features, Source(0, len(names), dataset.feature_names))
+    chosen = categorical_indices(categorical_features, Source(0, len(names), dataset.feature_names))
     categorical = {names[index] for index in chosen or ()}
     dataset = dataset.for_training(categorical)
     check_shape((dataset.n_rows, len(names)))
@@ -41,8 +41,8 @@ def learn_file_schema(
     if unknown:
         some = dataset.select([names[index] for index in unknown])
         listed = "auto" if chosen is None else sorted(categorical)
-        learnt = learn_schema_in_batches(partial(over_batches, some), listed)
-        encoders = {unknown[index]: encoder for index, encoder in learnt.encoders.items()}
+        learned = learn_schema_in_batches(partial(over_batches, some), listed)
+        encoders = {unknown[index]: encoder for index, encoder in learned.encoders.items()}
     return Schema(len(names), dataset.feature_names, encoders), dataset
 
 
@@ -52,7 +52,7 @@ def learn_files(dataset: FileDataset, categorical_features: Any) -> tuple[Schema
         dataset, categorical_features, lambda some, visit: merge(map(visit, read_ahead(some.batches())))
     )
     table = FileTable(dataset, schema.n_levels, schema.encode_batch)
-    is_cached = dataset.is_text and table.n_rows * schema.n_columns <= _MAX_CACHED_CELLS
+    is_cached = dataset.is_csv and table.n_rows * schema.n_columns <= _MAX_CACHED_CELLS
     return schema, CachedTable(table) if is_cached else table
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpuforest._core.dask_internals import is_dask
 from gpuforest.data.columns import decoded, is_from, to_column
 from gpuforest.data.labels import NamedColumn
-from gpuforest.data.names import listing, match_names
+from gpuforest.data.names import format_names, match_names
 from gpuforest.data.sources import open_source
 from gpuforest.io.npy import is_array_file, load_array
 from gpuforest.io.options import Files, is_location
@@ -65,8 +65,8 @@ def open_inputs(X: Any, vectors: Vectors) -> tuple[Any, dict[str, Any]]:
         named["y"] = words
     for key, names in named.items():
         if missing := [name for name in names if name not in present]:
-            has = f"Its columns are {listing(present)}" if present else "It has no column names"
-            raise ValueError(f"X has no column {listing(missing)}, which {key} names. {has}.")
+            has = f"Its columns are {format_names(present)}" if present else "It has no column names"
+            raise ValueError(f"X has no column {format_names(missing)}, which {key} names. {has}.")
     if not (wanted := list(dict.fromkeys(name for names in named.values() for name in names))):
         return X, vectors
     if kind == "dask":

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from gpuforest.data.columns import to_column
-from gpuforest.data.scales import FLOAT64_WHOLE
+from gpuforest.data.scales import FLOAT64_MAX_EXACT
 from gpuforest.data.slices import release_pages
 from gpuforest.io.discovery import FileEntry
 from gpuforest.io.errors import Message, Option, OptionError
@@ -139,7 +139,7 @@ class ParquetFile(TableFile):
             has_values = True
             if not pa.types.is_integer(type_) or type_.bit_width < 64:
                 break
-            if max(-stats.min, stats.max) > FLOAT64_WHOLE:
+            if max(-stats.min, stats.max) > FLOAT64_MAX_EXACT:
                 return
         if not has_values:
             self.empty.add(name)

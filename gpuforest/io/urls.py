@@ -26,7 +26,7 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and _URL.match(location) is not None
 
 
-def locate(location: Location) -> tuple["FileSystem", str]:
+def resolve_location(location: Location) -> tuple["FileSystem", str]:
     """Return the file system that holds a path or URL, and the path within it (absolute, if local)."""
     from pyarrow import ArrowException, fs
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest.io.atomic import atomic_write
-from gpuforest.io.urls import Location, is_url, locate, redacted
+from gpuforest.io.urls import Location, is_url, redacted, resolve_location
 
 FORMAT_VERSION = 2
 
@@ -102,7 +102,7 @@ def parse_arrays(path: Location, contents: pa.Buffer) -> dict[str, pa.Array]:
 
 def read_contents(path: Location, memory_map: bool) -> pa.Buffer:
     if is_url(path):
-        filesystem, located = locate(path)
+        filesystem, located = resolve_location(path)
         file = filesystem.open_input_file(located)
     else:
         file = (pa.memory_map if memory_map else pa.OSFile)(os.fspath(path))

@@ -8,7 +8,7 @@ from gpuforest.tree.forest import Forest
 from gpuforest_kernels import layout
 
 
-class Codes(NamedTuple):
+class LeftCodes(NamedTuple):
     """Each level code that goes left at each categorical split, sorted by node and then by code."""
 
     nodes: np.ndarray
@@ -21,7 +21,7 @@ def _set_bits(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.divmod(np.flatnonzero(bits), 8 * words.itemsize)
 
 
-def left_codes(tree: Forest) -> Codes:
+def left_codes(tree: Forest) -> LeftCodes:
     """Return the level codes that go left in a forest of one tree. Code 0 is a missing value."""
     link, test, payload = tree.nodes.T
     kind = np.where(link < layout.LEAF, test >> layout.KIND_SHIFT, layout.THRESHOLD)
@@ -39,4 +39,4 @@ def left_codes(tree: Forest) -> Codes:
     nodes = np.concatenate([masked[mask], owner[are_bits][word], owner[~are_bits]])
     codes = np.concatenate([mask_bit, 64 * position[are_bits][word] + bit, words[~are_bits]])
     order = np.argsort(nodes, kind="stable")
-    return Codes(nodes[order], codes[order])
+    return LeftCodes(nodes[order], codes[order])

@@ -42,7 +42,7 @@ def _is_leaf_spec_valid(forest: Forest, n_levels: np.ndarray) -> bool:
     )
 
 
-def find_error(forest: Forest, n_levels: np.ndarray) -> str | None:
+def find_structure_error(forest: Forest, n_levels: np.ndarray) -> str | None:
     """Return what is wrong with a forest apart from its nodes' contents, as part of a sentence, or None."""
     if not 0 <= forest.n_classes <= MAX_CLASSES:
         return "the number of classes is out of range"

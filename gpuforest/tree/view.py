@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.data.scales import Scale
 from gpuforest.data.schema import Schema
-from gpuforest.tree.decoding import Codes, left_codes
+from gpuforest.tree.decoding import LeftCodes, left_codes
 from gpuforest.tree.forest import Forest
 from gpuforest_kernels import layout
 
@@ -136,7 +136,7 @@ class TreeView:
         return self._compute.values(self._tree).reshape(self.node_count, self.n_outputs, -1)
 
     @cached_property
-    def left_codes(self) -> Codes:
+    def left_codes(self) -> LeftCodes:
         """The encoded form of `left_levels`, for all nodes. Code 0 is a missing value."""
         return left_codes(self._tree)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gpuforest
-from tests.support.parity import LARGE_NODES, assert_same
 from tests.oracles.families import POOLED, WITH_PASSES, problem
 from tests.oracles.losses import assert_best_splits
 from tests.oracles.trees import count_draws
+from tests.support.parity import LARGE_NODES, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 every_criterion = pytest.mark.parametrize("name", POOLED + WITH_PASSES)

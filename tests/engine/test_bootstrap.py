@@ -8,7 +8,7 @@ from scipy import stats
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest_kernels.shared.rng import SAMPLE_BLOCK, count_places, feature_at
+from gpuforest_kernels.shared.rng import SAMPLE_BLOCK, feature_at, order_length
 from tests.oracles import tables
 from tests.oracles.trees import count_draws
 
@@ -90,7 +90,7 @@ def test_neighbouring_seeds_share_no_trees(bootstrap):
 
 @njit
 def _fill_places(keys, n_features):
-    places = np.empty((len(keys), count_places(n_features)), np.int32)
+    places = np.empty((len(keys), order_length(n_features)), np.int32)
     for node in range(len(keys)):
         for place in range(places.shape[1]):
             places[node, place] = feature_at(keys[node], n_features, place)

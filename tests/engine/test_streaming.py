@@ -50,7 +50,7 @@ def compare(trainers):
 
     def run(fit, **changes):
         np.testing.assert_equal(*(outcome(fit(**more)) for more in ({}, changes)))
-        assert trainers[-2].plan.place == ON_DEVICE != trainers[-1].plan.place
+        assert trainers[-2].plan.location == ON_DEVICE != trainers[-1].plan.location
         return trainers[-1]
 
     return run
@@ -66,7 +66,7 @@ def test_a_streamed_table_gives_the_same_forest(kind, limit, place, compare):
     # The last block of the bootstrap is short, and row chunks end inside blocks.
     fit = fitter(kind, kind.sample(0, 27_000, **COLUMNS), min_weight_fraction_leaf=1e-4)
     found = compare(fit, memory_limit=limit)
-    assert found.plan.place == place
+    assert found.plan.location == place
     assert (found.plan.scratch_bytes > 0) == (place == IN_SCRATCH)
     assert found.n_passes > 6
 
@@ -111,7 +111,7 @@ def test_more_features_than_a_feature_batch_on_several_threads(compare):
     found = compare(
         fitter(CLASSES, sample, max_features=None, max_depth=7, n_jobs=3), memory_limit=10_000_000
     )
-    assert found.plan.shares(found._sizes).n_threads > 1
+    assert found.plan.streaming_budget(found._sizes).n_threads > 1
 
 
 @slow

@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from gpuforest.io.urls import is_url, locate, redacted
+from gpuforest.io.urls import is_url, redacted, resolve_location
 from tests.support.object_store import SECRET
 
 
@@ -29,7 +29,7 @@ def test_local_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a b%20?.csv").write_text("x")
     for location in ("a b%20?.csv", tmp_path / "a b%20?.csv", (tmp_path / "a b%20?.csv").as_uri()):
-        filesystem, path = locate(location)
+        filesystem, path = resolve_location(location)
         assert filesystem.open_input_stream(path).read() == b"x"
     assert not is_url("C://data")
 
@@ -38,7 +38,7 @@ def test_objects_in_a_bucket(bucket):
     bucket.put("k=1/a b.csv", b"x")
     with_slash = bucket.url("k=1/a b.csv").replace(SECRET, "12/3+")
     for url in (bucket.url("k=1/a b.csv"), f"s3://{bucket.name}/k=1/a%20b.csv", with_slash):
-        filesystem, path = locate(url)
+        filesystem, path = resolve_location(url)
         assert path == f"{bucket.name}/k=1/a b.csv"
         assert filesystem.open_input_stream(path).read() == b"x"
 
@@ -46,5 +46,5 @@ def test_objects_in_a_bucket(bucket):
 def test_a_refused_url_is_not_quoted():
     url = f"nosuchstore://key:{SECRET}@bucket/a?sig={SECRET}"
     with pytest.raises(ValueError, match=r"Cannot open nosuchstore://\*\*\*@bucket/a") as caught:
-        locate(url)
+        resolve_location(url)
     assert SECRET not in "".join(traceback.format_exception(caught.value))

@@ -8,7 +8,7 @@ import gpuforest
 from gpuforest_kernels.shared.arithmetic import log2
 from gpuforest_kernels.shared.criteria import Entropy, Gini, NodeInfo, SquaredError, group_score
 from gpuforest_kernels.shared.node_stats import StatsGroup
-from gpuforest_kernels.shared.primitives import pointers, shifted
+from gpuforest_kernels.shared.primitives import pointers, ptr_add
 from tests.oracles import tables
 from tests.oracles.splits import Node, level_members
 from tests.oracles.trees import walk
@@ -23,7 +23,7 @@ def engine_score(criterion, groups, n_labels):
     total, info = 0.0, NodeInfo(n_labels, n_labels, 0.0, 0.0, 0, 0, 0, 0, 0)
     for index in range(len(groups)):
         total += group_score(
-            criterion, StatsGroup(shifted(pointers(groups), index * groups.shape[1]), 1), info
+            criterion, StatsGroup(ptr_add(pointers(groups), index * groups.shape[1]), 1), info
         )
     return total
 

@@ -12,7 +12,7 @@ from gpuforest._core.types import Targets, TreeParams
 from gpuforest.estimators.access import set_fitted
 from gpuforest.fit.driver import FitResult
 from gpuforest.postprocess.pruning import alpha_search
-from gpuforest.postprocess.pruning.curves import Curve
+from gpuforest.postprocess.pruning.curves import PruningCurve
 from tests.oracles.tables import CLASSES_WITH_LEVELS, TWO_CLASSES, VALUES, WEIGHTED_CLASSES
 from tests.oracles.trees import count_draws
 
@@ -52,9 +52,9 @@ def test_cross_validation_equals_refitting_every_fold_at_every_alpha():
 
 def test_the_rules_that_pick_an_alpha():
     alphas, losses = np.arange(5.0), np.array([1.0, 0.8, 0.75, 0.84, 0.9])
-    assert Curve(alphas, alphas, losses, np.full(5, 0.1)).within_one_standard_error() == 3
-    assert Curve(alphas, alphas, losses, np.array([0, 0.02, 0.06, 0.1, 0.1])).surest_gain() == 1
-    assert Curve(alphas, alphas, losses, np.array([0, 0.11, 0.13, 0.2, 0.2])).surest_gain() == 0
+    assert PruningCurve(alphas, alphas, losses, np.full(5, 0.1)).one_standard_error_alpha() == 3
+    assert PruningCurve(alphas, alphas, losses, np.array([0, 0.02, 0.06, 0.1, 0.1])).upper_bound_alpha() == 1
+    assert PruningCurve(alphas, alphas, losses, np.array([0, 0.11, 0.13, 0.2, 0.2])).upper_bound_alpha() == 0
 
 
 def test_cross_validation_recovers_planted_pieces():

@@ -38,7 +38,7 @@ from gpuforest_kernels.shared.permutation_importance import (
 from gpuforest_kernels.shared.rng import BootstrapSampler, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
 from gpuforest_kernels.shared.shap import ShapPlan
-from gpuforest_kernels.shared.streaming import PassStats, Paths
+from gpuforest_kernels.shared.streaming import PassStats, UpperSplits
 
 # Work is measured in walks of one row down one tree. Less than this is done before a thread has woken.
 _MIN_THREAD_WALKS = 1 << 12
@@ -165,7 +165,7 @@ class CpuBackend(Backend):
         if bin_edges is not mapper.bin_edges or keys.dtype != block.dtype:
             keys = aligned(np.empty, binning.max_keys(mapper), block.dtype)
             key_starts = np.empty(mapper.n_features, np.int64)
-            binning.plant_keys(mapper, keys, key_starts)
+            binning.build_search_trees(mapper, keys, key_starts)
             self._search_trees = mapper.bin_edges, keys, key_starts
         kernel, (n_rows, n_columns) = partial(binning.bin_block, mapper, keys, key_starts), block.shape
         self._map_slices(lambda rows: kernel(block[rows], bins[rows]), n_rows, n_columns / _CELLS_PER_WALK)
@@ -175,7 +175,7 @@ class CpuBackend(Backend):
         parts = even_slices(len(words), min(self.n_threads, len(words) // _MIN_THREAD_WORDS))
         return sum(self.map_parallel(lambda part: binning.checksum(words[part], first + part.start), parts))
 
-    def ready(self, context: GrowContext) -> GrowContext:
+    def prepare_in_memory(self, context: GrowContext) -> GrowContext:
         """Return the context with a column-major copy of the bins, if the table is small enough."""
         self._search_trees = _NO_SEARCH_TREES  # binning is over
         if context.columns is not None:
@@ -205,9 +205,11 @@ class CpuBackend(Backend):
             idle.append(grower)
             return grown
 
-        yield from self.map_trees(grow_batch, self.ready(context), batches)
+        yield from self.map_trees(grow_batch, self.prepare_in_memory(context), batches)
 
-    def run_pass(self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: Paths, sums: Any) -> list:
+    def run_pass(
+        self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: UpperSplits, sums: Any
+    ) -> list:
         kernel = streaming.add_chunk_stats if isinstance(sums, PassStats) else streaming.add_chunk_histograms
         # A thread takes a scratch space and a copy of the sums from `idle` for each chunk.
         copies = [sums, *(map_arrays(sums, np.copy) for _ in range(min(self.n_threads, len(chunks)) - 1))]

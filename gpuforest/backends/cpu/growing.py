@@ -6,7 +6,7 @@ from gpuforest._core.types import FastStats
 from gpuforest.backends.interface import BatchLoader, GrowContext, GrownTrees, too_many_draws
 from gpuforest.tree.forest import Forest, join
 from gpuforest_kernels.cpu.gathering import RUN
-from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, Grown, grow_trees, new_thread
+from gpuforest_kernels.cpu.growing import TOO_MANY_DRAWS, TreeBuffers, grow_trees, new_thread
 from gpuforest_kernels.layout import NODE_WORDS
 from gpuforest_kernels.shared.growing import OUT_OF_RECORDS, EntryBuffers, NodeTask
 from gpuforest_kernels.shared.workspace import FEATURE_BATCH
@@ -53,7 +53,7 @@ class TreeGrower:
         self.class_weights = np.empty(params.n_classes, np.int64)
         self._params = params._replace(weights=(self.class_weights,)) if params.weighs_classes else params
         # Bounds the records of a leaf and a split, which may have a bit per level and its node's statistics.
-        max_words = params.n_classes + dims.max_buckets() // 32 + 2 * sum(params.summaries) + 24
+        max_words = params.n_classes + dims.max_buckets() // 32 + 2 * sum(params.summary_words) + 24
         self._allocate(min(max(4, dims.record_words) * n_entries, max_words * self._n_leaves))
 
     def _allocate(self, n_records: int) -> None:
@@ -62,7 +62,7 @@ class TreeGrower:
         columns = NO_COLUMNS if context.columns is None else context.columns
         shape = context.params.mapper.n_features, context.sampler.n_rows
         self._thread = new_thread(context.dims, *shape, columns, self._n_entries, n_records, context.stop)
-        self._grown = Grown(
+        self._grown = TreeBuffers(
             np.empty((2 * self._n_leaves * n_trees, NODE_WORDS), np.uint32),
             np.empty(n_records * n_trees, np.int64),
             *np.zeros((2, n_trees + 1), np.int64),

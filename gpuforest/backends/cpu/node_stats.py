@@ -52,7 +52,7 @@ def _stats_from_summaries(tree: Forest) -> TreeStats:
     return TreeStats(weight, impurity, np.where(np.isfinite(gain) & (gain > 0), gain, 0.0), value)
 
 
-def measure(tree: Forest, criterion: str) -> TreeStats:
+def tree_stats(tree: Forest, criterion: str) -> TreeStats:
     """Return every node's weight, impurity, gain and mean. Entropy is in bits."""
     if SPLITS in tree.attached:
         return _stats_from_summaries(tree)
@@ -70,7 +70,7 @@ def node_values(tree: Forest) -> np.ndarray:
     if SPLITS in tree.attached:
         return node_summaries(tree)[:, RECORD_VALUE:]
     if not tree.n_classes:
-        return measure(tree, "squared_error").mean[:, None]
+        return tree_stats(tree, "squared_error").mean[:, None]
     nodes, records = tree.arrays[:2]
     shares = np.zeros((len(nodes), tree.n_classes))
     kernels.add_classes(nodes, records, np.arange(len(nodes), dtype=np.int32), shares)
@@ -91,7 +91,9 @@ def _node_depths(tree: Forest) -> np.ndarray:
 
 def tree_view(tree: Forest, schema: Schema, criterion: str, root_weight: float) -> TreeView:
     """Return a view of a tree, whose statistics are computed on first use."""
-    functions = NodeFunctions(_node_depths, _node_draws, node_values, partial(measure, criterion=criterion))
+    functions = NodeFunctions(
+        _node_depths, _node_draws, node_values, partial(tree_stats, criterion=criterion)
+    )
     return TreeView(tree, schema, root_weight, functions)
 
 
@@ -105,7 +107,7 @@ def feature_importances(forest: Forest, n_columns: int, criterion: str) -> np.nd
     """Return each feature's share of a tree's gain, averaged over the trees with any gain, or else zeros."""
     importances = np.zeros(n_columns)
     for tree in map(forest.tree, range(forest.n_trees)):
-        gain = measure(tree, criterion).gain
+        gain = tree_stats(tree, criterion).gain
         splits = np.flatnonzero(gain > 0)
         if len(splits):
             features = tree.nodes[splits, TEST] & FEATURE_MASK

@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest._core.ranges import even_slices
 from gpuforest._core.types import Array, Targets
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cpu.node_stats import measure, node_values
+from gpuforest.backends.cpu.node_stats import node_values, tree_stats
 from gpuforest.data.arrays import on_device_of, to_host
 from gpuforest.tree.forest import SPLITS, Forest, PerTree
 from gpuforest_kernels.cpu import pruning as kernels
@@ -60,7 +60,7 @@ def prune_tree(tree: Forest, criterion: str, max_leaves: int | None, alpha: floa
     (nodes, records), n_splits, attached = tree.arrays[:2], len(tree.nodes) // 2, dict(tree.attached)
     if not n_splits:
         return tree
-    stats = measure(tree, criterion)
+    stats = tree_stats(tree, criterion)
     if max_leaves is None or max_leaves > n_splits:
         kept = nodes[:, LINK] < LEAF
     else:
@@ -115,7 +115,7 @@ def _build_chains(
     tree: Forest, criterion: str, alphas: np.ndarray, leaves: np.ndarray, n_splits: np.ndarray
 ) -> Chains:
     """Return one tree's chains from these `leaves`. Counts its splits in `n_splits`, by alphas survived."""
-    (nodes, records), stats = tree.arrays[:2], measure(tree, criterion)
+    (nodes, records), stats = tree.arrays[:2], tree_stats(tree, criterion)
     criticals = weakest_links(tree, stats)[0]
     firsts, steps, reached, entries = pruning_losses.link_chains(nodes, criticals, alphas, leaves, n_splits)
     if not tree.n_classes:

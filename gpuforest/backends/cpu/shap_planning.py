@@ -6,10 +6,10 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import roots_legendre
 
-from gpuforest.backends.cpu.node_stats import measure, node_values, parents_and_depths
+from gpuforest.backends.cpu.node_stats import node_values, parents_and_depths, tree_stats
 from gpuforest.tree.forest import Forest, read_only
 from gpuforest.tree.voting import voting_of
-from gpuforest_kernels.cpu.shap_planning import Entries, Programs, class_entries, plan_tree
+from gpuforest_kernels.cpu.shap_planning import LeafValues, Programs, class_values, plan_tree
 from gpuforest_kernels.layout import LEAF, LINK
 from gpuforest_kernels.shared.shap import PASS_POINTS, ShapPlan
 
@@ -45,25 +45,25 @@ def _plan_tree(hard: bool, n_outputs: int, tree: Forest) -> tuple[Programs, int,
     nodes, entries = tree.arrays[0], _leaf_values(tree, hard)
     kept = np.flatnonzero((entries.values != 0) & (entries.outputs < n_outputs))
     kept = kept[entries.outputs[kept].argsort(kind="stable")]
-    entries = Entries._make(array[kept] for array in entries)
+    entries = LeafValues._make(array[kept] for array in entries)
     output_starts = entries.outputs.searchsorted(np.arange(n_outputs + 1))
     # Node weights do not depend on the criterion, and Gini is the cheapest.
-    weights, (parents, depths) = measure(tree, "gini").weight, parents_and_depths(nodes)
+    weights, (parents, depths) = tree_stats(tree, "gini").weight, parents_and_depths(nodes)
     means = np.bincount(entries.outputs, weights[entries.leaves] / weights[0] * entries.values, n_outputs)
     return plan_tree(nodes, parents, weights, entries, output_starts), int(depths.max()), means
 
 
-def _leaf_values(tree: Forest, hard: bool) -> Entries:
+def _leaf_values(tree: Forest, hard: bool) -> LeafValues:
     """Return what each leaf predicts for each output, as a sparse matrix in coordinate form."""
     if tree.n_classes:
-        return class_entries(voting_of(tree, hard), *tree.arrays[:2])
+        return class_values(voting_of(tree, hard), *tree.arrays[:2])
     leaves, model = np.flatnonzero(tree.nodes[:, LINK] >= LEAF), tree.leaves.model
     values = node_values(tree)[leaves]
     # A logistic leaf holds the log-odds of the second class, and output 0 is the first.
     values = model.inverse_link(-values if model.n_classes else values)
     outputs = np.tile(np.arange(tree.width, dtype=np.uint16), len(leaves))
     # Scaled to under 1, so that no difference or sum overflows.
-    return Entries(leaves.repeat(tree.width), outputs, np.ldexp(values, -tree.top_exponent).ravel())
+    return LeafValues(leaves.repeat(tree.width), outputs, np.ldexp(values, -tree.top_exponent).ravel())
 
 
 @cache

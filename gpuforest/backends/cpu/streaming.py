@@ -8,7 +8,7 @@ from gpuforest.backends.interface import aligned_rows
 from gpuforest_kernels.cpu.simd import WIDTH
 from gpuforest_kernels.cpu.streaming import group_rows, list_chunk, new_scratch
 from gpuforest_kernels.shared.params import KernelParams
-from gpuforest_kernels.shared.streaming import BY_CLASS, SPAN_LINES, PassStats, Paths, RowChunk
+from gpuforest_kernels.shared.streaming import BY_CLASS, RANGE_FIELDS, PassStats, RowChunk, UpperSplits
 
 
 def new_pass_stats(params: KernelParams, n_nodes: int) -> PassStats:
@@ -17,13 +17,15 @@ def new_pass_stats(params: KernelParams, n_nodes: int) -> PassStats:
     return PassStats(
         counts=np.zeros((n_nodes, BY_CLASS + params.n_classes), np.int64),
         ranges=np.tile(np.array([extremes.max, extremes.min]), (n_nodes, params.criterion.n_inputs())),
-        spans=np.zeros((n_nodes, SPAN_LINES, stride), np.int32),
-        span_stride=stride,
-        too_many=np.zeros(1, np.int64),
+        bin_ranges=np.zeros((n_nodes, RANGE_FIELDS, stride), np.int32),
+        range_stride=stride,
+        overflow=np.zeros(1, np.int64),
     )
 
 
-def rows_by_node(params: KernelParams, chunk: RowChunk, paths: Paths) -> Iterator[tuple[np.ndarray, ...]]:
+def rows_by_node(
+    params: KernelParams, chunk: RowChunk, paths: UpperSplits
+) -> Iterator[tuple[np.ndarray, ...]]:
     """For each tree of `paths`, yield the chunk's in-bag rows that reach one of its nodes, sorted by node.
 
     Each item is the rows' entries, their bins, and where each node's rows end. The next item overwrites it.

@@ -102,7 +102,7 @@ class UpperNodeSplitter:
         node.task = node.task._replace(n=int(counts[N_ROWS]))
         node.moments = np.zeros(MOMENTS + params.criterion.n_moments(), np.int64)
         if node.parent >= 0:
-            node.bin_range = upper_tree.span_in(bin_ranges, tree.nodes[node.parent].split.feature)
+            node.bin_range = upper_tree.bin_range_in(bin_ranges, tree.nodes[node.parent].split.feature)
         elif params.weighs_classes:
             upper_tree.balance_root(params, node.counts, tree.class_weights)
         node.features = np.empty(params.max_features * FEATURE_FIELDS, np.int64)

@@ -30,7 +30,7 @@ def find_value_error(forest: Forest) -> str | None:
 
 def find_forest_error(forest: Forest, n_levels: np.ndarray) -> str | None:
     """Check that a forest is safe to use on features with `n_levels` levels each, or 0 if numeric."""
-    if error := validation.find_error(forest, n_levels):
+    if error := validation.find_structure_error(forest, n_levels):
         return error
     n_values = forest.leaves.n_values if SPLITS in forest.attached else 0
     n_levels, max_value = np.array(n_levels, np.int32), forest.max_value

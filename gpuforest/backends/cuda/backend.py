@@ -45,7 +45,7 @@ from gpuforest_kernels.shared.permutation_importance import (
 from gpuforest_kernels.shared.rng import BootstrapSampler, count_blocks
 from gpuforest_kernels.shared.routing import Trees, Voting
 from gpuforest_kernels.shared.shap import ShapPlan
-from gpuforest_kernels.shared.streaming import PassStats, Paths, blocks_touched
+from gpuforest_kernels.shared.streaming import PassStats, UpperSplits, blocks_touched
 
 # For memory estimates: a batch seldom has more trees than this.
 _USUAL_BATCH_TREES = 100
@@ -147,7 +147,9 @@ class CudaBackend(Backend):
         params = context.with_rows(RowArrays(empty, empty, empty, context.params.weights and (empty,))).params
         return context._replace(params=map_arrays(params._replace(mapper=mapper), upload), pinned=pinned)
 
-    def run_pass(self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: Paths, sums: Any) -> list:
+    def run_pass(
+        self, context: GrowContext, chunks: Sequence[ChunkLoader], paths: UpperSplits, sums: Any
+    ) -> list:
         kernel = streaming.add_chunk_stats if isinstance(sums, PassStats) else streaming.add_chunk_histograms
         paths, sums = map_arrays((paths, sums), upload)
         for load in chunks:
@@ -165,7 +167,7 @@ class CudaBackend(Backend):
 
     def _grow_subtree_batch(self, context: GrowContext, batch: SubtreeBatch) -> GrownTrees:
         # Memory is planned as for one tree that has all the batch's rows.
-        row_bytes = sum(array.nbytes for array in (batch.rows.bins, batch.rows.moments, *batch.rows.weights))
+        row_bytes = sum(array.nbytes for array in (batch.rows.bins, batch.rows.inputs, *batch.rows.weights))
         sampler = context.sampler._replace(n_rows=len(batch.entries), n_draws=0)
         budget = max((context.memory_budget or 0) - row_bytes, 1)
         context = context._replace(sampler=sampler, memory_budget=budget)

@@ -100,9 +100,9 @@ def _minimal_plan(context: GrowContext, n_entries: int, small_rows: int) -> Batc
     node = pack(NodeMemory(state, dims.smem(), dims.gmem(n_entries), by_class, occupied, histograms))
     cells, seen = (cell, dims.width * MAX_BUCKETS), (np.uint8, VALUE_BUCKETS)
     warp_smem = pack(WarpSharedMemory(dims.smem(), cells, occupied, (np.uint8, 1), seen))
-    bins, amounts = (np.uint16, FEATURE_BATCH * small_rows + UNROLL), (np.int64, n_moments * small_rows)
+    bins, row_stats = (np.uint16, FEATURE_BATCH * small_rows + UNROLL), (np.int64, n_moments * small_rows)
     stack = (np.int64, TASK_FIELDS * small_rows)
-    warp_gmem = pack(WarpGlobalMemory(dims.gmem(small_rows), bins, amounts, stack))
+    warp_gmem = pack(WarpGlobalMemory(dims.gmem(small_rows), bins, row_stats, stack))
     # A guess: weighted and impure leaves have records. If it falls short, `with_more_records` raises it.
     tree_records = n_entries * max(3 if params.weights else 1, dims.record_words) + 1024
     return BatchPlan(

@@ -54,7 +54,7 @@ def split_large_nodes(
         chunk_rows=plan.chunk_rows,
         chunks=cupy.empty(n_entries // plan.chunk_rows + plan.frontier_nodes, np.int64),
         bins=cupy.empty(n_entries * plan.feature_batch, np.uint16),
-        amounts=cupy.empty(n_entries * params.criterion.n_moments(), np.int64),
+        row_stats=cupy.empty(n_entries * params.criterion.n_moments(), np.int64),
         shared_cells=plan.shared_cells,
         shared_bytes=plan.shared_cells * plan.cell_bytes,
     )

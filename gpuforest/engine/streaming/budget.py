@@ -40,7 +40,7 @@ def divide_budget(
     sizes: MemoryEstimates, in_scratch: bool, host_bytes: int, device_bytes: int
 ) -> StreamingBudget:
     """Return the step sizes for these budgets. `in_scratch` is True if the table is in a scratch file."""
-    context, min_bytes, on_cpu = sizes.outline, sizes.min_to_stream(), sizes.backend.gpu is None
+    context, min_bytes, on_cpu = sizes.dummy_context, sizes.min_to_stream(), sizes.backend.gpu is None
     n_entries = context.likely_entries
     spilled_rows = max(n_entries, min(_MAX_SPILL_BYTES // sizes.row, _MAX_SPILL_TREES * n_entries))
     rows_in_memory = min(host_bytes * 2 // 3, host_bytes - min_bytes) // sizes.row

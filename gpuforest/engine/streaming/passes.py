@@ -15,12 +15,12 @@ from gpuforest.engine.streaming.store import Store
 from gpuforest_kernels.shared.rng import SAMPLE_BLOCK, count_blocks
 from gpuforest_kernels.shared.streaming import (
     FEATURE_FIELDS,
-    FORK_FIELDS,
     LEFT_LINK,
     NOWHERE,
+    SPLIT_FIELDS,
     Histograms,
-    Paths,
     RowChunk,
+    UpperSplits,
 )
 
 T = TypeVar("T")
@@ -40,8 +40,8 @@ def batches_within(items: Iterable[T], sizes: Iterable[int], limit: int) -> Iter
         yield batch
 
 
-def paths_to(nodes: list[TreeAndNode]) -> tuple[Paths, list[UpperTree]]:
-    """Return the splits that lead from the roots to these nodes, and the trees in the order of `Paths`.
+def paths_to(nodes: list[TreeAndNode]) -> tuple[UpperSplits, list[UpperTree]]:
+    """Return the splits that lead from the roots to these nodes, and the trees in the order of `UpperSplits`.
 
     A link below `len(nodes)` is an index into `nodes`. A higher one is `len(nodes)` plus a split's index.
     """
@@ -66,8 +66,8 @@ def paths_to(nodes: list[TreeAndNode]) -> tuple[Paths, list[UpperTree]]:
         else:
             roots[tree] = link
     numbers, links = np.array([[tree.number for tree in roots], [*roots.values()]], np.int64)
-    table = np.array(splits, np.int64).reshape(-1, FORK_FIELDS)
-    return Paths(len(roots), len(nodes), numbers, links, table, np.concatenate(records)), list(roots)
+    table = np.array(splits, np.int64).reshape(-1, SPLIT_FIELDS)
+    return UpperSplits(len(roots), len(nodes), numbers, links, table, np.concatenate(records)), list(roots)
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Passes:
         weights, n_inputs = tuple(array[start:stop] for array in params.weights), params.criterion.n_inputs()
         if params.weighs_classes:
             weights = (np.concatenate([tree.class_weights for tree in trees]),)
-        moments = params.moments[start * n_inputs : stop * n_inputs]
+        moments = params.inputs[start * n_inputs : stop * n_inputs]
         arrays = RowArrays(self.store.read(start, stop), params.labels[start:stop], moments, weights)
         # Samples are drawn a whole block at a time, so the sampler covers every block that the chunk touches.
         blocks = slice(start // SAMPLE_BLOCK, count_blocks(stop))
@@ -117,12 +117,12 @@ class Passes:
     def compute_stats(self, nodes: list[TreeAndNode]) -> Iterator[tuple[np.ndarray, ...]]:
         """Make a pass, and return each node's counts, the ranges of its targets, and those of its bins."""
         parts = self._run_pass(nodes, new_pass_stats(self.context.params, len(nodes)))
-        if any(part.too_many[0] for part in parts):
+        if any(part.overflow[0] for part in parts):
             raise too_many_draws(self.context.params)
         counts, ranges, bin_ranges = parts[0][:3]
         for part in parts[1:]:
             counts += part.counts
-            np.maximum(bin_ranges, part.spans, out=bin_ranges)  # the lowest bins are stored negated
+            np.maximum(bin_ranges, part.bin_ranges, out=bin_ranges)  # the lowest bins are stored negated
             np.minimum(ranges[:, ::2], part.ranges[:, ::2], out=ranges[:, ::2])
             np.maximum(ranges[:, 1::2], part.ranges[:, 1::2], out=ranges[:, 1::2])
         return zip(counts, ranges, bin_ranges, strict=True)

@@ -20,7 +20,7 @@ from gpuforest.engine.memory_estimates import count_row_words
 from gpuforest.engine.streaming.budget import StreamingBudget
 from gpuforest.engine.streaming.passes import Passes, batches_within, paths_to
 from gpuforest.engine.streaming.store import MemoryStore, ScratchStore, Store
-from gpuforest_kernels.shared.streaming import Paths
+from gpuforest_kernels.shared.streaming import UpperSplits
 
 # The part of an entry that holds the row's index.
 _ROW_MASK = (1 << 32) - 1
@@ -52,11 +52,13 @@ class SubtreeGrower:
         """Return the int64 words to spill for these entries of a chunk."""
         if count_row_words(self._params) == 1:
             return entries[:, None]
-        rows, inputs = entries & _ROW_MASK, arrays.moments.view(np.int64).reshape(len(arrays.bins), -1)
+        rows, inputs = entries & _ROW_MASK, arrays.inputs.view(np.int64).reshape(len(arrays.bins), -1)
         weights = [arrays.weights[0].take(rows)] if self._weighs_rows else []
         return np.column_stack([entries, *weights, inputs.take(rows, axis=0)])
 
-    def _spill_chunk(self, paths: Paths, trees: list[UpperTree], cursors: np.ndarray, rows: range) -> None:
+    def _spill_chunk(
+        self, paths: UpperSplits, trees: list[UpperTree], cursors: np.ndarray, rows: range
+    ) -> None:
         """Write a chunk's rows to the stores at their nodes' `cursors`, which all threads advance."""
         arrays, chunk = self._passes.load(trees, rows)
         for entries, bins, ends in rows_by_node(self._passes.context.with_rows(arrays).params, chunk, paths):

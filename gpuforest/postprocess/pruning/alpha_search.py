@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuforest._core.types import Table, Targets, TreeParams, blocks_of
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cpu.node_stats import measure
+from gpuforest.backends.cpu.node_stats import tree_stats
 from gpuforest.backends.cpu.pruning import count_pruned, hold_out, row_uniforms, score_alphas, weakest_links
 from gpuforest.criteria.losses import KERNEL_LOSSES, default_loss
 from gpuforest.engine.bootstrap import blocks_with_in_bag, sampler_of
-from gpuforest.postprocess.pruning.curves import Curve, mean_and_error
+from gpuforest.postprocess.pruning.curves import PruningCurve, mean_and_error
 from gpuforest.tree.forest import Forest, join
 from gpuforest_kernels.shared.losses import SQUARED_ERROR
 
@@ -63,7 +63,7 @@ def _alpha_grid(tree: Forest, criterion: str, n_wanted: int) -> tuple[np.ndarray
 
     Also returns, for each, the next alpha of the tree's pruning path and the number of leaves that remain.
     """
-    criticals = weakest_links(tree, measure(tree, criterion))[0]
+    criticals = weakest_links(tree, tree_stats(tree, criterion))[0]
     criticals = np.sort(criticals[criticals > -np.inf])
     # Sizes grow in integer arithmetic, since powers would round differently on other machines.
     percent, sizes = 1 + 80 * len(criticals).bit_length() // n_wanted, [1]
@@ -78,7 +78,7 @@ def _alpha_grid(tree: Forest, criterion: str, n_wanted: int) -> tuple[np.ndarray
 
 def out_of_bag_curve(
     forest: Forest, table: Table, targets: Targets, tree_params: TreeParams, cpu: CpuBackend
-) -> Curve:
+) -> PruningCurve:
     """Return a forest's out-of-bag pruning curve. Its standard errors are of the change from alpha 0."""
     n_trees, criterion = forest.n_trees, tree_params.criterion
     loss = KERNEL_LOSSES[default_loss(forest, criterion)]
@@ -92,7 +92,7 @@ def out_of_bag_curve(
     largest = forest.tree(int(np.diff(forest.node_starts).argmax()))
     alphas = _alpha_grid(largest, criterion, _FOREST_ALPHAS)[0]
     losses, n_leaves = score_alphas(trees, criterion, loss, alphas, rows, forest.n_trees, cpu)
-    return Curve(alphas, n_leaves, *mean_and_error(losses, rows.weights, paired=True))
+    return PruningCurve(alphas, n_leaves, *mean_and_error(losses, rows.weights, paired=True))
 
 
 def assign_folds(targets: Targets, seed: int) -> np.ndarray:
@@ -113,12 +113,12 @@ def cross_validated_curve(
     tree_params: TreeParams,
     grow: Callable[[Targets], Forest],
     cpu: CpuBackend,
-) -> Curve:
+) -> PruningCurve:
     """Return a tree's cross-validated pruning curve. `grow` returns the unpruned tree for other weights."""
     criterion = tree_params.criterion
     alphas, next_alphas, n_leaves = _alpha_grid(tree, criterion, _TREE_ALPHAS)
     if len(alphas) == 1:
-        return Curve(alphas, n_leaves, np.full(1, np.nan), np.full(1, np.nan))
+        return PruningCurve(alphas, n_leaves, np.full(1, np.nan), np.full(1, np.nan))
     folds = assign_folds(targets, tree_params.seed)
     numbers, weights = np.arange(folds.max() + 1), 1.0 if targets.weights is None else targets.weights
     trees = join([grow(targets._replace(weights=(folds != number) * weights)) for number in numbers])
@@ -131,4 +131,4 @@ def cross_validated_curve(
     means = np.append(0.0, np.sqrt(alphas[1:]) * np.sqrt(next_alphas[1:]))
     loss = KERNEL_LOSSES[default_loss(tree, criterion)]
     losses = score_alphas(trees, criterion, loss, means, rows, 1, cpu)[0]
-    return Curve(alphas, n_leaves, *mean_and_error(losses, rows.weights, paired=False))
+    return PruningCurve(alphas, n_leaves, *mean_and_error(losses, rows.weights, paired=False))

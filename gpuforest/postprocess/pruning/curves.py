@@ -12,7 +12,7 @@ _N_STANDARD_ERRORS = 2
 _TOLERANCE = 0.001
 
 
-class Curve(NamedTuple):
+class PruningCurve(NamedTuple):
     """A pruning curve: float64 arrays by ascending alpha, starting at 0."""
 
     ccp_alphas: np.ndarray
@@ -24,14 +24,14 @@ class Curve(NamedTuple):
         """Return the arrays under the names that they have in `ModelState.extras`."""
         return {_PREFIX + name: array for name, array in self._asdict().items()}
 
-    def within_one_standard_error(self) -> float:
+    def one_standard_error_alpha(self) -> float:
         """Return the highest alpha whose loss is within one standard error of the lowest, as CART does."""
         if not np.isfinite(self.losses).all():
             return 0.0
         best = self.losses.argmin()
         return float(self.ccp_alphas[self.losses <= self.losses[best] + self.standard_errors[best]][-1])
 
-    def surest_gain(self) -> float:
+    def upper_bound_alpha(self) -> float:
         """Return the highest alpha whose loss has nearly the lowest upper confidence bound.
 
         The standard errors must be those of the change from the unpruned loss.
@@ -43,18 +43,18 @@ class Curve(NamedTuple):
 
 
 def _stored_arrays(extras: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    return [extras[_PREFIX + name] for name in Curve._fields if _PREFIX + name in extras]
+    return [extras[_PREFIX + name] for name in PruningCurve._fields if _PREFIX + name in extras]
 
 
-def curve_in(extras: Mapping[str, np.ndarray]) -> Curve | None:
+def stored_curve(extras: Mapping[str, np.ndarray]) -> PruningCurve | None:
     """Return the pruning curve in a model's `extras`, or None if it has none."""
-    return Curve(*arrays) if (arrays := _stored_arrays(extras)) else None
+    return PruningCurve(*arrays) if (arrays := _stored_arrays(extras)) else None
 
 
 def find_curve_error(extras: Mapping[str, np.ndarray]) -> str | None:
     """Return what is wrong with the pruning curve in a model's `extras`, as part of a sentence, or None."""
     lengths = list(map(len, _stored_arrays(extras)))
-    if lengths and (not lengths[0] or lengths != lengths[:1] * len(Curve._fields)):
+    if lengths and (not lengths[0] or lengths != lengths[:1] * len(PruningCurve._fields)):
         return "its pruning curve is incomplete"
     return None
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cpu.node_stats import measure
+from gpuforest.backends.cpu.node_stats import tree_stats
 from gpuforest.backends.cpu.pruning import prune_tree, threads_for, weakest_links
 from gpuforest.tree.forest import Forest, join
 from gpuforest_kernels.layout import LEAF, LINK
@@ -38,7 +38,7 @@ def pruning_path(forest: Forest, criterion: str) -> Bunch:
     """
     impurity, alphas, sizes = 0.0, [], []
     for tree in map(forest.tree, range(forest.n_trees)):
-        stats, is_leaf = measure(tree, criterion), tree.nodes[:, LINK] >= LEAF
+        stats, is_leaf = tree_stats(tree, criterion), tree.nodes[:, LINK] >= LEAF
         impurity += (stats.weight / stats.weight[0] * stats.impurity)[is_leaf].sum()
         criticals, n_splits = weakest_links(tree, stats)
         alphas.append(criticals[n_splits > 0])

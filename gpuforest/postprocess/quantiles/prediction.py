@@ -51,7 +51,7 @@ def _fit_calibration(forest: Forest, cpu: CpuBackend) -> tuple[np.ndarray, np.nd
     return np.r_[0.0, coverages, 1.0], np.r_[0.0, quantiles, 1.0]
 
 
-def calibrated(forest: Forest, quantiles: np.ndarray, cpu: CpuBackend) -> np.ndarray:
+def calibrate_quantiles(forest: Forest, quantiles: np.ndarray, cpu: CpuBackend) -> np.ndarray:
     """Return the quantiles to ask for, so that out of bag the shares `quantiles` of the rows fall below them.
 
     Leaves mix rows of different means, so uncalibrated intervals are too wide where the signal is strong.

@@ -23,7 +23,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager[kind.item].get_value_type(), kind.length))
 
 
-def spread(builder: Any, value: Any, length: int) -> Any:
+def broadcast(builder: Any, value: Any, length: int) -> Any:
     """Emit code that broadcasts `value` to a vector of `length` lanes."""
     vector = builder.insert_element(ir.VectorType(value.type, length)(ir.Undefined), value, ir.IntType(32)(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), length)(None))
@@ -34,7 +34,7 @@ def converted(context: Any, builder: Any, kind: Any, value: Any, target: Any) ->
     if isinstance(kind, Vector):
         return value
     if isinstance(target, Vector):
-        return spread(builder, context.cast(builder, value, kind, target.item), target.length)
+        return broadcast(builder, context.cast(builder, value, kind, target.item), target.length)
     return context.cast(builder, value, kind, target)
 
 

@@ -11,7 +11,7 @@ from .._numba.compiling import device_function
 from ..shared.binning import bin_from, checksum_term, edges_of
 from ..shared.casts import int64, uint64
 from ..shared.params import BinMapper
-from ..shared.primitives import bit_length, float64_bits, pointers, shifted
+from ..shared.primitives import bit_length, float64_bits, pointers, ptr_add
 from . import simd
 from .intrinsics import cpu_kernel, keep_alive, prefetch
 
@@ -56,19 +56,19 @@ def _layer_length(n_edges: int, shift: int) -> int:
 
 
 def max_keys(mapper: BinMapper) -> int:
-    """Return an upper bound on the number of keys that `plant_keys` writes."""
+    """Return an upper bound on the number of keys that `build_search_trees` writes."""
     n_edges = len(mapper.bin_edges)
     return n_edges + n_edges // (simd.WIDTH - 1) + min(4 * mapper.n_features, 2 * n_edges) * simd.WIDTH
 
 
 @cpu_kernel
-def plant_keys(mapper: BinMapper, keys: np.ndarray, key_starts: np.ndarray) -> None:
+def build_search_trees(mapper: BinMapper, keys: np.ndarray, key_starts: np.ndarray) -> None:
     """Write every column's search tree to `keys`, top layer first, and its offset to `key_starts`."""
     end, lowest = 0, keys.dtype.type(-np.inf)
     for feature in range(mapper.n_features):
         (bin_edges, n_edges), key_starts[feature] = edges_of(pointers(mapper), feature), end
         for shift in range(_top_shift(n_edges), -1, -_NODE_BITS):
-            layer = shifted(pointers(keys), end)
+            layer = ptr_add(pointers(keys), end)
             for position in range(_layer_length(n_edges, shift)):
                 # Values above the last edge take its bin.
                 index = ((position + 1) << shift) - 1
@@ -90,17 +90,17 @@ def bin_block(
         for feature in range(mapper.n_features):
             n_edges = edges_of(edges, feature)[1]
             for start in range(tile, min(tile + _TILE_ROWS, len(values)), _SEARCHES):
-                n, layer = min(_SEARCHES, len(values) - start), shifted(pointers(keys), key_starts[feature])
+                n, layer = min(_SEARCHES, len(values) - start), ptr_add(pointers(keys), key_starts[feature])
                 for index in range(n):
                     sought[index], n_below[index] = values[uint64(start + index), uint64(feature)], 0
                 for shift in range(_top_shift(n_edges), -1, -_NODE_BITS):
-                    lower = shifted(layer, _layer_length(n_edges, shift) if shift else 0)
+                    lower = ptr_add(layer, _layer_length(n_edges, shift) if shift else 0)
                     for index in range(n):
                         first = n_below[index] << _NODE_BITS
-                        n_below[index] = first + simd.count(simd.load(shifted(layer, first)) < sought[index])
-                        following = shifted(lower, n_below[index] << _NODE_BITS if shift else first)
+                        n_below[index] = first + simd.count(simd.load(ptr_add(layer, first)) < sought[index])
+                        following = ptr_add(lower, n_below[index] << _NODE_BITS if shift else first)
                         prefetch(following)
-                        prefetch(shifted(following, simd.WIDTH - 1))
+                        prefetch(ptr_add(following, simd.WIDTH - 1))
                     layer = lower
                 for index in range(n):
                     bin = bin_from(edges, feature, sought[index], n_below[index])
@@ -113,7 +113,7 @@ def copy_to_columns(bins: np.ndarray, columns: np.ndarray, start: int, stop: int
     """Set `columns[feature, row] = bins[row, feature]`. One call owns the rows from `start` to `stop`."""
     for tile in range(start, stop, _SEARCHES):
         for feature in range(len(columns)):
-            source, out = shifted(pointers(bins), feature), shifted(pointers(columns), feature * len(bins))
+            source, out = ptr_add(pointers(bins), feature), ptr_add(pointers(columns), feature * len(bins))
             for row in range(tile, min(tile + _SEARCHES, stop)):
                 out[row] = source[row * bins.shape[1]]
 

@@ -5,8 +5,15 @@ import numpy as np
 from .._numba.compiling import device_function
 from ..shared.casts import int64
 from ..shared.params import KernelParams, balancing_weight, draws_of, label_of, make_entry, max_draws
-from ..shared.primitives import Pointer, optional, pointers, shifted
-from ..shared.rng import SAMPLE_BLOCK, BootstrapSampler, count_blocks, drawn_block, drawn_row, own_draws
+from ..shared.primitives import Pointer, optional, pointers, ptr_add
+from ..shared.rng import (
+    SAMPLE_BLOCK,
+    BootstrapSampler,
+    count_blocks,
+    drawn_block,
+    drawn_row,
+    independent_draws,
+)
 from .intrinsics import cpu_kernel
 
 _DRAW_BATCH = 256
@@ -49,9 +56,9 @@ def draw_block(sampler: BootstrapSampler, tree: int, block: int, n_draws: int, r
     first_row = block * SAMPLE_BLOCK
     n_rows = min(SAMPLE_BLOCK, sampler.n_rows - first_row)
     for row in range(n_rows):
-        row_draws[row] = 0 if sampler.n_draws else own_draws(sampler, tree, first_row + row)
+        row_draws[row] = 0 if sampler.n_draws else independent_draws(sampler, tree, first_row + row)
     # Hashing has a loop of its own, apart from counting, so that it is vectorized.
-    drawn = shifted(row_draws, SAMPLE_BLOCK)
+    drawn = ptr_add(row_draws, SAMPLE_BLOCK)
     for first in range(0, n_draws, _DRAW_BATCH):
         n = min(_DRAW_BATCH, n_draws - first)
         for index in range(n):
@@ -88,7 +95,7 @@ def draw_sample(
     _count_block_draws(sampler, tree, block_draws)
     for block in range(count_blocks(sampler.n_rows)):
         n_rows = draw_block(sampler, tree, block, block_draws[block], row_draws)
-        out = shifted(entries, n_entries)
+        out = ptr_add(entries, n_entries)
         n_new, bits = append_entries(params, row_draws, block * SAMPLE_BLOCK, n_rows, out)
         n_entries, draw_bits = n_entries + n_new, draw_bits | bits
     if draw_bits > max_draws(params):
@@ -108,7 +115,9 @@ def mark_in_bag(
     source = pointers(sampler)
     for tree in range(len(in_bag)):
         for row in range(0 if source.n_draws else in_bag.shape[1]):
-            in_bag[tree, row] = own_draws(source, first_tree + tree, first_block * SAMPLE_BLOCK + row) > 0
+            in_bag[tree, row] = (
+                independent_draws(source, first_tree + tree, first_block * SAMPLE_BLOCK + row) > 0
+            )
         for offset in range(count_blocks(in_bag.shape[1])):
             block = first_block + offset
             for draw in range(block_draws[tree, block]):

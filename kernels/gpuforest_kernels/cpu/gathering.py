@@ -3,7 +3,7 @@
 The first two copy what later loops need into the thread's scratch, as arrays of `rows.n` items in the order
 of the node's entries:
 
-    `amounts`    | weights | moment 0 | moment 1 | ... | draws, if needed | copies of the inputs |
+    `row_stats`    | weights | moment 0 | moment 1 | ... | draws, if needed | copies of the inputs |
     slots        each row's label slot
     bins         | bins of the batch's feature 0 | of feature 1 | ...
 """
@@ -12,11 +12,11 @@ from typing import Any
 
 from .._numba.compiling import device_function
 from ..layout import KIND_SHIFT, LEVEL_MASK
-from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
+from ..shared.arithmetic import INFINITY, fmax, fmin, sortable_bits
 from ..shared.casts import float64, int64
-from ..shared.cuts import BinRange, bins_beside, varies
-from ..shared.fixed_point import Frame
-from ..shared.growing import FeatureDraw, Split, bin_follows_left, is_numeric, wants_more
+from ..shared.cuts import BinRange, adjacent_bins, is_varying
+from ..shared.fixed_point import Scaling
+from ..shared.growing import FeatureDraw, Split, is_numeric, split_sends_left, wants_more
 from ..shared.node_stats import NodeStats
 from ..shared.params import (
     KernelParams,
@@ -24,16 +24,25 @@ from ..shared.params import (
     bins_in_row,
     draws_of,
     entry_weight,
+    has_y_range,
     if_splittable,
     inputs_of,
-    is_framed,
     label_of,
     row_of,
 )
-from ..shared.primitives import Pointer, shifted, viewed
-from ..shared.rng import count_places, feature_at
+from ..shared.primitives import Pointer, ptr_add, ptr_cast
+from ..shared.rng import feature_at, order_length
 from ..shared.storing import Partition
-from ..shared.workspace import CANDIDATE, FEATURE, FEATURE_BATCH, HAS_MISSING, HIGH, LOW, in_batch, span_of
+from ..shared.workspace import (
+    CANDIDATE,
+    FEATURE,
+    FEATURE_BATCH,
+    HAS_MISSING,
+    HIGH,
+    LOW,
+    batch_fields,
+    bin_range_of,
+)
 from . import simd
 from .intrinsics import copy_items, prefetch, store, wrapped_range
 
@@ -52,21 +61,21 @@ RUN = 4
 
 
 @device_function
-def amounts_of(thread: Thread, rows: NodeRows, statistic: int) -> Pointer:
+def row_stats_of(thread: Thread, rows: NodeRows, statistic: int) -> Pointer:
     """Return one statistic of every row: 0 is the weight, and the others are the slots after the labels."""
-    return shifted(thread.amounts, statistic * rows.n)
+    return ptr_add(thread.row_stats, statistic * rows.n)
 
 
 @device_function
 def bins_of(thread: Thread, rows: NodeRows, index: int) -> Pointer:
     """Return the gathered bins of the feature at `index` in the current batch."""
-    return shifted(thread.bins, index * rows.n)
+    return ptr_add(thread.bins, index * rows.n)
 
 
 @device_function
 def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeStats:
     """Return the node's statistics. Fills `smem.totals` but for moments, and each row's weight and slot."""
-    smem, weights, n_moments = thread.smem, amounts_of(thread, rows, 0), params.criterion.n_moments()
+    smem, weights, n_moments = thread.smem, row_stats_of(thread, rows, 0), params.criterion.n_moments()
     weight = draws = second_weight = last_label = 0
     first_label, low, high = params.n_classes, INFINITY, -INFINITY
     for index in range(rows.n):
@@ -78,9 +87,9 @@ def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeS
         weight, draws = weight + row_weight, draws + draws_of(params, entry)
         second_weight += label * row_weight
         first_label, last_label = min(first_label, label), max(last_label, label)
-        if is_framed(params):
+        if has_y_range(params):
             value = inputs_of(params, entry)[0]
-            low, high = lesser(value, low), greater(value, high)
+            low, high = fmin(value, low), fmax(value, high)
 
     n_labels = 1
     smem.classes[0], smem.totals[0] = first_label, weight
@@ -93,14 +102,14 @@ def compute_stats(thread: Thread, params: KernelParams, rows: NodeRows) -> NodeS
     if len(params.counts_draws):
         smem.totals[n_labels + n_moments] = draws
         for index in range(rows.n):
-            amounts_of(thread, rows, 1 + n_moments)[index] = draws_of(params, rows.entries[index])
+            row_stats_of(thread, rows, 1 + n_moments)[index] = draws_of(params, rows.entries[index])
     return NodeStats(n_labels, weight, draws, low, high)
 
 
 @device_function
 def _number_labels(thread: Thread, rows: NodeRows, first_label: int, last_label: int) -> int:
     """Give a slot to each class that is present, and return their number. Deep nodes then pay for few."""
-    smem, weights, n_labels = thread.smem, amounts_of(thread, rows, 0), 0
+    smem, weights, n_labels = thread.smem, row_stats_of(thread, rows, 0), 0
     # Copy c of a class's sum is at `c * stride + class`. Few rows do not repay adding up the copies.
     stride = last_label + 1 if rows.n > _FEW_ROWS else 0
     for index in range(rows.n):
@@ -120,30 +129,30 @@ def _number_labels(thread: Thread, rows: NodeRows, first_label: int, last_label:
 
 
 @device_function
-def widen(thread: Thread, index: int, low: float, high: float) -> None:
+def extend_range(thread: Thread, index: int, low: float, high: float) -> None:
     """Extend the range of input `index` in `smem.ranges` to cover `low` and `high`."""
-    ends = shifted(thread.smem.ranges, 2 * index)
+    ends = ptr_add(thread.smem.ranges, 2 * index)
     ends[0], ends[1] = min(ends[0], sortable_bits(low)), max(ends[1], sortable_bits(high))
 
 
 @device_function
-def add_moments(thread: Thread, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
+def add_moments(thread: Thread, params: KernelParams, rows: NodeRows, scaling: Scaling) -> int:
     """Quantize each row's moments and sum them into `smem.totals`. Return the node's `squares`."""
-    weights, squares, n_moments = amounts_of(thread, rows, 0), 0, params.criterion.n_moments()
+    weights, squares, n_moments = row_stats_of(thread, rows, 0), 0, params.criterion.n_moments()
     # Where moments outnumber inputs, a contiguous copy of each input lets the loops below be vectorized.
     is_copied = params.criterion.n_inputs() < n_moments
-    copies = viewed(amounts_of(thread, rows, 1 + n_moments + len(params.counts_draws)), float64)
+    copies = ptr_cast(row_stats_of(thread, rows, 1 + n_moments + len(params.counts_draws)), float64)
     for index in range(rows.n if is_copied else 0):
         for number in range(params.criterion.n_inputs()):
             copies[number * rows.n + index] = inputs_of(params, rows.entries[index])[number]
     for moment in range(n_moments):
-        amounts, total = amounts_of(thread, rows, 1 + moment), 0
+        row_stats, total = row_stats_of(thread, rows, 1 + moment), 0
         stride = rows.n if is_copied else 1
-        quantizer = params.criterion.term(frame, thread.smem.ranges, moment).spaced(stride)
+        quantizer = params.criterion.quantizer(scaling, thread.smem.ranges, moment).with_stride(stride)
         for index in range(rows.n):
-            inputs = shifted(copies, index) if is_copied else inputs_of(params, rows.entries[index])
-            amount, square = quantizer.fixed(inputs, weights[index])
-            amounts[index] = amount
+            inputs = ptr_add(copies, index) if is_copied else inputs_of(params, rows.entries[index])
+            amount, square = quantizer.quantize(inputs, weights[index])
+            row_stats[index] = amount
             total, squares = total + amount, squares + square
         thread.smem.totals[1 + moment] = total
     return squares
@@ -167,23 +176,23 @@ def _gather(thread: Thread, params: KernelParams, rows: NodeRows, first: int, st
         table = thread.columns if by_column else params.bins
         row_step, feature_step = (1, thread.n_table_rows) if by_column else (params.row_stride, 1)
         for index in range(first, stop):
-            source, out = shifted(table, features[index] * feature_step), bins_of(thread, rows, index)
+            source, out = ptr_add(table, features[index] * feature_step), bins_of(thread, rows, index)
             # Whole runs need fewer branches. The excess reads other entries, and lands in a later array.
             for run in range((rows.n + RUN - 1) // RUN):
                 for offset in range(RUN):
                     out[run * RUN + offset] = source[row_of(rows.entries[run * RUN + offset]) * row_step]
         return
     for row in range(rows.n):
-        source, out = bins_in_row(params, rows.entries[row]), shifted(thread.bins, row)
+        source, out = bins_in_row(params, rows.entries[row]), ptr_add(thread.bins, row)
         later = bins_in_row(params, rows.entries[min(row + _PREFETCH_ROWS, rows.n - 1)])
         for index in range(first, stop):
             feature = features[index]
-            prefetch(shifted(later, feature))
+            prefetch(ptr_add(later, feature))
             out[index * rows.n] = source[feature]
 
 
 @device_function
-def measure(bins: Pointer, n: int) -> BinRange:
+def find_bin_range(bins: Pointer, n: int) -> BinRange:
     """Return the range of `n` gathered bins."""
     # With 1 subtracted, a missing value wraps round to the top.
     below_low, below_high = wrapped_range(bins, n, 1)
@@ -205,10 +214,10 @@ def next_batch(
     expects_constants = _CACHED_ROWS < rows.n < thread.column_rows and thread.n_constants[0] > 0
     n_to_draw = min(n_wanted + _SPARE_FEATURES * expects_constants, capacity)
     while n_kept < n_wanted and wants_more(params, draw):
-        n_drawn, position, n_candidates = n_kept, draw.place, draw.n_candidates
-        while n_drawn < n_to_draw and position < count_places(n_features):
+        n_drawn, position, n_candidates = n_kept, draw.position, draw.n_candidates
+        while n_drawn < n_to_draw and position < order_length(n_features):
             if position % simd.WIDTH == 0:
-                store(thread.order, feature_at(key, n_features, simd.places() + position))
+                store(thread.order, feature_at(key, n_features, simd.lane_indexes() + position))
             feature = if_splittable(params, thread.order[position % simd.WIDTH])
             features[n_drawn] = feature
             n_drawn += 1 - int64(thread.is_constant[feature + 1])
@@ -216,15 +225,15 @@ def next_batch(
         _gather(thread, params, rows, n_kept, n_drawn)
         for index in range(n_kept, n_drawn):
             feature, bins = features[index], bins_of(thread, rows, index)
-            bin_range = measure(bins, rows.n)
-            if not varies(bin_range):
+            bin_range = find_bin_range(bins, rows.n)
+            if not is_varying(bin_range):
                 n_known = thread.n_constants[0]
                 thread.constants[2 * n_known], thread.constants[2 * n_known + 1] = feature, thread.depth[0]
                 thread.is_constant[feature + 1], thread.n_constants[0] = 1, n_known + 1
             elif n_kept < n_wanted:
                 if index != n_kept:
                     copy_items(bins, bins_of(thread, rows, n_kept), rows.n)
-                fields = in_batch(thread, n_kept)
+                fields = batch_fields(thread, n_kept)
                 fields[FEATURE], fields[CANDIDATE] = feature, n_candidates
                 fields[LOW], fields[HIGH], fields[HAS_MISSING] = bin_range
                 n_kept, n_candidates = n_kept + 1, n_candidates + 1
@@ -239,12 +248,12 @@ def _bins_for(
     """Return a feature's bins, gathered again if a later batch overwrote them; and whether any is missing."""
     found = 0
     for index in range(batch_size):
-        found += (index + 1) * (in_batch(thread, index)[FEATURE] == feature)
+        found += (index + 1) * (batch_fields(thread, index)[FEATURE] == feature)
     if found:
-        return bins_of(thread, rows, found - 1), span_of(in_batch(thread, found - 1)).has_missing
+        return bins_of(thread, rows, found - 1), bin_range_of(batch_fields(thread, found - 1)).has_missing
     thread.features[0] = feature
     _gather(thread, params, rows, int64(0), int64(1))
-    return thread.bins, measure(thread.bins, rows.n).has_missing
+    return thread.bins, find_bin_range(thread.bins, rows.n).has_missing
 
 
 @device_function
@@ -253,13 +262,13 @@ def _scatter(
 ) -> tuple[int, int]:
     """Write left entries to the front of `out`, right ones to its back; return left count and weight."""
     n_left = left_weight = 0
-    back = shifted(out, rows.n - 1)
+    back = ptr_add(out, rows.n - 1)
     # Writing each entry to both ends avoids a branch. Later entries overwrite the wrong copies.
     for row in range(rows.n):
         entry = rows.entries[row]
-        left = int64(bin_follows_left(params, split, thread.records, int64(bins[row])))
+        left = int64(split_sends_left(params, split, thread.records, int64(bins[row])))
         out[n_left] = back[n_left - row] = entry
-        n_left, left_weight = n_left + left, left_weight + thread.amounts[row] * left
+        n_left, left_weight = n_left + left, left_weight + thread.row_stats[row] * left
     return n_left, left_weight
 
 
@@ -272,10 +281,10 @@ def partition(
     highest_left = lowest_right = 0
     if is_numeric(split):
         first, last = wrapped_range(bins, rows.n, (split.cut & 0xFFFF) + 1)
-        highest_left, lowest_right = bins_beside(split.cut, first, last)
-        bin_edges = shifted(params.mapper.bin_edges, params.mapper.edge_starts[split.feature] - 1)
-        prefetch(shifted(bin_edges, highest_left))
-        prefetch(shifted(bin_edges, lowest_right))
+        highest_left, lowest_right = adjacent_bins(split.cut, first, last)
+        bin_edges = ptr_add(params.mapper.bin_edges, params.mapper.edge_starts[split.feature] - 1)
+        prefetch(ptr_add(bin_edges, highest_left))
+        prefetch(ptr_add(bin_edges, lowest_right))
         # A copy of the loop for each common kind of split, so that none tests the kind at every row.
         n_left, left_weight = _scatter(thread, params, rows, bins, Split(split.feature, split.cut, 0, 0), out)
     elif split.test >> KIND_SHIFT == LEVEL_MASK:

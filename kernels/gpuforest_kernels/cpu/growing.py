@@ -11,8 +11,8 @@ from ..shared.cuts import EXACT_ROWS
 from ..shared.growing import OUT_OF_RECORDS, TASK_FIELDS, EntryBuffers, FeatureDraw, NodeTask, grow_subtree
 from ..shared.node_stats import Node
 from ..shared.params import KernelParams, NodeRows
-from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import ROOT, BootstrapSampler, count_blocks, derive, tree_key
+from ..shared.primitives import Pointer, pointers, ptr_add
+from ..shared.rng import ROOT, BootstrapSampler, count_blocks, fold_in, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import FEATURE_BATCH, GlobalScratch, ScratchDims, SharedScratch
 from . import gathering, scoring
@@ -31,7 +31,7 @@ TOO_MANY_DRAWS = -2
 @with_methods
 @with_functions(
     gathering.compute_stats,
-    gathering.widen,
+    gathering.extend_range,
     gathering.add_moments,
     gathering.partition,
     scoring.best_cut,
@@ -57,7 +57,7 @@ class Thread(NamedTuple):
     order: Pointer  # one vector of the node's random order of features
     features: Pointer  # those being gathered
     # For the node's rows (see `gathering`):
-    amounts: Pointer
+    row_stats: Pointer
     slots: Pointer
     bins: Pointer
     bin_capacity: int
@@ -78,7 +78,7 @@ class Thread(NamedTuple):
     def lanes(self, n: int) -> range:
         return range(n)
 
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return True
 
     def sync(self) -> None:
@@ -89,7 +89,7 @@ class Thread(NamedTuple):
         self.record_capacity[0] = offset + n
         return offset if offset + n <= self.record_capacity[1] else -1
 
-    def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
+    def begin_search(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         pass
 
     def next_batch(
@@ -97,7 +97,7 @@ class Thread(NamedTuple):
     ) -> tuple[FeatureDraw, int]:
         # To cancel, offer no more features: every waiting node then becomes a leaf.
         if self.stop[0]:
-            return FeatureDraw(draw.place, draw.n_candidates, 0), 0
+            return FeatureDraw(draw.position, draw.n_candidates, 0), 0
         return gathering.next_batch(self, params, rows, key, draw)
 
     def prepare(self, params: KernelParams, node: Node, rows: NodeRows, depth: int) -> None:
@@ -136,7 +136,7 @@ def new_thread(
         column_rows=max(n_table_rows // _COLUMN_SHARE, _MIN_COLUMN_ROWS) if columns.size else n_rows + 1,
         order=np.empty(WIDTH, np.int32),
         features=np.empty(FEATURE_BATCH, np.int64),
-        amounts=np.empty(n_rows * (dims.width - dims.n_classes + 1 + dims.n_ranges), np.int64),
+        row_stats=np.empty(n_rows * (dims.width - dims.n_classes + 1 + dims.n_ranges), np.int64),
         slots=np.zeros(n_rows + BIN_VECTOR, np.uint16),
         bins=np.zeros(bin_capacity + BIN_VECTOR, np.uint16),
         bin_capacity=bin_capacity,
@@ -154,7 +154,7 @@ def new_thread(
     )
 
 
-class Grown(NamedTuple):
+class TreeBuffers(NamedTuple):
     """Output buffers for consecutive trees, laid out as in a forest."""
 
     nodes: Pointer
@@ -168,17 +168,17 @@ def _order_records(nodes: Pointer, n_nodes: int, records: Pointer, ordered: Poin
     """Copy the records to `ordered` in node order, and point the nodes at the copies."""
     n_written = 0
     for node in range(n_nodes):
-        words = shifted(nodes, node * NODE_WORDS)
+        words = ptr_add(nodes, node * NODE_WORDS)
         length = record_length(words, records)
         if length:
-            copy_items(shifted(records, words[PAYLOAD]), shifted(ordered, n_written), length)
+            copy_items(ptr_add(records, words[PAYLOAD]), ptr_add(ordered, n_written), length)
             words[PAYLOAD], n_written = n_written, n_written + length
 
 
 @device_function
 def root_task(seed: int, tree: int, n_entries: int) -> NodeTask:
     """Return the task for the root of tree number `tree`."""
-    return NodeTask(0, n_entries, 0, derive(tree_key(seed, tree), ROOT), 0)
+    return NodeTask(0, n_entries, 0, fold_in(tree_key(seed, tree), ROOT), 0)
 
 
 @cpu_kernel
@@ -190,7 +190,7 @@ def grow_trees(
     first_tree: int,
     n_trees: int,
     task: NodeTask,
-    out: Grown,
+    out: TreeBuffers,
 ) -> int:
     """Draw and grow `n_trees` trees into `out`. Return 0, OUT_OF_RECORDS or TOO_MANY_DRAWS.
 
@@ -212,12 +212,12 @@ def grow_trees(
             root = root_task(sampler.seed, tree, n)
         threads.record_capacity[0] = 0
         gathering.forget_constants(threads, int64(0))
-        nodes = shifted(forest.nodes, forest.node_starts[index] * NODE_WORDS)
+        nodes = ptr_add(forest.nodes, forest.node_starts[index] * NODE_WORDS)
         n_nodes = grow_subtree(threads, job, sample, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:
             return OUT_OF_RECORDS
         if threads.record_capacity[0]:
-            ordered = shifted(forest.records, forest.record_starts[index])
+            ordered = ptr_add(forest.records, forest.record_starts[index])
             _order_records(nodes, n_nodes, threads.records, ordered)
         forest.node_starts[index + 1] = forest.node_starts[index] + n_nodes
         forest.record_starts[index + 1] = forest.record_starts[index] + threads.record_capacity[0]

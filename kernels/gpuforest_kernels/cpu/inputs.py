@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba import njit
-from numba.core.errors import NumbaError
+from numba import NumbaError, njit
 
 from .._numba.compiling import device_function
 from ..criteria.custom import tuple_reader, tuple_writer
 from ..criteria.poisson import CEILING, COUNT, EXPOSURE, count_score
 from ..shared.casts import float64
-from ..shared.primitives import pointers, shifted
+from ..shared.primitives import pointers, ptr_add
 from ..shared.rng import SAMPLE_BLOCK, BootstrapSampler
 from .bootstrap import draw_block
 from .intrinsics import cpu_kernel
@@ -38,7 +37,7 @@ def custom_inputs_kernel(
 
     def write_inputs(y: np.ndarray, inputs: np.ndarray) -> None:
         for row in range(len(y)):
-            out = shifted(pointers(inputs), row * (n + 1))
+            out = ptr_add(pointers(inputs), row * (n + 1))
             write(out, statistics(*targets_of(y[row])))
             out[n] = score(float64(1), *sums_of(out))
 
@@ -52,7 +51,7 @@ def custom_inputs_kernel(
 def count_row_draws(sampler: BootstrapSampler, tree: int, block_draws: np.ndarray, draws: np.ndarray) -> None:
     """Write how often `tree` draws each row to `draws`, which needs `DRAW_CAPACITY` spare items."""
     for block in range(len(block_draws)):
-        first = shifted(pointers(draws), block * SAMPLE_BLOCK)
+        first = ptr_add(pointers(draws), block * SAMPLE_BLOCK)
         draw_block(pointers(sampler), tree, block, block_draws[block], first)
 
 

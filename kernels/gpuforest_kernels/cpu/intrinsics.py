@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from .._numba.caching import cache_on_disk
 from .._numba.codegen import cgutils, make_tuple
 from .._numba.compiling import KERNEL_OPTIONS, Function
-from .._numba.vectors import spread
+from .._numba.vectors import broadcast
 from ..shared.arithmetic import REALS, VECTOR
 from ..shared.primitives import call_llvm
 
@@ -55,11 +55,11 @@ def store(_: Any, pointer: Any, values: Any) -> Any:
 @intrinsic
 def repeated(_: Any, value: Any) -> Any:
     """Return a vector with `value` in every lane."""
-    return REALS(types.float64), lambda _, builder, __, given: spread(builder, given[0], VECTOR)
+    return REALS(types.float64), lambda _, builder, __, given: broadcast(builder, given[0], VECTOR)
 
 
 @intrinsic
-def counting(_: Any) -> Any:
+def lane_indexes(_: Any) -> Any:
     """Return the vector 0.0, 1.0, 2.0, ..."""
     return REALS(), lambda *_: _REALS([float(lane) for lane in range(VECTOR)])
 
@@ -112,13 +112,13 @@ def wrapped_range(_: Any, bins: Any, n: Any, origin: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bins, n, origin = arguments
         short, suffix = ir.IntType(16), f"v{BIN_VECTOR}i16"
-        origins = spread(builder, builder.trunc(origin, short), BIN_VECTOR)
-        first = builder.sub(spread(builder, builder.load(bins), BIN_VECTOR), origins)
+        origins = broadcast(builder, builder.trunc(origin, short), BIN_VECTOR)
+        first = builder.sub(broadcast(builder, builder.load(bins), BIN_VECTOR), origins)
         extremes = {name: cgutils.alloca_once_value(builder, first) for name in ("umin", "umax")}
         with cgutils.for_range_slice(builder, n.type(0), n, n.type(BIN_VECTOR)) as (start, _):
             values = load_vector(builder, builder.gep(bins, [start]), short, BIN_VECTOR)
             n_left = call_llvm(builder, "llvm.smin.i64", n.type, builder.sub(n, start), n.type(BIN_VECTOR))
-            limits = spread(builder, builder.trunc(n_left, short), BIN_VECTOR)
+            limits = broadcast(builder, builder.trunc(n_left, short), BIN_VECTOR)
             inside = builder.icmp_signed("<", first.type(list(range(BIN_VECTOR))), limits)
             values = builder.select(inside, builder.sub(values, origins), first)
             for name, extreme in extremes.items():

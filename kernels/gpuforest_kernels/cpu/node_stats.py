@@ -13,7 +13,7 @@ from .._numba.compiling import device_function
 from ..layout import LEAF, LEAF_RECORD, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.arithmetic import log2
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, float64_from_bits, pointers, shifted
+from ..shared.primitives import Pointer, float64_from_bits, pointers, ptr_add
 from .intrinsics import cpu_kernel
 
 
@@ -29,7 +29,7 @@ class TreeStats(NamedTuple):
 @device_function
 def words_of(nodes: np.ndarray, node: int) -> Pointer:
     """Return a pointer to a node's three words."""
-    return shifted(pointers(nodes), node * NODE_WORDS)
+    return ptr_add(pointers(nodes), node * NODE_WORDS)
 
 
 @device_function

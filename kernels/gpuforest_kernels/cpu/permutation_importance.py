@@ -14,7 +14,7 @@ from ..layout import LEAF, LINK, NODE_WORDS
 from ..shared import permutation_importance as shared
 from ..shared.casts import int64
 from ..shared.permutation_importance import Case, Donors, LossTotals, RowBlock, Scoring
-from ..shared.primitives import Pointer, pointers, shifted
+from ..shared.primitives import Pointer, pointers, ptr_add
 from ..shared.routing import Trees, tree_at
 from .intrinsics import cpu_kernel, keep_alive
 from .predicting import RowTotals
@@ -43,8 +43,8 @@ _DETOUR_WORDS = 3
 
 @device_function
 def _case_at(walks: _Walks, rows: RowBlock, donors: Donors, index: int) -> Case:
-    words = shifted(walks.cases, index * _CASE_WORDS)
-    own, donor = shifted(rows.values, words[_OWN]), shifted(donors.values, words[_DONOR])
+    words = ptr_add(walks.cases, index * _CASE_WORDS)
+    own, donor = ptr_add(rows.values, words[_OWN]), ptr_add(donors.values, words[_DONOR])
     return Case(walks.nodes, walks.records, own, donor, words[_ROW])
 
 
@@ -58,14 +58,14 @@ def _follow_paths(walks: _Walks, rows: RowBlock, donors: Donors, n_active: int) 
         n_here, n_active = n_active, 0
         for position in range(n_here):
             index = int64(walks.active[position])
-            case, fields = _case_at(walks, rows, donors, index), shifted(walks.cases, index * _CASE_WORDS)
+            case, fields = _case_at(walks, rows, donors, index), ptr_add(walks.cases, index * _CASE_WORDS)
             node, parted = fields[_NODE], fields[_PARTED]
-            words = shifted(walks.nodes, node * NODE_WORDS)
+            words = ptr_add(walks.nodes, node * NODE_WORDS)
             column = shared.column_of(words)
             child = shared.child_for(words, walks.records, case.own[column])
             other = shared.child_for(words, walks.records, case.donor[column])
             diverges = int64(child != other)
-            detour = shifted(walks.detours, n_detours * _DETOUR_WORDS)
+            detour = ptr_add(walks.detours, n_detours * _DETOUR_WORDS)
             detour[_CASE], detour[_COLUMN], detour[_END] = index, column, other
             n_detours += diverges & shared.parts_first_at(case, rows.n_columns, column, node, parted)
             fields[_NODE], fields[_PARTED] = child, parted | diverges << (column & 63)
@@ -85,9 +85,9 @@ def _follow_detours(walks: _Walks, rows: RowBlock, donors: Donors, n_detours: in
         n_here, n_active = n_active, 0
         for position in range(n_here):
             index = int64(walks.active[position])
-            detour = shifted(walks.detours, index * _DETOUR_WORDS)
+            detour = ptr_add(walks.detours, index * _DETOUR_WORDS)
             case = _case_at(walks, rows, donors, detour[_CASE])
-            words = shifted(walks.nodes, detour[_END] * NODE_WORDS)
+            words = ptr_add(walks.nodes, detour[_END] * NODE_WORDS)
             value = shared.value_in(case, detour[_COLUMN], shared.column_of(words))
             child = shared.child_for(words, walks.records, value)
             detour[_END], walks.active[n_active] = child, index
@@ -124,14 +124,14 @@ def shuffle_columns(
     for tree in range(first_tree, stop_tree):
         nodes, records = tree_at(pointers(trees), tree)
         walks = _Walks(nodes, records, cases, detours, active)
-        in_bag, row = shifted(rows.in_bag, tree * rows.n_rows), 0
+        in_bag, row = ptr_add(rows.in_bag, tree * rows.n_rows), 0
         while row < rows.n_rows:
             n_cases = 0
             while row < rows.n_rows and n_cases < size:
                 cases[n_cases * _CASE_WORDS + _ROW] = row
                 n_cases, row = n_cases + (in_bag[row] == 0), row + 1
             for index in range(n_cases):
-                fields = shifted(cases, index * _CASE_WORDS)
+                fields = ptr_add(cases, index * _CASE_WORDS)
                 donor = shared.donor_of(rows, donors, tree, fields[_ROW])
                 fields[_OWN], fields[_DONOR] = fields[_ROW] * rows.n_columns, donor
                 fields[_NODE] = fields[_PARTED] = 0
@@ -141,7 +141,7 @@ def shuffle_columns(
                 case, leaf = _case_at(walks, rows, donors, index), cases[index * _CASE_WORDS + _NODE]
                 losses[index] = shared.add_own_leaf_loss(rows, scoring, totals, tree, case, leaf, spare)
             for index in range(n_detours):
-                detour = shifted(detours, index * _DETOUR_WORDS)
+                detour = ptr_add(detours, index * _DETOUR_WORDS)
                 case, column = _case_at(walks, rows, donors, detour[_CASE]), int64(detour[_COLUMN])
                 loss = shared.loss_at(rows, scoring, case, column, int64(detour[_END]), spare)
                 shared.add_loss(rows, totals, tree, case.row, column, loss - losses[detour[_CASE]])

@@ -12,10 +12,10 @@ from .. import layout
 from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, KIND_SHIFT, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.casts import int64, uint32
-from ..shared.primitives import Pointer, pointers, shifted, viewed
+from ..shared.primitives import Pointer, pointers, ptr_add, ptr_cast
 from ..shared.routing import Trees, Voting, find_leaf, has_bit, passes_threshold, tree_at
 from .intrinsics import cpu_kernel, keep_alive, prefetch, store
-from .simd import WIDTH, as_codes, as_thresholds, count, gather, load, ones, packed, places
+from .simd import WIDTH, as_codes, as_thresholds, count, gather, lane_indexes, load, ones, packed
 
 _BATCH_ROWS = 256
 _MIN_ROWS = 4
@@ -60,7 +60,7 @@ def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted:
     listed = (kinds == layout.LEVEL_MASK) & (codes < 32) & has_bit(payloads, codes & 31)
     has_record = wanted & (kinds == layout.LEVEL_BITS)
     if count(has_record):
-        halves = viewed(records, uint32)
+        halves = ptr_cast(records, uint32)
         inside = has_record & (codes >> 6 < gather(halves, payloads * 2, has_record))
         listed = listed | has_bit(gather(halves, payloads * 2 + 2 + (codes >> 5), inside), codes & 31)
     return listed
@@ -69,20 +69,20 @@ def _are_listed(records: Pointer, kinds: Any, payloads: Any, codes: Any, wanted:
 @device_function
 def _prefetch_all(items: Pointer, n: int) -> None:
     for index in range(0, n, 16):
-        prefetch(shifted(items, index))
+        prefetch(ptr_add(items, index))
 
 
 @device_function
 def _fetch(nodes: Pointer, values: Pointer, n_columns: int, walks: _Walks, n: int, fetched: _Fetched) -> None:
     """Fill `fetched` with plain loads. Gathers are slower on most processors, and overlap fewer misses."""
     for index in range(n):
-        words = shifted(nodes, walks.nodes[index] * NODE_WORDS)
+        words = ptr_add(nodes, walks.nodes[index] * NODE_WORDS)
         link, test, payload = words[LINK], words[TEST], words[PAYLOAD]
         fetched.links[index], fetched.tests[index], fetched.payloads[index] = link, test, payload
     for start in range(0, n, WIDTH):
-        links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
+        links, tests = load(ptr_add(fetched.links, start)), load(ptr_add(fetched.tests, start))
         features = tests & FEATURE_MASK & (0 - ones(links > 0))  # 0 at a leaf
-        store(shifted(fetched.cells, start), load(shifted(walks.rows, start)) * n_columns + features)
+        store(ptr_add(fetched.cells, start), load(ptr_add(walks.rows, start)) * n_columns + features)
     for index in range(n):
         fetched.values[index] = values[fetched.cells[index]]
 
@@ -104,18 +104,18 @@ def _descend(
         _fetch(nodes, values, n_columns, walks, n, fetched)
         n_active = 0
         for start in range(0, n, WIDTH):
-            rows, at = load(shifted(walks.rows, start)), load(shifted(walks.nodes, start))
-            links, tests = load(shifted(fetched.links, start)), load(shifted(fetched.tests, start))
-            payloads, tested = load(shifted(fetched.payloads, start)), load(shifted(fetched.values, start))
-            present, kinds = places() < n - start, tests >> KIND_SHIFT
+            rows, at = load(ptr_add(walks.rows, start)), load(ptr_add(walks.nodes, start))
+            links, tests = load(ptr_add(fetched.links, start)), load(ptr_add(fetched.tests, start))
+            payloads, tested = load(ptr_add(fetched.payloads, start)), load(ptr_add(fetched.values, start))
+            present, kinds = lane_indexes() < n - start, tests >> KIND_SHIFT
             active = present & (links > 0) & (kinds <= layout.LEVEL_BITS)
             thresholds = as_thresholds(payloads, tested)
             left = (kinds == layout.THRESHOLD) & passes_threshold(tests, thresholds, tested)
             left = left | _are_listed(records, kinds, payloads, as_codes(tested), active)
-            store(shifted(walks.rows, n_active), packed(rows, active))
-            store(shifted(walks.nodes, n_active), packed(links + 1 - ones(left), active))
-            store(shifted(ends.rows, n_ended), packed(rows, present ^ active))
-            store(shifted(ends.nodes, n_ended), packed(at, present ^ active))
+            store(ptr_add(walks.rows, n_active), packed(rows, active))
+            store(ptr_add(walks.nodes, n_active), packed(links + 1 - ones(left), active))
+            store(ptr_add(ends.rows, n_ended), packed(rows, present ^ active))
+            store(ptr_add(ends.nodes, n_ended), packed(at, present ^ active))
             n_active, n_ended = n_active + count(active), n_ended + count(present ^ active)
         n = n_active
 
@@ -157,7 +157,7 @@ def walk_trees(
                     for row in range(size):
                         walks.rows[n] = row
                         n += in_bag[tree, start + row] == 0
-                batch, reached = shifted(pointers(values), start * n_columns), walks
+                batch, reached = ptr_add(pointers(values), start * n_columns), walks
                 if fits and n >= _MIN_ROWS:
                     if n_columns <= _CACHED_COLUMNS and min(n_rows, tile_rows) * n_columns > 2 * _TILE_CELLS:
                         _prefetch_all(batch, n * n_columns)
@@ -165,11 +165,11 @@ def walk_trees(
                     reached = ends
                 for index in range(n):
                     row = int64(reached.rows[index])
-                    cells = shifted(batch, row * n_columns)
+                    cells = ptr_add(batch, row * n_columns)
                     leaf = find_leaf(nodes, records, cells, 1, int64(reached.nodes[index]))
                     if len(leaves):
                         leaves[start + row, tree] = leaf
                     if len(totals):
-                        row_totals = RowTotals(shifted(pointers(totals), (start + row) * voting.n_totals))
-                        voting.add_leaf(shifted(nodes, leaf * NODE_WORDS), records, cells, 1, row_totals)
+                        row_totals = RowTotals(ptr_add(pointers(totals), (start + row) * voting.n_totals))
+                        voting.add_leaf(ptr_add(nodes, leaf * NODE_WORDS), records, cells, 1, row_totals)
     keep_alive((scratch, tested))

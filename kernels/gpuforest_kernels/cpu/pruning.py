@@ -12,8 +12,8 @@ import numpy as np
 from .._numba.compiling import device_function
 from ..layout import CLASS_SHIFT, LEAF, LEAF_RECORD, LINK, NODE_WORDS, PAYLOAD, RECORD_VALUE, TEST
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import below, derive
+from ..shared.primitives import Pointer, pointers, ptr_add
+from ..shared.rng import fold_in, uniform_int
 from ..shared.routing import record_length
 from .intrinsics import cpu_kernel
 from .node_stats import TreeStats, count_classes, read_class, words_of
@@ -26,9 +26,9 @@ _EMPTY = -1  # a heap with no nodes
 @cpu_kernel
 def hash_rows(seed: np.uint64, stream: int, first_row: int, out: np.ndarray) -> None:
     """Fill `out` with a uniform number in [0, 1) for each row, from `first_row` on."""
-    key = derive(int64(seed), stream)
+    key = fold_in(int64(seed), stream)
     for row in range(len(out)):
-        out[row] = below(derive(key, first_row + row), 1 << 24) * 2.0**-24
+        out[row] = uniform_int(fold_in(key, first_row + row), 1 << 24) * 2.0**-24
 
 
 @cpu_kernel
@@ -186,7 +186,7 @@ def collapse_splits(
             link = link if link >= LEAF else int64(numbers[link])
         else:
             draws, length = _sum_leaves(nodes, records, link, weights, classes)
-            _write_classes(weights, classes, length, shifted(pointers(new_records), at))
+            _write_classes(weights, classes, length, ptr_add(pointers(new_records), at))
             for index in range(summaries.shape[1]):
                 new_records[at + index], length = summaries[link >> 1, index], index + 1
             link, test = LEAF | draws, LEAF_RECORD | length

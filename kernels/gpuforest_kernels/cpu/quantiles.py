@@ -11,7 +11,7 @@ import numpy as np
 from .._numba.compiling import device_function
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, pointers, shifted
+from ..shared.primitives import Pointer, pointers, ptr_add
 from .intrinsics import cpu_kernel, prefetch
 
 _MAX_SMALL_LEAF = 256
@@ -74,7 +74,7 @@ def _add_weight(scratch: Scratch, floor: int, rank: int, weight: int) -> int:
 @device_function
 def _add_small_leaf(samples: LeafSamples, leaf: Pointer, scratch: Scratch, floor: int) -> float:
     """Add a leaf's weights to `scratch`, and return the increase in the sum of the ranks' squared weights."""
-    ranks, size = shifted(samples.ranks, leaf[_START]), leaf[_SIZE]
+    ranks, size = ptr_add(samples.ranks, leaf[_START]), leaf[_SIZE]
     if not samples.is_weighted:
         weight, previous = int64(scratch.unit / size), 0
         for at in range(size):
@@ -106,8 +106,8 @@ def _weight_below(samples: LeafSamples, scratch: Scratch, n_large: int, rank: in
     for other in range(run << scratch.run_bits, rank):
         weight += _weight_of(scratch, floor, other)
     for index in range(n_large):
-        leaf = shifted(scratch.leaves, index * LEAF_FIELDS)
-        leaf[_MIDDLE] = _count_up_to(shifted(samples.ranks, leaf[_START]), leaf[_LOW], leaf[_HIGH], rank - 1)
+        leaf = ptr_add(scratch.leaves, index * LEAF_FIELDS)
+        leaf[_MIDDLE] = _count_up_to(ptr_add(samples.ranks, leaf[_START]), leaf[_LOW], leaf[_HIGH], rank - 1)
         weight += _weight_before(samples, scratch.unit, leaf, leaf[_MIDDLE])
     return weight
 
@@ -116,7 +116,7 @@ def _weight_below(samples: LeafSamples, scratch: Scratch, n_large: int, rank: in
 def _find_rank(samples: LeafSamples, scratch: Scratch, n_large: int, wanted: int) -> int:
     """Return the lowest rank whose cumulative weight reaches `wanted`."""
     if not n_large:
-        run = _count_up_to(shifted(scratch.totals, 1), 0, scratch.n_runs - 1, wanted - 1)
+        run = _count_up_to(ptr_add(scratch.totals, 1), 0, scratch.n_runs - 1, wanted - 1)
         weight, floor = scratch.totals[run], scratch.floor[0]
         for rank in range(run << scratch.run_bits, samples.n_ranks):
             weight += _weight_of(scratch, floor, rank)
@@ -158,18 +158,18 @@ def _gather_weights(
     # All leaves are located before any is read, so that their cache misses overlap.
     for tree in range(n_trees):
         if nodes[tree] >= 0:
-            words = shifted(samples.nodes, samples.node_starts[tree] + nodes[tree] * NODE_WORDS)
-            leaf, n_leaves = shifted(scratch.leaves, n_leaves * LEAF_FIELDS), n_leaves + 1
+            words = ptr_add(samples.nodes, samples.node_starts[tree] + nodes[tree] * NODE_WORDS)
+            leaf, n_leaves = ptr_add(scratch.leaves, n_leaves * LEAF_FIELDS), n_leaves + 1
             leaf[_START], leaf[_SIZE] = tree * samples.n_ranks + words[PAYLOAD], int64(words[LINK]) - LEAF
-            prefetch(shifted(samples.ranks, leaf[_START]))
-            prefetch(shifted(samples.ranks, leaf[_START] + leaf[_SIZE] - 1))
+            prefetch(ptr_add(samples.ranks, leaf[_START]))
+            prefetch(ptr_add(samples.ranks, leaf[_START] + leaf[_SIZE] - 1))
     floor, squares = _reset(scratch, samples.n_ranks), 0.0
     for index in range(n_leaves):
-        leaf = shifted(scratch.leaves, index * LEAF_FIELDS)
+        leaf = ptr_add(scratch.leaves, index * LEAF_FIELDS)
         if leaf[_SIZE] <= _MAX_SMALL_LEAF:
             squares += _add_small_leaf(samples, leaf, scratch, floor)
         else:
-            large, n_large = shifted(scratch.leaves, n_large * LEAF_FIELDS), n_large + 1
+            large, n_large = ptr_add(scratch.leaves, n_large * LEAF_FIELDS), n_large + 1
             large[_START], large[_SIZE], large[_LOW], large[_HIGH] = leaf[_START], leaf[_SIZE], 0, leaf[_SIZE]
             large_total += _weight_before(samples, scratch.unit, leaf, leaf[_SIZE])
     if own_rank >= 0:
@@ -192,7 +192,7 @@ def weigh_rows(
     samples, scratch, n_trees = pointers(arrays), pointers(memory), leaves.shape[1]
     out = np.empty((len(leaves), max(len(quantiles), 1)))
     for row in range(len(leaves)):
-        own_rank, nodes = own_ranks[row] if len(own_ranks) else -1, shifted(pointers(leaves), row * n_trees)
+        own_rank, nodes = own_ranks[row] if len(own_ranks) else -1, ptr_add(pointers(leaves), row * n_trees)
         n_large, total, typical = _gather_weights(samples, nodes, n_trees, own_rank, scratch)
         # A new value falls below the k-th of n with probability k / (n + 1), not k / n. So quantiles span the
         # weight of one more row, half at each end.

@@ -11,14 +11,14 @@ from ..shared import cuts
 from ..shared.arithmetic import VECTOR, Real, choose
 from ..shared.casts import float64, int64
 from ..shared.cuts import EXACT_ROWS, BestSplit, BinRange, bucket_of, bucket_shift, count_buckets, last_bin_in
-from ..shared.node_stats import WORST, Limits, Node, split_score
+from ..shared.node_stats import WORST, MinSizes, Node, split_score
 from ..shared.params import KernelParams, NodeRows, is_categorical
-from ..shared.primitives import Pointer, lowest_bit, shifted
+from ..shared.primitives import Pointer, lowest_bit, ptr_add
 from ..shared.significance import is_new_bin
-from ..shared.workspace import CANDIDATE, FEATURE, ID_SLOT, StatsTable, in_batch, slot_array, span_of
+from ..shared.workspace import CANDIDATE, FEATURE, ID_SLOT, StatsTable, batch_fields, bin_range_of, slot_array
 from . import simd
-from .gathering import COPIES, RUN, Thread, amounts_of, bins_of
-from .intrinsics import counting, highest, load, repeated, store, take_flags
+from .gathering import COPIES, RUN, Thread, bins_of, row_stats_of
+from .intrinsics import highest, lane_indexes, load, repeated, store, take_flags
 
 # The most cuts of one feature, with missing values on either side, and a vector to spare.
 _FEATURE_CUTS = 2 * cuts.MAX_BUCKETS + VECTOR
@@ -36,20 +36,20 @@ class StatsGroups(NamedTuple):
     stride: int
 
     def at(self, slot: int) -> Real:
-        return load(shifted(self.first, slot * self.stride))
+        return load(ptr_add(self.first, slot * self.stride))
 
 
 @device_function
 def best_cut(
-    thread: Thread, params: KernelParams, node: Node, table: StatsTable, limits: Limits
+    thread: Thread, params: KernelParams, node: Node, table: StatsTable, limits: MinSizes
 ) -> BestSplit:
     """Return the score and id of the table's best group, taken as the left side. The lowest id wins ties."""
     best_scores, best_ids = repeated(WORST), repeated(cuts.NO_CUT)
     for start in range(0, table.n, VECTOR):
-        scores = split_score(params, node, StatsGroups(shifted(table.cells, start), table.stride), limits)
-        scores = choose(counting() < table.n - start, scores, WORST)
+        scores = split_score(params, node, StatsGroups(ptr_add(table.cells, start), table.stride), limits)
+        scores = choose(lane_indexes() < table.n - start, scores, WORST)
         # Later cuts of an exact node may have lower ids, so ties need the comparison.
-        ids = load(shifted(slot_array(table, node.width + ID_SLOT), start))
+        ids = load(ptr_add(slot_array(table, node.width + ID_SLOT), start))
         wins = (best_scores < scores) | ((best_scores == scores) & (ids < best_ids) & (scores > WORST))
         best_scores, best_ids = choose(wins, scores, best_scores), choose(wins, ids, best_ids)
     score = highest(best_scores)
@@ -60,10 +60,10 @@ def best_cut(
 def spread_rows(thread: Thread, node: Node, rows: NodeRows) -> None:
     """Write each row of a small node to `thread.row_groups`, as a group with every slot filled."""
     for slot in range(node.width):
-        out = shifted(thread.row_groups, slot * EXACT_ROWS)
-        amounts = amounts_of(thread, rows, max(slot - node.n_labels + 1, 0))
+        out = ptr_add(thread.row_groups, slot * EXACT_ROWS)
+        row_stats = row_stats_of(thread, rows, max(slot - node.n_labels + 1, 0))
         for row in range(rows.n):
-            out[row] = amounts[row] * ((slot >= node.n_labels) | (thread.slots[row] == slot))
+            out[row] = row_stats[row] * ((slot >= node.n_labels) | (thread.slots[row] == slot))
 
 
 @device_function
@@ -73,23 +73,23 @@ def _list_exact_cuts(
     """Append to `table` a cut after each row's bin. For so few rows, comparing all pairs beats sorting."""
     keys, missing_key = thread.row_keys, 0 if first_cut & cuts.CUT_MISSING_LEFT else cuts.ABOVE_ALL_BINS
     for start in range(0, n, VECTOR):
-        values = load(shifted(bins, start))
+        values = load(ptr_add(bins, start))
         values = choose(values == 0.0, missing_key, values)
-        store(shifted(keys, start), values)
-        store(shifted(slot_array(table, node.width + ID_SLOT), table.n + start), values + first_cut)
+        store(ptr_add(keys, start), values)
+        store(ptr_add(slot_array(table, node.width + ID_SLOT), table.n + start), values + first_cut)
     for slot in range(0, node.width, 2):
         other = min(slot + 1, node.width - 1)
-        first = shifted(thread.row_groups, slot * EXACT_ROWS)
-        second = shifted(thread.row_groups, other * EXACT_ROWS)
+        first = ptr_add(thread.row_groups, slot * EXACT_ROWS)
+        second = ptr_add(thread.row_groups, other * EXACT_ROWS)
         for start in range(0, n, VECTOR):
-            limits = load(shifted(keys, start))
+            limits = load(ptr_add(keys, start))
             first_sums = second_sums = repeated(0.0)
             for row in range(n):
                 left = keys[row] <= limits
                 first_sums = choose(left, first_sums + first[row], first_sums)
                 second_sums = choose(left, second_sums + second[row], second_sums)
-            store(shifted(slot_array(table, slot), table.n + start), first_sums)
-            store(shifted(slot_array(table, other), table.n + start), second_sums)
+            store(ptr_add(slot_array(table, slot), table.n + start), first_sums)
+            store(ptr_add(slot_array(table, other), table.n + start), second_sums)
 
 
 @device_function
@@ -111,10 +111,10 @@ def _slot_of(thread: Thread, node: Node, row: int) -> int:
 @device_function
 def _add_row(thread: Thread, node: Node, rows: NodeRows, row: int, cell: int) -> None:
     """Add a row's statistics to its bucket. `cell` is the index of its label's slot in that bucket."""
-    thread.cells[cell] += thread.amounts[row]
+    thread.cells[cell] += thread.row_stats[row]
     for statistic in range(1, node.width - node.n_labels + 1):
         target = cell - _slot_of(thread, node, row) + node.n_labels - 1 + statistic
-        thread.cells[target] += amounts_of(thread, rows, statistic)[row]
+        thread.cells[target] += row_stats_of(thread, rows, statistic)[row]
 
 
 @device_function
@@ -125,13 +125,13 @@ def _add_many_rows(
     cells, row_cells, n_buckets = thread.cells, thread.row_cells, count_buckets(span, shift)
     n_cells = n_buckets * node.width
     copy_stride = n_cells if n_buckets <= cuts.MAX_BUCKETS // COPIES and rows.n > 8 * n_cells else 0
-    copy_starts = (simd.places() & COPIES - 1) * copy_stride
+    copy_starts = (simd.lane_indexes() & COPIES - 1) * copy_stride
     for start in range(0, rows.n, HISTOGRAM_ROWS):
         n = min(HISTOGRAM_ROWS, rows.n - start)
         for index in range(0, n, simd.WIDTH):
-            buckets = bucket_of(simd.load(shifted(bins, start + index)), span.low, shift)
-            slots = simd.load(shifted(thread.slots, start + index))
-            store(shifted(row_cells, index), buckets * node.width + slots + copy_starts)
+            buckets = bucket_of(simd.load(ptr_add(bins, start + index)), span.low, shift)
+            slots = simd.load(ptr_add(thread.slots, start + index))
+            store(ptr_add(row_cells, index), buckets * node.width + slots + copy_starts)
         for run in range(n // RUN):
             for offset in range(RUN):
                 _add_row(thread, node, rows, start + run * RUN + offset, int64(row_cells[run * RUN + offset]))
@@ -156,15 +156,15 @@ def _fill_histogram(
         _add_few_rows(thread, node, rows, bins, span, shift)
     else:
         _add_many_rows(thread, node, rows, bins, span, shift)
-    return list_seen(thread, count_buckets(span, shift))
+    return list_occupied(thread, count_buckets(span, shift))
 
 
 @device_function
-def list_seen(thread: Thread, n_buckets: int) -> int:
+def list_occupied(thread: Thread, n_buckets: int) -> int:
     """Move the buckets marked in `thread.seen` to the list `thread.occupied`, and return their number."""
     n_occupied = 0
     for start in range(0, n_buckets, 64):
-        flags = take_flags(shifted(thread.seen, start))
+        flags = take_flags(ptr_add(thread.seen, start))
         while flags:
             thread.occupied[n_occupied] = start + lowest_bit(flags)
             n_occupied += 1
@@ -185,9 +185,9 @@ def _list_bucket_cuts(
     """Append to `table` a cut after each occupied bucket, and return the number appended."""
     shift = bucket_shift(span)
     n = _fill_histogram(thread, node, rows, bins, span, shift) - span.has_missing
-    occupied = shifted(thread.occupied, span.has_missing)
+    occupied = ptr_add(thread.occupied, span.has_missing)
     for slot in range(node.width):
-        cells, out, running = shifted(thread.cells, slot), shifted(slot_array(table, slot), table.n), 0
+        cells, out, running = ptr_add(thread.cells, slot), ptr_add(slot_array(table, slot), table.n), 0
         for index in range(n):
             running += cells[occupied[index] * node.width]
             cells[occupied[index] * node.width], out[index] = 0, running
@@ -195,7 +195,7 @@ def _list_bucket_cuts(
             missing, cells[0] = float64(cells[0]), 0
             for index in range(n):
                 out[n + index] = out[index] + missing
-    ids = shifted(slot_array(table, node.width + ID_SLOT), table.n)
+    ids = ptr_add(slot_array(table, node.width + ID_SLOT), table.n)
     for missing_left in range(1 + span.has_missing):
         for index in range(n):
             bin = last_bin_in(span, shift, occupied[index])
@@ -210,9 +210,9 @@ def best_numeric(
     """Return the best cut among the numeric features of the current batch."""
     best, n_cuts = cuts.no_split(), 0
     for index in range(batch_size):
-        fields, bins = in_batch(thread, index), bins_of(thread, rows, index)
+        fields, bins = batch_fields(thread, index), bins_of(thread, rows, index)
         if not is_categorical(params.mapper, fields[FEATURE]):
-            span, candidate = span_of(fields), int64(fields[CANDIDATE])
+            span, candidate = bin_range_of(fields), int64(fields[CANDIDATE])
             if rows.n > EXACT_ROWS:
                 table = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
                 n_cuts += _list_bucket_cuts(thread, node, rows, bins, span, candidate, table)
@@ -225,14 +225,14 @@ def best_numeric(
         # Features with few cuts are scored together, which fills the vectors.
         if n_cuts > LISTED_CUTS - _FEATURE_CUTS or (n_cuts > 0 and index == batch_size - 1):
             table = StatsTable(thread.gmem.cuts, LISTED_CUTS, n_cuts)
-            best, n_cuts = cuts.better(best, best_cut(thread, params, node, table, node.limits)), 0
+            best, n_cuts = cuts.best_of(best, best_cut(thread, params, node, table, node.limits)), 0
     return best
 
 
 @device_function
 def count_bins(thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
     """Return a numeric feature's number of distinct bins or buckets (see `shared.significance`)."""
-    span, bins, n_bins = span_of(in_batch(thread, index)), bins_of(thread, rows, index), 0
+    span, bins, n_bins = bin_range_of(batch_fields(thread, index)), bins_of(thread, rows, index), 0
     if rows.n <= EXACT_ROWS:
         for row in range(rows.n):
             n_bins += is_new_bin(bins, row)
@@ -240,7 +240,7 @@ def count_bins(thread: Thread, params: KernelParams, node: Node, rows: NodeRows,
     shift = bucket_shift(span)
     for row in range(rows.n):
         thread.seen[bucket_of(int64(bins[row]), span.low, shift)] = 1
-    return list_seen(thread, count_buckets(span, shift)) - span.has_missing
+    return list_occupied(thread, count_buckets(span, shift)) - span.has_missing
 
 
 @device_function
@@ -248,11 +248,11 @@ def level_histogram(
     thread: Thread, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
 ) -> int:
     """Write the statistics and code of each level present to `levels`, and return their number."""
-    span = span_of(in_batch(thread, index))
+    span = bin_range_of(batch_fields(thread, index))
     n_levels = _fill_histogram(thread, node, rows, bins_of(thread, rows, index), span, 0)
     for level in range(n_levels):
         bucket = thread.occupied[level]
-        group = shifted(thread.cells, bucket * node.width)
+        group = ptr_add(thread.cells, bucket * node.width)
         for slot in range(node.width):
             slot_array(levels, slot)[level], group[slot] = group[slot], 0
         slot_array(levels, node.width + ID_SLOT)[level] = last_bin_in(span, 0, bucket)

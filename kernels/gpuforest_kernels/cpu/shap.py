@@ -8,11 +8,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._numba.compiling import with_methods
-from .._numba.vectors import Vector, spread
+from .._numba.vectors import Vector, broadcast
 from ..layout import KIND_SHIFT, THRESHOLD
 from ..shared.arithmetic import Real
 from ..shared.casts import uint32
-from ..shared.primitives import Pointer, float32_from_bits, pointers, shifted
+from ..shared.primitives import Pointer, float32_from_bits, pointers, ptr_add
 from ..shared.routing import goes_left, passes_threshold
 from ..shared.shap import LANES, ShapPlan, as_real, cell_at, run_program
 from .intrinsics import cpu_kernel, keep_alive, load_vector, store
@@ -28,7 +28,7 @@ def _load(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def _repeated(_: Any, value: Any) -> Any:
-    return Vector(value, LANES)(value), lambda _, builder, __, given: spread(builder, given[0], LANES)
+    return Vector(value, LANES)(value), lambda _, builder, __, given: broadcast(builder, given[0], LANES)
 
 
 @with_methods
@@ -62,7 +62,7 @@ def explain_tiles(plan: ShapPlan, values: np.ndarray, totals: np.ndarray) -> Non
     """
     n_tiles, n_columns = values.shape[:2]
     memory, plan_pointers = np.zeros((2 + n_columns + plan.stack_cells) * LANES), pointers(plan)
-    aligned = shifted(pointers(memory), (_CACHE_LINE - memory.ctypes.data % _CACHE_LINE) // 8)
+    aligned = ptr_add(pointers(memory), (_CACHE_LINE - memory.ctypes.data % _CACHE_LINE) // 8)
     thread, gains, stack = _Thread(aligned), cell_at(aligned, 1), cell_at(aligned, 1 + n_columns)
     for tile in range(n_tiles):
         for program in range(len(plan.n_points)):

@@ -8,7 +8,7 @@ from .._numba.compiling import device_function, with_methods
 from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared import shap
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, pointers, shifted
+from ..shared.primitives import Pointer, pointers, ptr_add
 from ..shared.routing import ONE, Voting, add_leaf
 from .intrinsics import cpu_kernel
 
@@ -16,7 +16,7 @@ from .intrinsics import cpu_kernel
 _MIN_SHARE = 2.0**-53
 
 
-class Entries(NamedTuple):
+class LeafValues(NamedTuple):
     """The values of a tree's leaves as a sparse matrix: `values[i]` is output `outputs[i]` of `leaves[i]`."""
 
     leaves: np.ndarray
@@ -37,7 +37,7 @@ class Programs(NamedTuple):
 class _EntryWriter(NamedTuple):
     """Takes the place of a row's totals, and appends each vote of one leaf to `entries`."""
 
-    entries: Entries
+    entries: LeafValues
     count: Pointer
     leaf: int
 
@@ -49,15 +49,15 @@ class _EntryWriter(NamedTuple):
 
 
 @cpu_kernel
-def class_entries(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> Entries:
+def class_values(voting: Voting, nodes: np.ndarray, records: np.ndarray) -> LeafValues:
     """Return the class shares that each leaf of one tree votes. It writes none of its arguments."""
     capacity, count = len(nodes) + len(records), np.zeros(1, np.int64)
-    entries = Entries(np.empty(capacity, np.int64), np.empty(capacity, np.uint16), np.empty(capacity))
+    entries = LeafValues(np.empty(capacity, np.int64), np.empty(capacity, np.uint16), np.empty(capacity))
     for node in range(len(nodes)):
         if nodes[node, LINK] >= LEAF:
             writer = pointers(_EntryWriter(entries, count, node))
-            add_leaf(voting, shifted(pointers(nodes), node * NODE_WORDS), pointers(records), writer)
-    return Entries(entries.leaves[: count[0]], entries.outputs[: count[0]], entries.values[: count[0]])
+            add_leaf(voting, ptr_add(pointers(nodes), node * NODE_WORDS), pointers(records), writer)
+    return LeafValues(entries.leaves[: count[0]], entries.outputs[: count[0]], entries.values[: count[0]])
 
 
 @device_function
@@ -77,8 +77,8 @@ def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
     above, above_numbers = words, numbers
     while above[shap.SLOT] != shap.ROOT_SLOT:
         slot, back = above[shap.SLOT], -int64(above[shap.PARENT_DISTANCE])
-        above = shifted(above, back * shap.STEP_WORDS)
-        above_numbers = shifted(above_numbers, back * shap.STEP_NUMBERS)
+        above = ptr_add(above, back * shap.STEP_WORDS)
+        above_numbers = ptr_add(above_numbers, back * shap.STEP_NUMBERS)
         if (above[shap.STEP_TEST] ^ words[shap.STEP_TEST]) & FEATURE_MASK == 0:
             share = 1.0 - above_numbers[shap.SHARE] if slot & 1 else above_numbers[shap.SHARE]
             words[shap.EARLIER_SLOT], numbers[shap.COVER] = slot, above_numbers[shap.COVER] * share
@@ -88,7 +88,7 @@ def _link_to_earlier(words: Pointer, numbers: Pointer) -> bool:
 
 @cpu_kernel
 def plan_tree(
-    nodes: np.ndarray, parents: np.ndarray, weights: np.ndarray, entries: Entries, starts: np.ndarray
+    nodes: np.ndarray, parents: np.ndarray, weights: np.ndarray, entries: LeafValues, starts: np.ndarray
 ) -> Programs:
     """Return one tree's programs. It writes none of its arguments.
 

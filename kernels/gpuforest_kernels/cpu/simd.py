@@ -32,7 +32,7 @@ def load(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def places(_: Any) -> Any:
+def lane_indexes(_: Any) -> Any:
     """Return the vector 0, 1, 2, ..."""
     return _INTEGERS(), lambda *_: _LLVM_INTEGERS(list(range(WIDTH)))
 

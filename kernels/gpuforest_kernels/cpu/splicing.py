@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
-from ..shared.primitives import pointers, shifted
+from ..shared.primitives import pointers, ptr_add
 from ..shared.routing import record_length
 from .intrinsics import copy_items, cpu_kernel
 
@@ -24,11 +24,11 @@ def append_nodes(
     """
     source, target = pointers(records), pointers(out_records)
     for node in range(len(nodes)):
-        words, copy = shifted(pointers(nodes), node * NODE_WORDS), shifted(pointers(out), node * NODE_WORDS)
+        words, copy = ptr_add(pointers(nodes), node * NODE_WORDS), ptr_add(pointers(out), node * NODE_WORDS)
         length = record_length(words, source)
         copy[LINK], copy[TEST] = words[LINK] + link_offset * (words[LINK] < LEAF), words[TEST]
         copy[PAYLOAD] = n_written if length else words[PAYLOAD]
         if length:
-            copy_items(shifted(source, words[PAYLOAD]), shifted(target, n_written), length)
+            copy_items(ptr_add(source, words[PAYLOAD]), ptr_add(target, n_written), length)
         n_written += length
     return n_written

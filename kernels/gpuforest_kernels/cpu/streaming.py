@@ -11,11 +11,11 @@ import numpy as np
 
 from .._numba.compiling import device_function
 from ..shared import streaming
-from ..shared.arithmetic import INFINITY, greater, lesser, sortable_bits
+from ..shared.arithmetic import INFINITY, fmax, fmin, sortable_bits
 from ..shared.casts import int64
 from ..shared.cuts import bucket_of
-from ..shared.growing import Split, bin_follows_left, is_numeric
-from ..shared.node_stats import frame_of
+from ..shared.growing import Split, is_numeric, split_sends_left
+from ..shared.node_stats import scaling_of
 from ..shared.params import (
     KernelParams,
     NodeRows,
@@ -28,9 +28,9 @@ from ..shared.params import (
     max_draws,
     row_of,
 )
-from ..shared.primitives import Pointer, narrow_shift, pointers, shifted
+from ..shared.primitives import Pointer, narrow_shift, pointers, ptr_add
 from ..shared.rng import SAMPLE_BLOCK
-from ..shared.streaming import Histograms, PassStats, Paths, RowChunk
+from ..shared.streaming import Histograms, PassStats, RowChunk, UpperSplits
 from ..shared.workspace import FEATURE, LOW
 from . import simd
 from .bootstrap import DRAW_CAPACITY, append_entries, draw_block
@@ -45,15 +45,15 @@ class Scratch(NamedTuple):
     row_draws: Pointer
     entries: Pointer  # two halves: a partition moves a run from one to the other
     runs: Pointer  # int64 (runs, _RUN_FIELDS): a link, where the run's entries start, and their number
-    amounts: Pointer  # each row's moments, as integers
+    row_stats: Pointer  # each row's moments, as integers
 
 
-def new_scratch(paths: Paths, n_moments: int) -> Scratch:
+def new_scratch(paths: UpperSplits, n_moments: int) -> Scratch:
     """Allocate one thread's scratch for a pass that follows `paths`."""
     return Scratch(
         np.empty(DRAW_CAPACITY, np.int32),
         np.empty(2 * SAMPLE_BLOCK + 1, np.int64),
-        np.empty(_RUN_FIELDS * (2 * len(paths.forks) + 1), np.int64),
+        np.empty(_RUN_FIELDS * (2 * len(paths.splits) + 1), np.int64),
         np.empty(n_moments * SAMPLE_BLOCK, np.int64),
     )
 
@@ -63,17 +63,17 @@ def _partition(
     params: KernelParams, split: Split, records: Pointer, entries: Pointer, n: int, out: Pointer
 ) -> int:
     """Write left entries to the front of `out`, and right ones to its back. Return the left count."""
-    n_left, back, bins = 0, shifted(out, n - 1), shifted(params.bins, split.feature)
+    n_left, back, bins = 0, ptr_add(out, n - 1), ptr_add(params.bins, split.feature)
     for index in range(n):
         entry = entries[index]
         out[n_left] = back[n_left - index] = entry
-        n_left += bin_follows_left(params, split, records, int64(bins[row_of(entry) * params.row_stride]))
+        n_left += split_sends_left(params, split, records, int64(bins[row_of(entry) * params.row_stride]))
     return n_left
 
 
 @device_function
 def _find_runs(
-    params: KernelParams, chunk: RowChunk, paths: Paths, buffers: Scratch, offset: int, tree: int
+    params: KernelParams, chunk: RowChunk, paths: UpperSplits, buffers: Scratch, offset: int, tree: int
 ) -> int:
     """Draw a tree's entries in block `offset` of the chunk, and partition them into `buffers.runs`.
 
@@ -84,24 +84,24 @@ def _find_runs(
     n_rows = draw_block(streaming.sampler_of(chunk), paths.trees[tree], block, n_draws, buffers.row_draws)
     origin = block * SAMPLE_BLOCK - chunk.first_row
     first, stop = max(origin, 0), min(origin + n_rows, chunk.n_rows)
-    row_draws = shifted(buffers.row_draws, first - origin)
+    row_draws = ptr_add(buffers.row_draws, first - origin)
     n, draw_bits = append_entries(params, row_draws, first, stop - first, buffers.entries)
     if draw_bits > max_draws(params):
         return -1
     runs, n_runs, index = buffers.runs, 1, 0
     runs[0], runs[1], runs[2] = paths.roots[tree], 0, n
     while index < n_runs:
-        run, index = shifted(runs, index * _RUN_FIELDS), index + 1
+        run, index = ptr_add(runs, index * _RUN_FIELDS), index + 1
         if run[0] < paths.n_nodes or run[2] == 0:
             continue
-        (split, links), start, n = streaming.fork_at(paths, run[0]), run[1] ^ SAMPLE_BLOCK, run[2]
-        entries, out = shifted(buffers.entries, run[1]), shifted(buffers.entries, start)
+        (split, links), start, n = streaming.split_at(paths, run[0]), run[1] ^ SAMPLE_BLOCK, run[2]
+        entries, out = ptr_add(buffers.entries, run[1]), ptr_add(buffers.entries, start)
         if is_numeric(split):
             # A copy of the loop that does not test the kind of split at every row.
             n_left = _partition(params, Split(split.feature, split.cut, 0, 0), paths.records, entries, n, out)
         else:
             n_left = _partition(params, split, paths.records, entries, n, out)
-        left, right = shifted(runs, n_runs * _RUN_FIELDS), shifted(runs, (n_runs + 1) * _RUN_FIELDS)
+        left, right = ptr_add(runs, n_runs * _RUN_FIELDS), ptr_add(runs, (n_runs + 1) * _RUN_FIELDS)
         left[0], left[1], left[2] = links[0], start, n_left
         right[0], right[1], right[2] = links[1], start + n_left, n - n_left
         n_runs += 2
@@ -109,11 +109,11 @@ def _find_runs(
 
 
 @device_function
-def _run_at(paths: Paths, buffers: Scratch, index: int, tree: int) -> tuple[int, NodeRows]:
+def _run_at(paths: UpperSplits, buffers: Scratch, index: int, tree: int) -> tuple[int, NodeRows]:
     """Return a run's link and rows. It has no rows unless the link is to a node of the pass."""
-    run = shifted(buffers.runs, index * _RUN_FIELDS)
+    run = ptr_add(buffers.runs, index * _RUN_FIELDS)
     is_node = streaming.NOWHERE < run[0] < paths.n_nodes
-    return run[0], NodeRows(shifted(buffers.entries, run[1]), run[2] * is_node, tree)
+    return run[0], NodeRows(ptr_add(buffers.entries, run[1]), run[2] * is_node, tree)
 
 
 @device_function
@@ -134,10 +134,10 @@ def _add_stats(params: KernelParams, rows: NodeRows, counts: Pointer, ranges: Po
     if second_weight:
         counts[streaming.BY_CLASS + 1] += second_weight
     for column in range(params.criterion.n_inputs()):
-        low, high, ends = INFINITY, -INFINITY, shifted(ranges, 2 * column)
+        low, high, ends = INFINITY, -INFINITY, ptr_add(ranges, 2 * column)
         for index in range(rows.n):
             value = inputs_of(params, rows.entries[index])[column]
-            low, high = lesser(value, low), greater(value, high)
+            low, high = fmin(value, low), fmax(value, high)
         ends[0], ends[1] = min(ends[0], sortable_bits(low)), max(ends[1], sortable_bits(high))
 
 
@@ -148,15 +148,15 @@ def _maximum(a: Pointer, b: Pointer) -> Pointer:
 
 
 @device_function
-def _extend_bin_ranges(params: KernelParams, rows: NodeRows, spans: Pointer, stride: int) -> None:
+def _extend_bin_ranges(params: KernelParams, rows: NodeRows, bin_ranges: Pointer, stride: int) -> None:
     """Extend a node's ranges of bins in all columns. In vectors that beats a loop over the few it may try."""
     for first in range(0, params.mapper.n_features, simd.WIDTH):
-        highs = shifted(spans, streaming.HIGHEST * stride + first)
-        lows = shifted(spans, streaming.NEGATED_LOWEST * stride + first)
-        flags = shifted(spans, streaming.ANY_MISSING * stride + first)
+        highs = ptr_add(bin_ranges, streaming.HIGHEST * stride + first)
+        lows = ptr_add(bin_ranges, streaming.NEGATED_LOWEST * stride + first)
+        flags = ptr_add(bin_ranges, streaming.ANY_MISSING * stride + first)
         high, low, missing = simd.load(highs), simd.load(lows), simd.load(flags)
         for index in range(rows.n):
-            bins = simd.load(shifted(bins_in_row(params, rows.entries[index]), first))
+            bins = simd.load(ptr_add(bins_in_row(params, rows.entries[index]), first))
             high, low = _maximum(high, bins), _maximum(low, (0 - bins) & 0xFFFF)
             missing = missing | simd.ones(bins == 0)
         store(highs, high)
@@ -166,7 +166,7 @@ def _extend_bin_ranges(params: KernelParams, rows: NodeRows, spans: Pointer, str
 
 @cpu_kernel
 def add_chunk_stats(
-    params: KernelParams, chunk: RowChunk, paths: Paths, scratch: Scratch, out: PassStats
+    params: KernelParams, chunk: RowChunk, paths: UpperSplits, scratch: Scratch, out: PassStats
 ) -> None:
     """Make the first pass over one chunk. One call owns `out`, to which it adds, and `scratch`.
 
@@ -176,52 +176,54 @@ def add_chunk_stats(
     for offset in range(streaming.blocks_touched(part)[1]):
         for tree in range(upper.n_trees):
             n_runs = _find_runs(job, part, upper, buffers, offset, tree)
-            sums.too_many[0] |= n_runs < 0
+            sums.overflow[0] |= n_runs < 0
             for index in range(n_runs):
                 node, rows = _run_at(upper, buffers, index, tree)
                 if rows.n:
                     counts = streaming.counts_of(job, sums, node)
                     _add_stats(job, rows, counts, streaming.ranges_of(job, sums.ranges, node))
-                    spans = shifted(sums.spans, node * streaming.SPAN_LINES * sums.span_stride)
-                    _extend_bin_ranges(job, rows, spans, sums.span_stride)
+                    bin_ranges = ptr_add(sums.bin_ranges, node * streaming.RANGE_FIELDS * sums.range_stride)
+                    _extend_bin_ranges(job, rows, bin_ranges, sums.range_stride)
 
 
 @device_function
 def _add_histograms(
-    params: KernelParams, rows: NodeRows, histograms: Histograms, node: int, amounts: Pointer
+    params: KernelParams, rows: NodeRows, histograms: Histograms, node: int, row_stats: Pointer
 ) -> None:
-    """Add rows to one node's moments and histograms. `amounts` is scratch."""
-    header = shifted(histograms.nodes, node * streaming.POOL_FIELDS)
+    """Add rows to one node's moments and histograms. `row_stats` is scratch."""
+    header = ptr_add(histograms.nodes, node * streaming.NODE_FIELDS)
     ranges = streaming.ranges_of(params, histograms.ranges, node)
-    cells, n_moments = shifted(histograms.cells, header[streaming.FIRST_CELL]), params.criterion.n_moments()
+    cells, n_moments = ptr_add(histograms.cells, header[streaming.FIRST_CELL]), params.criterion.n_moments()
     for moment in range(n_moments):
-        frame = frame_of(streaming.stats_with(params, 1, header[streaming.POOL_WEIGHT], 0, ranges))
-        quantizer, total, squares = params.criterion.term(frame, ranges, moment), 0, 0
+        scaling = scaling_of(streaming.stats_with(params, 1, header[streaming.NODE_WEIGHT], 0, ranges))
+        quantizer, total, squares = params.criterion.quantizer(scaling, ranges, moment), 0, 0
         for index in range(rows.n):
             entry = rows.entries[index]
-            amount, square = quantizer.fixed(inputs_of(params, entry), entry_weight(params, rows.tree, entry))
-            amounts[index * n_moments + moment] = amount
+            amount, square = quantizer.quantize(
+                inputs_of(params, entry), entry_weight(params, rows.tree, entry)
+            )
+            row_stats[index * n_moments + moment] = amount
             total, squares = total + amount, squares + square
         cells[streaming.MOMENTS + moment] += total
         cells[streaming.SQUARES] += squares
     for position in range(header[streaming.FIRST_FEATURE], header[streaming.STOP_FEATURE]):
-        fields = shifted(histograms.features, position * streaming.FEATURE_FIELDS)
-        bins, low, shift = shifted(params.bins, fields[FEATURE]), fields[LOW], fields[streaming.SHIFT]
-        histogram, width = shifted(cells, fields[streaming.HISTOGRAM]), streaming.bucket_width(params)
+        fields = ptr_add(histograms.features, position * streaming.FEATURE_FIELDS)
+        bins, low, shift = ptr_add(params.bins, fields[FEATURE]), fields[LOW], fields[streaming.SHIFT]
+        histogram, width = ptr_add(cells, fields[streaming.HISTOGRAM]), streaming.bucket_width(params)
         for index in range(rows.n):
             entry = rows.entries[index]
             bin = int64(bins[row_of(entry) * params.row_stride])
-            bucket = shifted(histogram, bucket_of(bin, low, shift) * width)
+            bucket = ptr_add(histogram, bucket_of(bin, low, shift) * width)
             bucket[label_of(params, entry)] += entry_weight(params, rows.tree, entry)
             for moment in range(n_moments):
-                bucket[1 + moment] += amounts[index * n_moments + moment]
+                bucket[1 + moment] += row_stats[index * n_moments + moment]
             if len(params.counts_draws):
                 bucket[width - 1] += draws_of(params, entry)
 
 
 @cpu_kernel
 def add_chunk_histograms(
-    params: KernelParams, chunk: RowChunk, paths: Paths, scratch: Scratch, out: Histograms
+    params: KernelParams, chunk: RowChunk, paths: UpperSplits, scratch: Scratch, out: Histograms
 ) -> None:
     """Make the second pass over one chunk. One call owns `out.cells`, to which it adds, and `scratch`."""
     job, part, upper, buffers, sums = pointers((params, chunk, paths, scratch, out))
@@ -230,14 +232,14 @@ def add_chunk_histograms(
             for index in range(_find_runs(job, part, upper, buffers, offset, tree)):
                 node, rows = _run_at(upper, buffers, index, tree)
                 if rows.n:
-                    _add_histograms(job, rows, sums, node, buffers.amounts)
+                    _add_histograms(job, rows, sums, node, buffers.row_stats)
 
 
 @cpu_kernel
 def list_chunk(
     params: KernelParams,
     chunk: RowChunk,
-    paths: Paths,
+    paths: UpperSplits,
     scratch: Scratch,
     tree: int,
     entries: np.ndarray,
@@ -252,7 +254,7 @@ def list_chunk(
     for offset in range(streaming.blocks_touched(part)[1]):
         for index in range(_find_runs(job, part, upper, buffers, offset, tree)):
             node, rows = _run_at(upper, buffers, index, tree)
-            copy_items(rows.entries, shifted(pointers(entries), n_listed), rows.n)
+            copy_items(rows.entries, ptr_add(pointers(entries), n_listed), rows.n)
             for position in range(rows.n):
                 pointers(nodes)[n_listed + position] = node
             n_listed += rows.n
@@ -280,4 +282,4 @@ def group_rows(
     for index in range(len(entries)):
         entry, row = entries[index], cursors[nodes[index]]
         cursors[nodes[index]], out_entries[row] = row + 1, entry
-        copy_items(shifted(pointers(bins), row_of(entry) * stride), shifted(out_bins, row * stride), stride)
+        copy_items(ptr_add(pointers(bins), row_of(entry) * stride), ptr_add(out_bins, row * stride), stride)

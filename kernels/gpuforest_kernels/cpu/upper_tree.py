@@ -22,11 +22,11 @@ from ..shared.params import (
     if_splittable,
     is_categorical,
 )
-from ..shared.primitives import Pointer, pointers, shifted
-from ..shared.rng import count_places, feature_at
+from ..shared.primitives import Pointer, pointers, ptr_add
+from ..shared.rng import feature_at, order_length
 from ..shared.storing import Partition, leaf_words
 from ..shared.streaming import bucket_width, stats_with
-from ..shared.workspace import ScratchDims, StatsTable, in_batch, slot_array, span_of
+from ..shared.workspace import ScratchDims, StatsTable, batch_fields, bin_range_of, slot_array
 from . import scoring
 from .growing import Thread, allocate, root_task
 from .intrinsics import cpu_kernel
@@ -36,7 +36,9 @@ _SPLIT_WORDS = 2 * (cuts.ABOVE_ALL_BINS // 64 + 8)
 
 
 @with_methods
-@with_functions(Thread.lanes, Thread.leads, Thread.sync, Thread.reserve, Thread.focus, scoring.best_cut)
+@with_functions(
+    Thread.lanes, Thread.is_leader, Thread.sync, Thread.reserve, Thread.begin_search, scoring.best_cut
+)
 class UpperNodeThread(NamedTuple):
     """A thread group of one (see `shared.workspace`) that has a node's histograms in place of its rows."""
 
@@ -59,7 +61,7 @@ class UpperNodeThread(NamedTuple):
     ) -> tuple[FeatureDraw, int]:
         n_candidates = min(draw.n_candidates + ws.FEATURE_BATCH, self.n_features)
         for candidate in range(draw.n_candidates, n_candidates):
-            fields = in_batch(self, candidate - draw.n_candidates)
+            fields = batch_fields(self, candidate - draw.n_candidates)
             for field in range(ws.BATCH_FIELDS):
                 fields[field] = self.features[candidate * streaming.FEATURE_FIELDS + field]
         return FeatureDraw(0, n_candidates, self.n_features), n_candidates - draw.n_candidates
@@ -68,7 +70,7 @@ class UpperNodeThread(NamedTuple):
         best, left = cuts.no_split(), self.gmem.group
         for index in range(batch_size):
             fields, buckets = _histogram(self, index)
-            span, shift = span_of(fields), fields[streaming.SHIFT]
+            span, shift = bin_range_of(fields), fields[streaming.SHIFT]
             has_levels = is_categorical(params.mapper, fields[ws.FEATURE])
             for missing_left in range(0 if has_levels else 1 + span.has_missing):
                 for slot in range(node.width):
@@ -79,12 +81,12 @@ class UpperNodeThread(NamedTuple):
                         left[slot] += _cell(self, params, node, buckets, bucket, slot)
                     cut = cuts.make_cut(fields[ws.CANDIDATE], missing_left, last_bin_in(span, shift, bucket))
                     score = split_score(params, node, StatsGroup(left, 1), node.limits)
-                    best = cuts.better(best, BestSplit(score, cut))
+                    best = cuts.best_of(best, BestSplit(score, cut))
         return best
 
     def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
         (fields, buckets), n_occupied = _histogram(self, index), 0
-        for bucket in range(1, count_buckets(span_of(fields), fields[streaming.SHIFT])):
+        for bucket in range(1, count_buckets(bin_range_of(fields), fields[streaming.SHIFT])):
             n_occupied += _is_occupied(self, params, node, buckets, bucket)
         return n_occupied
 
@@ -92,11 +94,11 @@ class UpperNodeThread(NamedTuple):
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
         (fields, buckets), n_levels = _histogram(self, index), 0
-        for bucket in range(count_buckets(span_of(fields), 0)):
+        for bucket in range(count_buckets(bin_range_of(fields), 0)):
             if _is_occupied(self, params, node, buckets, bucket):
                 for slot in range(node.width):
                     slot_array(levels, slot)[n_levels] = _cell(self, params, node, buckets, bucket, slot)
-                code = last_bin_in(span_of(fields), 0, bucket)
+                code = last_bin_in(bin_range_of(fields), 0, bucket)
                 slot_array(levels, node.width + ws.ID_SLOT)[n_levels] = code
                 n_levels += 1
         return n_levels
@@ -104,24 +106,24 @@ class UpperNodeThread(NamedTuple):
 
 def new_thread(params: KernelParams, dims: ScratchDims, n_rows: int) -> UpperNodeThread:
     """Allocate scratch for nodes of up to `n_rows` entries. A node supplies the fields from `counts` on."""
-    n_records, empty = _SPLIT_WORDS + sum(params.summaries) + params.n_classes, np.zeros(0, np.int64)
+    n_records, empty = _SPLIT_WORDS + sum(params.summary_words) + params.n_classes, np.zeros(0, np.int64)
     smem, gmem, records = allocate(dims.smem()), allocate(dims.gmem(n_rows)), np.empty(n_records, np.int64)
     return UpperNodeThread(smem, gmem, records, np.array([0, n_records]), empty, empty, empty, empty, 0)
 
 
 @device_function
-def span_in(spans: np.ndarray, feature: int) -> BinRange:
-    """Return a feature's range of bins, from one node's part of `PassStats.spans`."""
-    low = cuts.ABOVE_ALL_BINS - int64(spans[streaming.NEGATED_LOWEST, feature])
-    high = int64(spans[streaming.HIGHEST, feature])
-    return BinRange(low, high, int64(spans[streaming.ANY_MISSING, feature]))
+def bin_range_in(bin_ranges: np.ndarray, feature: int) -> BinRange:
+    """Return a feature's range of bins, from one node's part of `PassStats.bin_ranges`."""
+    low = cuts.ABOVE_ALL_BINS - int64(bin_ranges[streaming.NEGATED_LOWEST, feature])
+    high = int64(bin_ranges[streaming.HIGHEST, feature])
+    return BinRange(low, high, int64(bin_ranges[streaming.ANY_MISSING, feature]))
 
 
 @device_function
 def _histogram(threads: UpperNodeThread, index: int) -> tuple[Pointer, Pointer]:
     """Return the fields and the buckets of the feature at `index` in the current batch."""
-    fields = shifted(threads.features, in_batch(threads, index)[ws.CANDIDATE] * streaming.FEATURE_FIELDS)
-    return fields, shifted(threads.cells, fields[streaming.HISTOGRAM])
+    fields = ptr_add(threads.features, batch_fields(threads, index)[ws.CANDIDATE] * streaming.FEATURE_FIELDS)
+    return fields, ptr_add(threads.cells, fields[streaming.HISTOGRAM])
 
 
 @device_function
@@ -162,7 +164,7 @@ def _load_counts(threads: UpperNodeThread, params: KernelParams) -> NodeStats:
 def _load_stats(threads: UpperNodeThread, params: KernelParams) -> NodeStats:
     """Return the node's statistics from both passes, and fill `smem` as a pass over its rows would have."""
     stats = _load_counts(threads, params)
-    for index in range(2 * params.criterion.n_inputs() * len(params.summaries)):
+    for index in range(2 * params.criterion.n_inputs() * len(params.summary_words)):
         threads.smem.ranges[index] = threads.ranges[index]
     for moment in range(params.criterion.n_moments()):
         threads.smem.totals[1 + moment] = threads.cells[streaming.MOMENTS + moment]
@@ -192,7 +194,7 @@ def balance_root(params: KernelParams, counts: np.ndarray, weights: np.ndarray) 
 
 @cpu_kernel
 def open_node(
-    threads: UpperNodeThread, params: KernelParams, task: NodeTask, spans: np.ndarray
+    threads: UpperNodeThread, params: KernelParams, task: NodeTask, bin_ranges: np.ndarray
 ) -> tuple[int, int]:
     """Choose one node's candidate features after its first pass, and write them to `threads.features`.
 
@@ -201,13 +203,13 @@ def open_node(
     thread, job = pointers((threads, params))
     stats, n_features = _load_counts(thread, job), params.mapper.n_features
     n_candidates, n_cells = 0, streaming.MOMENTS + params.criterion.n_moments()
-    for position in range(count_places(n_features) if node_stats.may_split(job, stats, task.depth) else 0):
+    for position in range(order_length(n_features) if node_stats.may_split(job, stats, task.depth) else 0):
         feature = if_splittable(job, feature_at(task.key, n_features, position))
         if feature < 0 or n_candidates == params.max_features:
             continue
-        span = span_in(spans, feature)
-        if cuts.varies(span):
-            fields = shifted(thread.features, n_candidates * streaming.FEATURE_FIELDS)
+        span = bin_range_in(bin_ranges, feature)
+        if cuts.is_varying(span):
+            fields = ptr_add(thread.features, n_candidates * streaming.FEATURE_FIELDS)
             fields[ws.FEATURE], fields[ws.CANDIDATE] = feature, n_candidates
             fields[streaming.HISTOGRAM] = n_cells
             fields[ws.LOW], fields[ws.HIGH], fields[ws.HAS_MISSING] = span

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..shared.arithmetic import LN2, log, product
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion, times_log
-from ..shared.fixed_point import Frame, Product, Reading, are_constant, constant
+from ..shared.fixed_point import InputReader, Product, Scaling, are_constant, constant
 from ..shared.primitives import Pointer
 from .poisson import Poisson, rate_of
 
@@ -25,8 +25,10 @@ class Bernoulli(NamedTuple):
     def n_moments(self) -> int:
         return 1
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
-        return Product(Reading(0, 0.0, 1.0, 0.0), constant(1.0), constant(0.0), constant(0.0), 1.0, 0.0, 0)
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Product:
+        return Product(
+            InputReader(0, 0.0, 1.0, 0.0), constant(1.0), constant(0.0), constant(0.0), 1.0, 0.0, 0
+        )
 
     def score(self, group: Group, info: NodeInfo) -> Fraction:
         weight, ones = group.at(0), group.at(1)

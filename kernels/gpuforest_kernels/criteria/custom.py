@@ -9,7 +9,7 @@ from .._numba.compiling import device_function
 from ..shared.arithmetic import Real, count_lanes, lane_of, product, with_lane
 from ..shared.casts import float64
 from ..shared.criteria import UNKNOWN, Fraction, Group, Node, NodeInfo, criterion
-from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
+from ..shared.fixed_point import Product, Scaling, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
 
 # Numba tells named tuples apart by name, so each generated class gets a number.
@@ -74,13 +74,13 @@ class _Custom(_Fields):
     def n_factors(self) -> int:
         return self.n_statistics + 2
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
-        return plain_sum(frame, ranges, moment, self.n_statistics)
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Product:
+        return plain_sum(scaling, ranges, moment, self.n_statistics)
 
     def write_factors(self, info: NodeInfo) -> None:
         info.factors[0] = self.weight_unit
         for index in range(self.n_statistics + 1):
-            info.factors[1 + index] = self.weight_unit / info.frame.unit / scaled(info.ranges, index).scale
+            info.factors[1 + index] = self.weight_unit / info.scaling.unit / scaled(info.ranges, index).scale
 
     def loss(self, score: float, info: NodeInfo) -> float:
         return max(_ceiling(info, self.n_statistics) - score, 0.0)

@@ -14,9 +14,9 @@ from .._numba.compiling import device_function
 from ..shared.arithmetic import product
 from ..shared.casts import float64, int64
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
-from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant
+from ..shared.fixed_point import InputReader, Product, Scaling, are_constant, centred, constant
 from ..shared.node_stats import StatsGroup
-from ..shared.primitives import Pointer, local_square
+from ..shared.primitives import Pointer, local_matrix
 from .triangles import eliminate, restore_units, slot_at, solve
 
 # Relative to the square of half a regressor's range in the node.
@@ -24,7 +24,7 @@ _RIDGE = 2.0**-30
 
 
 @device_function
-def _variable(ranges: Pointer, index: int, size: int) -> Reading:
+def _variable(ranges: Pointer, index: int, size: int) -> InputReader:
     """Return how to read a variable from a row's inputs, which are its target, then its regressors."""
     return centred(ranges, index % size) if index else constant(1.0)
 
@@ -38,7 +38,7 @@ def _rounding_guard(size: int) -> int:
 @device_function
 def _load(group: Group, info: NodeInfo, size: int, matrix: Pointer) -> None:
     """Copy a group's normal equations to `matrix`."""
-    matrix[0] = group.at(0) * info.frame.unit
+    matrix[0] = group.at(0) * info.scaling.unit
     for slot in range(1, slot_at(size, size)):
         matrix[slot] = group.at(slot)
 
@@ -61,7 +61,7 @@ class Linear(NamedTuple):
     def n_factors(self) -> int:
         return len(self.penalties)
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Product:
         size, row = len(self.penalties), int64(1)
         while slot_at(row + 1, 0) <= moment + 1:
             row += 1
@@ -72,18 +72,18 @@ class Linear(NamedTuple):
             _variable(ranges, column, size),
             target,
             target if moment == 0 else constant(0.0),
-            frame.unit,
+            scaling.unit,
             _RIDGE * on_diagonal,
             _rounding_guard(size) * on_diagonal,
         )
 
     def write_factors(self, info: NodeInfo) -> None:
-        matrix = local_square(info.weight, self.penalties)
+        matrix = local_matrix(info.weight, self.penalties)
         _load(StatsGroup(info.totals, 1), info, len(self.penalties), matrix)
         solve(matrix, len(self.penalties), 0.0, info.factors)
 
     def score(self, group: Group, info: NodeInfo) -> Fraction:
-        size, matrix = len(self.penalties), local_square(group.at(0), self.penalties)
+        size, matrix = len(self.penalties), local_matrix(group.at(0), self.penalties)
         _load(group, info, size, matrix)
         explained = eliminate(matrix, size, 0, 1.0 / matrix[0])
         for pivot in range(1, size):
@@ -95,7 +95,7 @@ class Linear(NamedTuple):
 
     def real_loss(self, loss: float, info: NodeInfo) -> float:
         scale = centred(info.ranges, 0).scale
-        return loss / info.frame.unit / scale / scale
+        return loss / info.scaling.unit / scale / scale
 
     def slack(self, score: float, loss: float, info: NodeInfo) -> float:
         # The ridge bounds the condition number, and so the rounding error.
@@ -103,7 +103,7 @@ class Linear(NamedTuple):
 
     def is_settled(self, node: Node) -> bool:
         total = node.total.at(slot_at(len(self.penalties), 0))
-        spread = float64(node.info.squares) - total * total / (node.weight * node.info.frame.unit)
+        spread = float64(node.info.squares) - total * total / (node.weight * node.info.scaling.unit)
         return are_constant(node.info.ranges, 1) or node.loss <= 64 * _RIDGE * spread
 
     def sorts_exactly(self, n_labels: int) -> bool:
@@ -117,11 +117,11 @@ class Linear(NamedTuple):
         gradient = group.at(slot_at(len(self.penalties), index))
         for other in range(len(self.penalties)):
             slot = slot_at(max(index, other), min(index, other))
-            gradient -= product(group.at(slot) * (1.0 if slot else info.frame.unit), info.factors[other])
+            gradient -= product(group.at(slot) * (1.0 if slot else info.scaling.unit), info.factors[other])
         return gradient
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        size, info, matrix = len(self.penalties), node.info, local_square(node.weight, self.penalties)
+        size, info, matrix = len(self.penalties), node.info, local_matrix(node.weight, self.penalties)
         _load(node.total, info, size, matrix)
         for index in range(1, size):
             scale = centred(info.ranges, index).scale

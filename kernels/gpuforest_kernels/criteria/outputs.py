@@ -6,7 +6,7 @@ from .._numba.compiling import device_function
 from ..shared.arithmetic import product
 from ..shared.casts import float64
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
-from ..shared.fixed_point import Frame, Product, Reading, are_constant, centred, constant, range_of
+from ..shared.fixed_point import InputReader, Product, Scaling, are_constant, centred, constant, range_of
 from ..shared.primitives import Pointer
 
 
@@ -39,10 +39,10 @@ class ManyOutputs(NamedTuple):
     def n_factors(self) -> int:
         return self.n_outputs + 1
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Product:
         own = centred(ranges, moment)
-        common = Reading(moment, own.centre, _common_scale(ranges, self.n_outputs), 0.0)
-        return Product(own, constant(1.0), common, common, frame.unit, 0.0, 0)
+        common = InputReader(moment, own.centre, _common_scale(ranges, self.n_outputs), 0.0)
+        return Product(own, constant(1.0), common, common, scaling.unit, 0.0, 0)
 
     def write_factors(self, info: NodeInfo) -> None:
         info.factors[self.n_outputs] = common = _common_scale(info.ranges, self.n_outputs)
@@ -58,10 +58,10 @@ class ManyOutputs(NamedTuple):
         return squares, weight
 
     def loss(self, score: float, info: NodeInfo) -> float:
-        return max(product(float64(info.squares), info.frame.unit) - score, 0.0)
+        return max(product(float64(info.squares), info.scaling.unit) - score, 0.0)
 
     def real_loss(self, loss: float, info: NodeInfo) -> float:
-        common, unit = info.factors[self.n_outputs], info.frame.unit
+        common, unit = info.factors[self.n_outputs], info.scaling.unit
         return loss / (unit * unit) / common / common / self.n_outputs
 
     def is_settled(self, node: Node) -> bool:
@@ -79,6 +79,6 @@ class ManyOutputs(NamedTuple):
     def write_values(self, node: Node, values: Pointer) -> None:
         for output in range(self.n_outputs):
             reading = centred(node.info.ranges, output)
-            mean = node.total.at(1 + output) / node.weight / node.info.frame.unit
+            mean = node.total.at(1 + output) / node.weight / node.info.scaling.unit
             low, high = range_of(node.info.ranges, output)
             values[output] = min(max(reading.centre + mean / reading.scale, low), high) + 0.0

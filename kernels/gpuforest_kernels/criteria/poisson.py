@@ -6,7 +6,7 @@ from .._numba.compiling import device_function
 from ..shared.arithmetic import LN2, Real, choose, exponent_above, log2, product
 from ..shared.casts import float64
 from ..shared.criteria import Fraction, Group, Node, NodeInfo, criterion
-from ..shared.fixed_point import Frame, Product, are_constant, plain_sum, scaled
+from ..shared.fixed_point import Product, Scaling, are_constant, plain_sum, scaled
 from ..shared.primitives import Pointer
 
 # A row's inputs. CEILING is the row's own `count_score`: the most that it can add to a group's score.
@@ -39,8 +39,8 @@ class Poisson(NamedTuple):
     def n_moments(self) -> int:
         return 2
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Product:
-        return plain_sum(frame, ranges, moment, CEILING)
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Product:
+        return plain_sum(scaling, ranges, moment, CEILING)
 
     def score(self, group: Group, info: NodeInfo) -> Fraction:
         return count_score(group.at(1 + COUNT), group.at(1 + EXPOSURE)), 1.0
@@ -55,7 +55,7 @@ class Poisson(NamedTuple):
         return max(ceiling + product(info.totals[1 + COUNT], shift) - score, 0.0)
 
     def real_loss(self, loss: float, info: NodeInfo) -> float:
-        return loss * LN2 / info.frame.unit / scaled(info.ranges, COUNT).scale
+        return loss * LN2 / info.scaling.unit / scaled(info.ranges, COUNT).scale
 
     def slack(self, score: float, loss: float, info: NodeInfo) -> float:
         return product(abs(score) + loss + info.totals[1 + COUNT], 2.0**-40)

@@ -1,7 +1,7 @@
 """Kernels that turn a table's values into bins, and compute the checksum of the result."""
 
 from .._numba.gpu_launch import Kernel
-from ..shared.binning import about_half, bin_from, checksum_term, closer, edges_of
+from ..shared.binning import about_half, bin_from, bisect_step, checksum_term, edges_of
 from ..shared.casts import int64, uint64
 from ..shared.params import BinMapper
 from ..shared.primitives import Pointer
@@ -17,7 +17,7 @@ def bin_block(mapper: BinMapper, values: Pointer, n_rows: int, bins: Pointer, ro
         (bin_edges, length), n_below = edges_of(mapper, feature), 0
         while length > 1:
             half = about_half(length)
-            n_below = closer(n_below, half, bin_edges[n_below + half - 1], values[cell])
+            n_below = bisect_step(n_below, half, bin_edges[n_below + half - 1], values[cell])
             length -= half
         bins[row * row_stride + feature] = bin_from(mapper, feature, values[cell], n_below)
 

@@ -10,8 +10,15 @@ from .._numba.compiling import device_function
 from .._numba.gpu_launch import Kernel
 from ..shared.casts import int32, int64
 from ..shared.params import KernelParams, balancing_weight, label_of, make_entry, max_draws
-from ..shared.primitives import Pointer, optional, shifted, viewed
-from ..shared.rng import SAMPLE_BLOCK, BootstrapSampler, count_blocks, drawn_block, drawn_row, own_draws
+from ..shared.primitives import Pointer, optional, ptr_add, ptr_cast
+from ..shared.rng import (
+    SAMPLE_BLOCK,
+    BootstrapSampler,
+    count_blocks,
+    drawn_block,
+    drawn_row,
+    independent_draws,
+)
 from . import intrinsics as gpu
 from .intrinsics import BLOCK_THREADS, BLOCK_WARPS, LANES, atomic_add, sync_block
 from .looping import block_items, long_strided, strided, thread_items
@@ -34,11 +41,11 @@ def count_block_draws(sampler: BootstrapSampler, first_tree: int, n_trees: int, 
 
     A block owns a run of DRAWS_PER_BLOCK draws of one tree, and a thread one draw.
     """
-    counts, n_blocks = viewed(gpu.shared_memory(), int32), count_blocks(sampler.n_rows)
+    counts, n_blocks = ptr_cast(gpu.shared_memory(), int32), count_blocks(sampler.n_rows)
     n_runs, n_shared = (sampler.n_draws + DRAWS_PER_BLOCK - 1) // DRAWS_PER_BLOCK, min(n_blocks, SAMPLE_BLOCK)
     for item in block_items(n_trees * n_runs):
         tree, first = item // n_runs, item % n_runs * DRAWS_PER_BLOCK
-        totals = shifted(block_draws, tree * n_blocks)
+        totals = ptr_add(block_draws, tree * n_blocks)
         for block in _share_of_block(0, n_shared):
             counts[block] = 0
         sync_block()
@@ -62,7 +69,7 @@ def count_row_draws(sampler: BootstrapSampler, tree: int, block: int, n_draws: i
     first_row = block * SAMPLE_BLOCK
     n_rows = min(SAMPLE_BLOCK, sampler.n_rows - first_row)
     for row in _share_of_block(0, n_rows):
-        counts[row] = 0 if sampler.n_draws else own_draws(sampler, tree, first_row + row)
+        counts[row] = 0 if sampler.n_draws else independent_draws(sampler, tree, first_row + row)
     sync_block()
     for draw in _share_of_block(0, n_draws):
         atomic_add(counts, drawn_row(sampler, tree, block, draw), 1)
@@ -93,10 +100,10 @@ def draw_samples(
     """Append an entry for each in-bag row to `entries[tree]`, and count them in `sample_sizes[tree]`.
 
     A block owns one sample block of one tree, and a warp a run of its rows, so that a sample stays nearly in
-    row order. Sets `too_many[0]` if a row's draws overflow an entry. With `params.weighs_classes`, also adds
+    row order. Sets `overflow[0]` if a row's draws overflow an entry. With `params.weighs_classes`, also adds
     each class's draws to `params.weights`.
     """
-    counts = viewed(gpu.shared_memory(), int32)
+    counts = ptr_cast(gpu.shared_memory(), int32)
     n_blocks, lane = count_blocks(sampler.n_rows), gpu.lane_number()
     for item in block_items(n_trees * n_blocks):
         tree, block = item // n_blocks, item % n_blocks
@@ -107,7 +114,7 @@ def draw_samples(
         for row in strided(start + lane, stop, LANES):
             n_in_bag += counts[row] > 0
         n_before = gpu.claim(sample_sizes, tree, gpu.warp_sum(n_in_bag))
-        out = shifted(entries, tree * sample_capacity + n_before)
+        out = ptr_add(entries, tree * sample_capacity + n_before)
         for first in strided(start, stop, LANES):
             draws = int64(counts[first + lane]) if first + lane < stop else 0
             votes = gpu.ballot(draws > 0)
@@ -117,7 +124,7 @@ def draw_samples(
                 entry = make_entry(params, first_row + first + lane, draws)
                 out[gpu.votes_before(votes, lane)] = entry
                 _add_class_draws(optional(params.weights), params, tree, entry, draws)
-            out = shifted(out, gpu.count_votes(votes))
+            out = ptr_add(out, gpu.count_votes(votes))
         sync_block()
 
 
@@ -146,9 +153,9 @@ def mark_in_bag(
     for item in block_items(n_trees * n_blocks):
         tree, offset = item // n_blocks, item % n_blocks
         block = first_block + offset
-        marks = shifted(in_bag, tree * n_rows + offset * SAMPLE_BLOCK)
+        marks = ptr_add(in_bag, tree * n_rows + offset * SAMPLE_BLOCK)
         n_to_test = 0 if sampler.n_draws else min(SAMPLE_BLOCK, n_rows - offset * SAMPLE_BLOCK)
         for row in _share_of_block(0, n_to_test):
-            marks[row] = own_draws(sampler, first_tree + tree, block * SAMPLE_BLOCK + row) > 0
+            marks[row] = independent_draws(sampler, first_tree + tree, block * SAMPLE_BLOCK + row) > 0
         for draw in _share_of_block(0, block_draws[tree * count_blocks(sampler.n_rows) + block]):
             marks[drawn_row(sampler, first_tree + tree, block, draw)] = 1

@@ -9,17 +9,17 @@ import numpy as np
 
 from .._numba.compiling import device_function
 from ..shared import params as row_data
-from ..shared.arithmetic import INFINITY, from_sortable_bits, greater, lesser, sortable_bits
+from ..shared.arithmetic import INFINITY, fmax, fmin, from_sortable_bits, sortable_bits
 from ..shared.casts import int32, int64, uint8, uint16, uint32
-from ..shared.cuts import ABOVE_ALL_BINS, bins_beside, varies
-from ..shared.fixed_point import Frame
-from ..shared.growing import FeatureDraw, Split, bin_follows_left
+from ..shared.cuts import ABOVE_ALL_BINS, adjacent_bins, is_varying
+from ..shared.fixed_point import Scaling
+from ..shared.growing import FeatureDraw, Split, split_sends_left
 from ..shared.node_stats import NodeStats
-from ..shared.params import KernelParams, NodeRows, entry_weight, has_many_classes, is_framed, label_of
-from ..shared.primitives import Pointer, bit_length, narrow_shift, shifted, viewed
-from ..shared.rng import count_places, feature_at
+from ..shared.params import KernelParams, NodeRows, entry_weight, has_many_classes, has_y_range, label_of
+from ..shared.primitives import Pointer, bit_length, narrow_shift, ptr_add, ptr_cast
+from ..shared.rng import feature_at, order_length
 from ..shared.storing import Partition
-from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, HIGH, LOW, in_batch, span_of
+from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, HIGH, LOW, batch_fields, bin_range_of
 from . import intrinsics as gpu
 from .intrinsics import LANES, ballot, count_votes, narrow, sync_warp, votes_before, warp_max, warp_sum64
 from .looping import strided
@@ -43,10 +43,10 @@ def warp_max_float(value: float) -> float:
 
 
 @device_function
-def widen(warp: Warp, index: int, low: float, high: float) -> None:
+def extend_range(warp: Warp, index: int, low: float, high: float) -> None:
     """Widen the node's range of the criterion's input `index` to cover every lane's `low` and `high`."""
     low, high = -warp_max_float(-low), warp_max_float(high)
-    if warp.leads():
+    if warp.is_leader():
         gpu.atomic_min(warp.smem.ranges, 2 * index, sortable_bits(low))
         gpu.atomic_max(warp.smem.ranges, 2 * index + 1, sortable_bits(high))
 
@@ -72,10 +72,10 @@ def sum_rows(warp: Warp, params: KernelParams, rows: NodeRows, by_class: Pointer
         if has_many_classes(params):
             gpu.add_to_cell(by_class, label_of(params, entry), row_weight)
         second_weight += label_of(params, entry) * row_weight
-        if is_framed(params):
+        if has_y_range(params):
             value = row_data.inputs_of(params, entry)[0]
-            low, high = lesser(value, low), greater(value, high)
-    if is_framed(params):
+            low, high = fmin(value, low), fmax(value, high)
+    if has_y_range(params):
         low, high = -warp_max_float(-low), warp_max_float(high)
     second_weight = _total_weight(warp, second_weight) if len(params.criterion.fixed_labels) == 2 else 0
     draws = gpu.warp_sum(draws)
@@ -103,7 +103,7 @@ def assign_slots(warp: Warp, params: KernelParams, sums: NodeStats, by_class: Po
         n_labels += count_votes(present)
     if has_many_classes(params) and n_labels <= warp.lane < len(params.criterion.fixed_labels):
         smem.totals[warp.lane] = 0.0
-    if len(params.counts_draws) and warp.leads():
+    if len(params.counts_draws) and warp.is_leader():
         smem.totals[row_data.count_label_slots(params, n_labels) + params.criterion.n_moments()] = sums.draws
     sync_warp()
     return NodeStats(n_labels, sums.weight, sums.draws, sums.low, sums.high)
@@ -118,15 +118,17 @@ def slot_of(warp: Warp, params: KernelParams, entry: int) -> int:
 
 @device_function
 def quantize_moment(
-    warp: Warp, params: KernelParams, rows: NodeRows, frame: Frame, moment: int
+    warp: Warp, params: KernelParams, rows: NodeRows, scaling: Scaling, moment: int
 ) -> tuple[int, int]:
-    """Write one moment of each row to `warp.amounts` in fixed point. Return its sum and sum of squares."""
+    """Write one moment of each row to `warp.row_stats` in fixed point. Return its sum and sum of squares."""
     total = squares = 0
-    term = params.criterion.term(frame, warp.smem.ranges, moment)
+    quantizer = params.criterion.quantizer(scaling, warp.smem.ranges, moment)
     for index in warp.lanes(rows.n):
         entry = rows.entries[index]
-        amount, square = term.fixed(row_data.inputs_of(params, entry), entry_weight(params, rows.tree, entry))
-        warp.amounts[index * params.criterion.n_moments() + moment] = amount
+        amount, square = quantizer.quantize(
+            row_data.inputs_of(params, entry), entry_weight(params, rows.tree, entry)
+        )
+        warp.row_stats[index * params.criterion.n_moments() + moment] = amount
         total, squares = total + amount, squares + square
     return warp_sum64(total), warp_sum64(squares)
 
@@ -139,16 +141,16 @@ def draw_features(
 
     Batches after the first take `n_spares` more than are wanted, since some may be constant in the node.
     """
-    n_features, place, n_drawn = params.mapper.n_features, draw.place, 0
-    n_wanted = min(max_size, draw.n_wanted - draw.n_candidates + (n_spares if draw.place else 0))
+    n_features, place, n_drawn = params.mapper.n_features, draw.position, 0
+    n_wanted = min(max_size, draw.n_wanted - draw.n_candidates + (n_spares if draw.position else 0))
     sync_warp()
-    while n_drawn < n_wanted and place < count_places(n_features):
+    while n_drawn < n_wanted and place < order_length(n_features):
         lane_place = place + warp.lane
-        feature = feature_at(key, n_features, lane_place) if lane_place < count_places(n_features) else -1
+        feature = feature_at(key, n_features, lane_place) if lane_place < order_length(n_features) else -1
         feature = row_data.if_splittable(params, feature)
         index = n_drawn + votes_before(ballot(feature >= 0), warp.lane)
         if feature >= 0 and index < n_wanted:
-            fields = in_batch(warp, index)
+            fields = batch_fields(warp, index)
             fields[FEATURE], fields[LOW], fields[HIGH], fields[HAS_MISSING] = feature, ABOVE_ALL_BINS, 0, 0
         taken = ballot(feature >= 0 and index < n_wanted)
         n_drawn += count_votes(taken)
@@ -165,7 +167,7 @@ def small_quotient(number: int, divisor: int) -> int:
 
 @device_function
 def _bin_at(column: Pointer, row: int, row_bytes: int) -> int:
-    return uint32(viewed(shifted(column, row * row_bytes), uint16)[0])
+    return uint32(ptr_cast(ptr_add(column, row * row_bytes), uint16)[0])
 
 
 @device_function
@@ -177,10 +179,10 @@ def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, st
     step, row = narrow(small_quotient(LANES, batch_size)), narrow(small_quotient(warp.lane, batch_size))
     index = warp.lane - row * batch_size
     if batch_size and row < min(step, rows.n):
-        fields, row_bytes = in_batch(warp, index), uint32(2 * params.row_stride)
-        column = viewed(shifted(params.bins, fields[FEATURE]), uint8)
+        fields, row_bytes = batch_fields(warp, index), uint32(2 * params.row_stride)
+        column = ptr_cast(ptr_add(params.bins, fields[FEATURE]), uint8)
         # A row's number is the low half of its entry.
-        ids, out = viewed(shifted(rows.entries, row), uint32), shifted(warp.bins, index * stride + row)
+        ids, out = ptr_cast(ptr_add(rows.entries, row), uint32), ptr_add(warp.bins, index * stride + row)
         # These two track `bin - 1`, unsigned, so that a missing value (bin 0) is the highest of all.
         min_less_1, max_less_1, high, n_to_do = uint32(0xFFFF), uint32(0), uint32(0), int32(rows.n - row)
         # Four loads in flight hide the memory's latency.
@@ -194,12 +196,12 @@ def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, st
                 max_less_1 = uint32(0xFFFFFFFF)
                 lowest = uint32(min(uint32(a - 1), uint32(b - 1), uint32(c - 1), uint32(d - 1)) + 1)
             min_less_1 = min(min_less_1, uint32(lowest - 1))
-            ids, out, n_to_do = shifted(ids, 8 * step), shifted(out, 4 * step), int32(n_to_do - 4 * step)
+            ids, out, n_to_do = ptr_add(ids, 8 * step), ptr_add(out, 4 * step), int32(n_to_do - 4 * step)
         while n_to_do > 0:
             a = _bin_at(column, ids[0], row_bytes)
             out[0], high = a, max(high, a)
             min_less_1, max_less_1 = min(min_less_1, uint32(a - 1)), max(max_less_1, uint32(a - 1))
-            ids, out, n_to_do = shifted(ids, 2 * step), shifted(out, step), int32(n_to_do - step)
+            ids, out, n_to_do = ptr_add(ids, 2 * step), ptr_add(out, step), int32(n_to_do - step)
         gpu.atomic_min(fields, LOW, int32(min_less_1) + 1)
         gpu.atomic_max(fields, HIGH, int32(high))
         if max_less_1 > 0xFFFF:
@@ -210,13 +212,15 @@ def gather(warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, st
 @device_function
 def number_candidates(warp: Warp, draw: FeatureDraw, batch_size: int) -> FeatureDraw:
     """Number the batch's features that vary as candidates, until the node has enough. The others get -1."""
-    usable = warp.lane < batch_size and varies(span_of(in_batch(warp, warp.lane)))
+    usable = warp.lane < batch_size and is_varying(bin_range_of(batch_fields(warp, warp.lane)))
     votes = ballot(usable)
     candidate = draw.n_candidates + votes_before(votes, warp.lane)
     if warp.lane < batch_size:
-        in_batch(warp, warp.lane)[CANDIDATE] = candidate if usable and candidate < draw.n_wanted else -1
+        batch_fields(warp, warp.lane)[CANDIDATE] = candidate if usable and candidate < draw.n_wanted else -1
     sync_warp()
-    return FeatureDraw(draw.place, min(draw.n_candidates + count_votes(votes), draw.n_wanted), draw.n_wanted)
+    return FeatureDraw(
+        draw.position, min(draw.n_candidates + count_votes(votes), draw.n_wanted), draw.n_wanted
+    )
 
 
 @device_function
@@ -224,9 +228,9 @@ def bins_for(
     warp: Warp, params: KernelParams, rows: NodeRows, batch_size: int, feature: int, stride: int
 ) -> Pointer:
     """Return the rows' bins of one feature, gathering them again if a later batch has overwritten them."""
-    found = ballot(warp.lane < batch_size and in_batch(warp, warp.lane)[FEATURE] == feature)
+    found = ballot(warp.lane < batch_size and batch_fields(warp, warp.lane)[FEATURE] == feature)
     if found:
-        return shifted(warp.bins, (bit_length(found) - 1) * stride)
+        return ptr_add(warp.bins, (bit_length(found) - 1) * stride)
     for index in warp.lanes(rows.n):
         warp.bins[index] = row_data.bins_in_row(params, rows.entries[index])[feature]
     return warp.bins
@@ -246,13 +250,13 @@ def scatter(
     n_left, left_weight, lower_lanes = uint32(0), gpu.cast_to_item(warp.cells, 0), (1 << warp.lane) - 1
     # Counted from just above the cut and wrapping at 16 bits, the bins on either side of it are the extremes.
     above, first, last, missing = (split.cut & 0xFFFF) + 1, uint16(0xFFFF), uint16(0), False
-    entries, bins = shifted(rows.entries, warp.lane), shifted(bins, warp.lane)
-    back = shifted(back, -warp.lane)
+    entries, bins = ptr_add(rows.entries, warp.lane), ptr_add(bins, warp.lane)
+    back = ptr_add(back, -warp.lane)
     for start in strided(0, rows.n, LANES):
         active, entry, left = int32(start + warp.lane) < int32(rows.n), 0, False
         if active:
             entry, bin = entries[0], bins[0]
-            left = bin_follows_left(params, split, warp.records, int64(bin))
+            left = split_sends_left(params, split, warp.records, int64(bin))
             first, last = min(first, uint16(bin - above)), max(last, uint16(bin - above))
             missing = missing | (bin == 0)
             weight = entry_weight(params, rows.tree, entry)
@@ -261,7 +265,7 @@ def scatter(
         if active:
             (front if left else back)[narrow(n_left + count_votes(votes & lower_lanes))] = entry
         n_left = uint32(n_left + count_votes(votes))
-        entries, bins, back = shifted(entries, LANES), shifted(bins, LANES), shifted(back, -LANES)
-    highest_left, lowest_right = bins_beside(split.cut, gpu.warp_min(first), warp_max(last))
+        entries, bins, back = ptr_add(entries, LANES), ptr_add(bins, LANES), ptr_add(back, -LANES)
+    highest_left, lowest_right = adjacent_bins(split.cut, gpu.warp_min(first), warp_max(last))
     total_left = _total_weight(warp, left_weight)
     return Partition(int64(n_left), total_left, highest_left, lowest_right, ballot(missing))

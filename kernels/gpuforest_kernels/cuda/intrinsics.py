@@ -14,7 +14,7 @@ from .._numba.codegen import cgutils, make_tuple
 from .._numba.compiling import device_function
 from .._numba.gpu_launch import BLOCK_WARPS, LANES, cuda, extending
 from ..shared.casts import int64, uint32
-from ..shared.primitives import Pointer, pointers, shifted, viewed
+from ..shared.primitives import Pointer, pointers, ptr_add, ptr_cast
 
 BLOCK_THREADS = BLOCK_WARPS * LANES
 # The shared memory that every GPU gives a block without being asked for more.
@@ -108,7 +108,7 @@ def has_64_bit_items(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def viewed_like(_: Any, pointer: Any, model: Any) -> Any:
+def ptr_cast_like(_: Any, pointer: Any, model: Any) -> Any:
     """Return the address in `pointer`, with the type of the pointer `model`."""
     return model(pointer, model), lambda _, builder, __, given: builder.bitcast(given[0], given[1].type)
 
@@ -148,7 +148,7 @@ def store_zeros(_: Any, pointer: Any) -> Any:
 @device_function
 def shared_memory() -> Pointer:
     """Return the block's dynamic shared memory, as bytes."""
-    return viewed(pointers(cuda.shared.array(0, np.int64, alignment=16)), np.uint8)
+    return ptr_cast(pointers(cuda.shared.array(0, np.int64, alignment=16)), np.uint8)
 
 
 @device_function
@@ -201,7 +201,7 @@ def add_to_cell(cells: Pointer, index: int, amount: int) -> None:
     if not has_64_bit_items(cells):
         atomic_add(cells, index, amount)
         return
-    halves, low = viewed(shifted(cells, index), np.int32), amount & 0xFFFFFFFF
+    halves, low = ptr_cast(ptr_add(cells, index), np.int32), amount & 0xFFFFFFFF
     before = int64(atomic_add(halves, 0, low)) & 0xFFFFFFFF
     high = (amount >> 32) + ((before + low) >> 32)
     if high:

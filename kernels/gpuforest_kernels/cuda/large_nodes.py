@@ -19,12 +19,12 @@ from ..shared.casts import int64
 from ..shared.cuts import ABOVE_ALL_BINS, bucket_shift, count_buckets, no_split
 from ..shared.fast import next_search, search_candidate
 from ..shared.growing import FeatureDraw, Split, read_task
-from ..shared.node_stats import frame_of, may_split, prepare_factors
-from ..shared.params import KernelParams, NodeRows, has_many_classes, is_categorical, is_framed
-from ..shared.primitives import Pointer, optional, shifted
+from ..shared.node_stats import may_split, prepare_factors, scaling_of
+from ..shared.params import KernelParams, NodeRows, has_many_classes, has_y_range, is_categorical
+from ..shared.primitives import Pointer, optional, ptr_add
 from ..shared.storing import Partition, leaf_words, store_node
-from ..shared.summaries import clear_ranges, widen_ranges
-from ..shared.workspace import CANDIDATE, FEATURE, N_COUNTERS, in_batch, span_of
+from ..shared.summaries import clear_ranges, extend_ranges
+from ..shared.workspace import CANDIDATE, FEATURE, N_COUNTERS, batch_fields, bin_range_of
 from . import gathering, scoring
 from . import intrinsics as gpu
 from . import large_state as large
@@ -39,8 +39,8 @@ from .upper_tree import N_BUSY, N_CHUNKS, N_UPPER, TREE, WORDS, enqueue
 @device_function
 def _shared_cells(warp: Warp, frontier: Frontier) -> Pointer:
     """Return this warp's part of shared memory, as histogram cells."""
-    start = shifted(gpu.shared_memory(), gpu.warp_in_block() * frontier.shared_bytes)
-    return gpu.viewed_like(start, warp.cells)
+    start = ptr_add(gpu.shared_memory(), gpu.warp_in_block() * frontier.shared_bytes)
+    return gpu.ptr_cast_like(start, warp.cells)
 
 
 @device_function
@@ -64,9 +64,9 @@ def init_nodes(params: KernelParams, frontier: Frontier) -> None:
         scoring.clear(warp, state, large.STATE_FIELDS + params.criterion.n_moments())
         scoring.clear(warp, warp.by_class, params.n_classes)
         scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
-        clear_ranges(optional(params.summaries), warp, params)
+        clear_ranges(optional(params.summary_words), warp, params)
         first = 0
-        if warp.leads():
+        if warp.is_leader():
             state[large.LOW_BITS], state[large.HIGH_BITS] = sortable_bits(INFINITY), sortable_bits(-INFINITY)
             state[large.LOWEST_RIGHT] = ABOVE_ALL_BINS
             first = atomic_add(frontier.upper.counts, N_CHUNKS, n_chunks)
@@ -87,25 +87,25 @@ def sum_chunks(params: KernelParams, frontier: Frontier) -> None:
             scoring.clear(warp, cells, params.n_classes)
             sums = gathering.sum_rows(warp, params, rows, cells)
             _flush(warp, cells, warp.by_class, params.n_classes)
-        widen_ranges(optional(params.summaries), warp, params, rows)
-        if warp.leads():
+        extend_ranges(optional(params.summary_words), warp, params, rows)
+        if warp.is_leader():
             atomic_add(warp.state, large.SECOND_WEIGHT, sums.n_labels)
             atomic_add(warp.state, large.WEIGHT, sums.weight)
             atomic_add(warp.state, large.DRAWS, sums.draws)
-            if is_framed(params):
+            if has_y_range(params):
                 atomic_min(warp.state, large.LOW_BITS, sortable_bits(sums.low))
                 atomic_max(warp.state, large.HIGH_BITS, sortable_bits(sums.high))
 
 
 @Kernel
 def quantize_moments(params: KernelParams, frontier: Frontier) -> None:
-    """Write rows' moments to `frontier.amounts`, and sum them in the node's `state`. A warp owns a chunk."""
+    """Write rows' moments to `frontier.row_stats`, and sum them in the node `state`. A warp owns a chunk."""
     for chunk in warp_items(frontier.upper.counts[N_CHUNKS]):
         warp, rows = warp_of_chunk(params, frontier, chunk)
         for moment in range(params.criterion.n_moments()):
-            frame = frame_of(large.read_stats(warp, 1))
-            total, squares = gathering.quantize_moment(warp, params, rows, frame, moment)
-            if warp.leads():
+            scaling = scaling_of(large.read_stats(warp, 1))
+            total, squares = gathering.quantize_moment(warp, params, rows, scaling, moment)
+            if warp.is_leader():
                 atomic_add(warp.state, large.STATE_FIELDS + moment, total)
                 atomic_add(warp.state, large.SQUARES, squares)
 
@@ -119,9 +119,9 @@ def _start_batch(warp: Warp, params: KernelParams, frontier: Frontier, draw: Fea
             warp, params, read_task(warp.fields).key, draw, max_size, max_size
         )
     sync_warp()
-    if warp.leads():
+    if warp.is_leader():
         state[large.HAS_BATCH] = size > 0
-        state[large.DRAW_PLACE], state[large.N_CANDIDATES] = draw.place, draw.n_candidates
+        state[large.DRAW_PLACE], state[large.N_CANDIDATES] = draw.position, draw.n_candidates
         if size:
             state[large.BATCH_SIZE] = size
             atomic_add(frontier.upper.counts, N_BUSY, 1)
@@ -138,7 +138,7 @@ def finish_stats(params: KernelParams, frontier: Frontier) -> None:
         state, task, tree_weights = warp.state, read_task(warp.fields), frontier.buffers.tree_weights
         sums = large.read_stats(warp, state[large.SECOND_WEIGHT])
         stats = gathering.assign_slots(warp, params, sums, warp.by_class)
-        if warp.leads():
+        if warp.is_leader():
             state[large.N_LABELS] = stats.n_labels
             for moment in range(params.criterion.n_moments()):
                 warp.smem.totals[1 + moment] = state[large.STATE_FIELDS + moment]
@@ -164,7 +164,7 @@ def gather_chunks(params: KernelParams, frontier: Frontier) -> None:
 @device_function
 def _bucket_shift(params: KernelParams, fields: Pointer) -> int:
     """Return log2 of the bins in each bucket of a batch's feature. Every level has a bucket of its own."""
-    return 0 if is_categorical(params.mapper, fields[FEATURE]) else bucket_shift(span_of(fields))
+    return 0 if is_categorical(params.mapper, fields[FEATURE]) else bucket_shift(bin_range_of(fields))
 
 
 @Kernel
@@ -178,12 +178,12 @@ def select_features(params: KernelParams, frontier: Frontier) -> None:
         if warp.state[large.HAS_BATCH]:
             batch_size, width = warp.state[large.BATCH_SIZE], read_node(warp, params).width
             draw = gathering.number_candidates(warp, large.read_draw(warp, params), batch_size)
-            if warp.leads():
+            if warp.is_leader():
                 warp.state[large.N_CANDIDATES] = draw.n_candidates
             for position in range(batch_size):
-                fields = in_batch(warp, position)
+                fields = batch_fields(warp, position)
                 if fields[CANDIDATE] >= 0:
-                    n_buckets = count_buckets(span_of(fields), _bucket_shift(params, fields))
+                    n_buckets = count_buckets(bin_range_of(fields), _bucket_shift(params, fields))
                     scoring.clear(warp, histogram(warp, position), width * n_buckets)
 
 
@@ -198,11 +198,11 @@ def fill_histograms(params: KernelParams, frontier: Frontier) -> None:
         warp, rows = warp_of_chunk(params, frontier, chunk)
         batch_size = warp.state[large.BATCH_SIZE] * warp.state[large.HAS_BATCH]
         for position in strided(gpu.warp_in_block(), batch_size, gpu.count_block_warps()):
-            fields = in_batch(warp, position)
+            fields = batch_fields(warp, position)
             if fields[CANDIDATE] < 0:
                 continue
-            node, span, shift = read_node(warp, params), span_of(fields), _bucket_shift(params, fields)
-            bins = shifted(warp.bins, position * read_task(warp.fields).n)
+            node, span, shift = read_node(warp, params), bin_range_of(fields), _bucket_shift(params, fields)
+            bins = ptr_add(warp.bins, position * read_task(warp.fields).n)
             n_cells = node.width * count_buckets(span, shift)
             if n_cells <= frontier.shared_cells:
                 cells = _shared_cells(warp, frontier)
@@ -233,7 +233,7 @@ def scan_histograms(params: KernelParams, frontier: Frontier) -> None:
             )
             best, n_used = growing.score_batch(warp, params, node, rows, batch_size, n_used, read_best(warp))
             large.write_best(warp, best)
-            if warp.leads():
+            if warp.is_leader():
                 state[large.LEVELS_USED] = n_used
             _start_batch(warp, params, frontier, large.read_draw(warp, params))
 
@@ -257,7 +257,7 @@ def search_round(params: KernelParams, frontier: Frontier) -> None:
             large.write_best(warp, best)
             candidate = next_search(warp, params, node, state[large.N_CANDIDATES], best)
         sync_warp()
-        if warp.leads():
+        if warp.is_leader():
             state[large.SEARCHED] = candidate < 0
             if candidate >= 0:
                 atomic_add(frontier.upper.counts, N_BUSY, 1)
@@ -271,7 +271,7 @@ def choose_splits(params: KernelParams, frontier: Frontier) -> None:
         n_candidates, tree_weight = warp.state[large.N_CANDIDATES], warp.state[large.TREE_WEIGHT]
         node = read_node(warp, params)
         split = growing.choose_split(warp, params, node, n_candidates, read_best(warp), tree_weight)
-        if warp.leads():
+        if warp.is_leader():
             # If its record did not fit, the node becomes a leaf, and the host retries with more capacity.
             large.write_split(warp, split if split.payload >= 0 else Split(-1, 0, 0, 0))
         report_counters(warp, frontier.upper)
@@ -293,13 +293,13 @@ def partition_chunks(params: KernelParams, frontier: Frontier) -> None:
             0,
         )
         for index in warp.lanes(rows.n):
-            n_left += growing.bin_follows_left(params, split, warp.records, int64(bins[index]))
+            n_left += growing.split_sends_left(params, split, warp.records, int64(bins[index]))
         n_left = gpu.warp_sum(n_left)
         claimed = gpu.claim(state, large.CLAIMED, n_left | (rows.n - n_left) << 32)
         out = growing.entries_at(frontier.buffers, task.start, task.depth + 1)
-        front, back = shifted(out, claimed & 0xFFFFFFFF), shifted(out, task.n - 1 - (claimed >> 32))
+        front, back = ptr_add(out, claimed & 0xFFFFFFFF), ptr_add(out, task.n - 1 - (claimed >> 32))
         sides = gathering.scatter(warp, params, rows, bins, split, front, back)
-        if warp.leads():
+        if warp.is_leader():
             atomic_add(state, large.LEFT_WEIGHT, sides.left_weight)
             atomic_max(state, large.HIGHEST_LEFT, sides.highest_left)
             atomic_min(state, large.LOWEST_RIGHT, sides.lowest_right)
@@ -321,8 +321,8 @@ def finish_nodes(params: KernelParams, frontier: Frontier) -> None:
             highest_left, lowest_right = state[large.HIGHEST_LEFT], state[large.LOWEST_RIGHT]
             sides = Partition(n_left, left_weight, highest_left, lowest_right, state[large.N_MISSING])
             test, payload = growing.split_words(warp, params, split, sides, stats, state[large.SQUARES])
-            if warp.leads():
+            if warp.is_leader():
                 link = atomic_add(frontier.upper.counts, N_UPPER, 2)
                 for child in growing.children_of(read_task(warp.fields), n_left, link):
                     enqueue(frontier.upper, child.node, warp.fields[TREE], child)
-        store_node(warp, shifted(warp.fields, WORDS), link, test, payload)
+        store_node(warp, ptr_add(warp.fields, WORDS), link, test, payload)

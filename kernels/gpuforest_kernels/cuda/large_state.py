@@ -19,10 +19,10 @@ from ..shared.cuts import BestSplit, bucket_shift, count_buckets, no_split
 from ..shared.growing import EntryBuffers, FeatureDraw, Split, entries_at, first_draw, read_task
 from ..shared.node_stats import Node, NodeStats, StatsGroup, make_node
 from ..shared.params import KernelParams, NodeRows
-from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, shifted
-from ..shared.workspace import CANDIDATE, GlobalScratch, SharedScratch, StatsTable, in_batch, span_of
+from ..shared.primitives import Pointer, float64_bits, float64_from_bits, lowest_bit, ptr_add
+from ..shared.workspace import CANDIDATE, GlobalScratch, SharedScratch, StatsTable, batch_fields, bin_range_of
 from . import scoring
-from .gathering import Warp, widen
+from .gathering import Warp, extend_range
 from .intrinsics import LANES, lane_number, resolve_offsets, sync_warp, warp_sum
 from .looping import strided
 from .subtrees import SubtreeWarp
@@ -64,14 +64,14 @@ class Frontier(NamedTuple):
     chunk_rows: int
     chunks: Pointer  # int64: | node's index in the frontier, 32 bits | first row within the node, 32 bits |
     bins: Pointer  # uint16: `max_batch_size` for each entry; a node's part is (features, its rows)
-    amounts: Pointer  # int64 (entries, moments), in fixed point
+    row_stats: Pointer  # int64 (entries, moments), in fixed point
     shared_cells: int  # the capacity of one warp's shared memory
     shared_bytes: int  # the same in bytes
 
 
 @with_methods
-@with_functions(SubtreeWarp.lanes, SubtreeWarp.leads, SubtreeWarp.sync, SubtreeWarp.reserve)
-@with_functions(scoring.best_cut, widen)
+@with_functions(SubtreeWarp.lanes, SubtreeWarp.is_leader, SubtreeWarp.sync, SubtreeWarp.reserve)
+@with_functions(scoring.best_cut, extend_range)
 class NodeWarp(NamedTuple):
     """A warp as the thread group of a large node. Its methods read histograms that other warps filled."""
 
@@ -85,7 +85,7 @@ class NodeWarp(NamedTuple):
     cells: Pointer
     histogram_cells: int
     bins: Pointer
-    amounts: Pointer
+    row_stats: Pointer
     records: Pointer
     record_capacity: Pointer
 
@@ -93,15 +93,18 @@ class NodeWarp(NamedTuple):
         numeric, best = scoring.numeric_in_batch(self, params, batch_size), no_split()
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
-            span, candidate = span_of(in_batch(self, index)), int64(in_batch(self, index)[CANDIDATE])
+            span, candidate = (
+                bin_range_of(batch_fields(self, index)),
+                int64(batch_fields(self, index)[CANDIDATE]),
+            )
             cells = histogram(self, index)
             best = scoring.best_in_buckets(self, params, node, cells, span, candidate, 0, best)
         return scoring.best_of_lanes(best)
 
     def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
-        span, n_occupied = span_of(in_batch(self, index)), 0
+        span, n_occupied = bin_range_of(batch_fields(self, index)), 0
         for before in strided(self.lane, count_buckets(span, bucket_shift(span)) - 1, LANES):
-            bucket = StatsGroup(shifted(histogram(self, index), (before + 1) * node.width), 1)
+            bucket = StatsGroup(ptr_add(histogram(self, index), (before + 1) * node.width), 1)
             n_occupied += weight_of(bucket, node.n_labels) > 0.0
         return warp_sum(n_occupied)
 
@@ -109,13 +112,13 @@ class NodeWarp(NamedTuple):
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
         cells = histogram(self, index)
-        return scoring.append_levels(self, node, cells, span_of(in_batch(self, index)), levels, 0)
+        return scoring.append_levels(self, node, cells, bin_range_of(batch_fields(self, index)), levels, 0)
 
 
 @device_function
 def histogram(warp: Warp, index: int) -> Pointer:
     """Return the node's histogram for feature `index` of its batch."""
-    return shifted(warp.cells, index * warp.histogram_cells)
+    return ptr_add(warp.cells, index * warp.histogram_cells)
 
 
 @device_function
@@ -123,14 +126,14 @@ def warp_of_node(params: KernelParams, frontier: Frontier, index: int, first_row
     """Return this warp's view of the frontier's node `index`, with its rows starting at `first_row`."""
     upper = frontier.upper
     fields = fields_of(upper, upper.large[frontier.first + index])
-    memory = resolve_offsets(frontier.layout, shifted(frontier.memory, index * frontier.node_bytes))
+    memory = resolve_offsets(frontier.layout, ptr_add(frontier.memory, index * frontier.node_bytes))
     start = read_task(fields).start
-    bins = shifted(frontier.bins, start * frontier.max_batch_size + first_row)
-    amounts = shifted(frontier.amounts, (start + first_row) * params.criterion.n_moments())
+    bins = ptr_add(frontier.bins, start * frontier.max_batch_size + first_row)
+    row_stats = ptr_add(frontier.row_stats, (start + first_row) * params.criterion.n_moments())
     state, smem, gmem, by_class, occupied, cells = memory
     lane, n_cells, records, counts = lane_number(), frontier.histogram_cells, upper.records, upper.counts
     return NodeWarp(
-        lane, fields, state, smem, gmem, by_class, occupied, cells, n_cells, bins, amounts, records, counts
+        lane, fields, state, smem, gmem, by_class, occupied, cells, n_cells, bins, row_stats, records, counts
     )
 
 
@@ -170,17 +173,17 @@ def read_best(warp: Warp) -> BestSplit:
 @device_function
 def write_best(warp: Warp, best: BestSplit) -> None:
     sync_warp()
-    if warp.leads():
+    if warp.is_leader():
         warp.state[BEST_SCORE], warp.state[BEST_CUT] = float64_bits(best.score), best.cut
 
 
 @device_function
 def read_split(warp: Warp) -> Split:
-    fields = shifted(warp.state, SPLIT)
+    fields = ptr_add(warp.state, SPLIT)
     return Split(fields[0], fields[1], fields[2], fields[3])
 
 
 @device_function
 def write_split(warp: Warp, split: Split) -> None:
-    fields = shifted(warp.state, SPLIT)
+    fields = ptr_add(warp.state, SPLIT)
     fields[0], fields[1], fields[2], fields[3] = split

@@ -7,7 +7,7 @@ from .._numba.gpu_launch import Kernel
 from ..layout import LEAF, NODE_WORDS
 from ..shared import permutation_importance as shared
 from ..shared.permutation_importance import Case, Donors, LossTotals, RowBlock, Scoring, child_for
-from ..shared.primitives import Pointer, shifted
+from ..shared.primitives import Pointer, ptr_add
 from ..shared.routing import Trees, find_leaf, tree_at
 from .intrinsics import LANES, atomic_add_float, lane_number, thread_number, warp_number
 from .looping import long_strided
@@ -23,7 +23,7 @@ class _Sums(NamedTuple):
     first: Pointer
 
     def add(self, index: int, amount: float) -> None:
-        atomic_add_float(shifted(self.first, index), amount)
+        atomic_add_float(ptr_add(self.first, index), amount)
 
 
 @device_function
@@ -38,7 +38,7 @@ def _permute_row(
         0,
     )
     while node != leaf:
-        words = shifted(case.nodes, node * NODE_WORDS)
+        words = ptr_add(case.nodes, node * NODE_WORDS)
         column = shared.column_of(words)
         child = child_for(words, case.records, case.own[column])
         other = child_for(words, case.records, case.donor[column])
@@ -68,18 +68,18 @@ def shuffle_columns(
     of `scratch`. Neighbouring warps take different trees, so that they seldom add to the same address.
     """
     totals = LossTotals(_Sums(by_tree), _Sums(by_batch))
-    own_scratch = shifted(scratch, thread_number() * scratch_each)
+    own_scratch = ptr_add(scratch, thread_number() * scratch_each)
     n_items = (rows.n_rows + RUN_ROWS - 1) // RUN_ROWS * trees.n_trees if warp_number() < n_warps else 0
     for item in long_strided(warp_number(), n_items, n_warps):
         run, tree = divmod(item, trees.n_trees)
-        (nodes, records), in_bag = tree_at(trees, tree), shifted(rows.in_bag, tree * rows.n_rows)
+        (nodes, records), in_bag = tree_at(trees, tree), ptr_add(rows.in_bag, tree * rows.n_rows)
         row, stop = run * RUN_ROWS + lane_number(), min((run + 1) * RUN_ROWS, rows.n_rows)
         while True:
             while row < stop and in_bag[row]:
                 row += LANES
             if row >= stop:
                 break
-            own = shifted(rows.values, row * rows.n_columns)
-            donor = shifted(donors.values, shared.donor_of(rows, donors, tree, row))
+            own = ptr_add(rows.values, row * rows.n_columns)
+            donor = ptr_add(donors.values, shared.donor_of(rows, donors, tree, row))
             _permute_row(rows, scoring, totals, tree, Case(nodes, records, own, donor, row), own_scratch)
             row += LANES

@@ -6,9 +6,9 @@ from .._numba.compiling import device_function, with_methods
 from .._numba.gpu_launch import Kernel
 from ..layout import NODE_WORDS
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, optional, shifted, viewed
+from ..shared.primitives import Pointer, optional, ptr_add, ptr_cast
 from ..shared.routing import Trees, Voting, find_leaf, tree_at
-from .intrinsics import BLOCK_THREADS, atomic_add, shared_memory, thread_in_block, viewed_like
+from .intrinsics import BLOCK_THREADS, atomic_add, ptr_cast_like, shared_memory, thread_in_block
 from .looping import strided, thread_items
 
 
@@ -65,7 +65,7 @@ def _vote(
         if not _is_marked(in_bag, tree * block.n_rows + row):
             nodes, records = tree_at(trees, tree)
             leaf = find_leaf(nodes, records, values, stride, 0)
-            voting.add_leaf(shifted(nodes, leaf * NODE_WORDS), records, values, stride, totals)
+            voting.add_leaf(ptr_add(nodes, leaf * NODE_WORDS), records, values, stride, totals)
 
 
 @Kernel
@@ -78,8 +78,8 @@ def add_votes(
     """
     for item in thread_items(0, block.n_rows * block.n_shares):
         row = item % block.n_rows
-        values = shifted(block.values, row * block.n_columns)
-        row_totals = _GlobalTotals(shifted(totals, row * voting.n_totals))
+        values = ptr_add(block.values, row * block.n_columns)
+        row_totals = _GlobalTotals(ptr_add(totals, row * voting.n_totals))
         _vote(trees, voting, block, optional(in_bag), item, values, 1, row_totals)
 
 
@@ -95,9 +95,9 @@ def add_votes_staged(
 
     There each lane has a bank to itself, whereas global memory would serve a warp's 32 rows one at a time.
     """
-    own_totals = shifted(viewed(shared_memory(), int64), thread_in_block())
-    after_totals = shifted(shared_memory(), voting.n_totals * BLOCK_THREADS * 8)
-    own_values = shifted(viewed_like(after_totals, block.values), thread_in_block())
+    own_totals = ptr_add(ptr_cast(shared_memory(), int64), thread_in_block())
+    after_totals = ptr_add(shared_memory(), voting.n_totals * BLOCK_THREADS * 8)
+    own_values = ptr_add(ptr_cast_like(after_totals, block.values), thread_in_block())
     for item in thread_items(0, block.n_rows * block.n_shares):
         row = item % block.n_rows
         for column in range(block.n_columns):
@@ -117,5 +117,5 @@ def find_leaves(trees: Trees, block: Block, leaves: Pointer) -> None:
         share, row = divmod(item, block.n_rows)
         for tree in strided(share, trees.n_trees, block.n_shares):
             nodes, records = tree_at(trees, tree)
-            values = shifted(block.values, row * block.n_columns)
+            values = ptr_add(block.values, row * block.n_columns)
             leaves[row * trees.n_trees + tree] = find_leaf(nodes, records, values, 1, 0)

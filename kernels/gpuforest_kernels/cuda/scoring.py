@@ -13,11 +13,11 @@ from .._numba.compiling import device_function
 from ..shared import cuts, workspace
 from ..shared.casts import int32, int64, uint8, uint16, uint32, uint64
 from ..shared.criteria import weight_of
-from ..shared.cuts import BestSplit, BinRange, better, count_buckets, last_bin_in, make_cut
-from ..shared.node_stats import WORST, Limits, Node, StatsGroup, split_score
+from ..shared.cuts import BestSplit, BinRange, best_of, count_buckets, last_bin_in, make_cut
+from ..shared.node_stats import WORST, MinSizes, Node, StatsGroup, split_score
 from ..shared.params import KernelParams, NodeRows, draws_of, entry_weight, is_categorical
-from ..shared.primitives import Pointer, shifted, viewed
-from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, ID_SLOT, StatsTable, in_batch, slot_array
+from ..shared.primitives import Pointer, ptr_add, ptr_cast
+from ..shared.workspace import CANDIDATE, FEATURE, HAS_MISSING, ID_SLOT, StatsTable, batch_fields, slot_array
 from . import intrinsics as gpu
 from .gathering import UNROLL, Warp, slot_of, small_quotient, warp_max_float
 from .intrinsics import LANES, add_to_cell, ballot, count_votes, narrow, sync_warp, warp_min, warp_shuffle
@@ -36,19 +36,19 @@ def best_of_lanes(best: BestSplit) -> BestSplit:
 
 
 @device_function
-def best_cut(warp: Warp, params: KernelParams, node: Node, sides: StatsTable, limits: Limits) -> BestSplit:
+def best_cut(warp: Warp, params: KernelParams, node: Node, sides: StatsTable, limits: MinSizes) -> BestSplit:
     """Return the best split among a table of possible left sides."""
     best, cut_ids = cuts.no_split(), slot_array(sides, node.width + ID_SLOT)
     for index in warp.lanes(sides.n):
         score = split_score(params, node, workspace.group_at(sides, index), limits)
-        best = better(best, BestSplit(score, int64(cut_ids[index])))
+        best = best_of(best, BestSplit(score, int64(cut_ids[index])))
     return best_of_lanes(best)
 
 
 @device_function
 def numeric_in_batch(warp: Warp, params: KernelParams, batch_size: int) -> int:
     """Return a mask with a bit for each feature of the batch that is numeric and a candidate."""
-    fields = in_batch(warp, warp.lane)
+    fields = batch_fields(warp, warp.lane)
     is_candidate = warp.lane < batch_size and fields[CANDIDATE] >= 0
     return ballot(is_candidate and not is_categorical(params.mapper, fields[FEATURE]))
 
@@ -58,14 +58,14 @@ def clear(warp: Warp, cells: Pointer, n: int) -> None:
     """Zero `n` int32 or int64 items, rounded up to 16 bytes. Scratch arrays are padded to that."""
     sync_warp()
     for start in strided(warp.lane * 16, n * (8 if gpu.has_64_bit_items(cells) else 4), LANES * 16):
-        gpu.store_zeros(shifted(viewed(cells, uint8), start))
+        gpu.store_zeros(ptr_add(ptr_cast(cells, uint8), start))
     sync_warp()
 
 
 @device_function
 def _read_entry(params: KernelParams, entries: Pointer, index: int) -> int:
     """Return an entry. Without weights a histogram needs no row number, so only the high half is loaded."""
-    return entries[index] if len(params.weights) else int64(viewed(entries, uint32)[2 * index + 1]) << 32
+    return entries[index] if len(params.weights) else int64(ptr_cast(entries, uint32)[2 * index + 1]) << 32
 
 
 class HistogramFill(NamedTuple):
@@ -77,19 +77,19 @@ class HistogramFill(NamedTuple):
     tree: int
     entries: Pointer
     bins: Pointer
-    amounts: Pointer
+    row_stats: Pointer
 
 
 @device_function
 def fill_of(warp: Warp, rows: NodeRows, bins: Pointer, cells: Pointer, low: int, shift: int) -> HistogramFill:
-    return HistogramFill(cells, low, shift, rows.tree, rows.entries, bins, warp.amounts)
+    return HistogramFill(cells, low, shift, rows.tree, rows.entries, bins, warp.row_stats)
 
 
 @device_function
 def _skip_rows(params: KernelParams, fill: HistogramFill, n_rows: int) -> HistogramFill:
-    cells, low, shift, tree, entries, bins, amounts = fill
-    amounts = shifted(amounts, n_rows * params.criterion.n_moments())
-    return HistogramFill(cells, low, shift, tree, shifted(entries, n_rows), shifted(bins, n_rows), amounts)
+    cells, low, shift, tree, entries, bins, row_stats = fill
+    row_stats = ptr_add(row_stats, n_rows * params.criterion.n_moments())
+    return HistogramFill(cells, low, shift, tree, ptr_add(entries, n_rows), ptr_add(bins, n_rows), row_stats)
 
 
 @device_function
@@ -102,7 +102,7 @@ def add_row(
     first = bucket * node.width
     add_to_cell(cells, narrow(first + slot_of(warp, params, entry)), entry_weight(params, fill.tree, entry))
     for moment in range(n_moments):
-        add_to_cell(cells, narrow(first + node.n_labels + moment), fill.amounts[row * n_moments + moment])
+        add_to_cell(cells, narrow(first + node.n_labels + moment), fill.row_stats[row * n_moments + moment])
     if len(params.counts_draws):
         add_to_cell(cells, narrow(first + node.width - 1), draws_of(params, entry))
     if seen is not None:
@@ -129,14 +129,14 @@ def add_rows(
 @device_function
 def list_occupied(warp: Warp) -> int:
     """List in `warp.occupied` the buckets marked in `warp.seen`, clear the marks, and return their number."""
-    eight_marks = shifted(viewed(warp.seen, int64), warp.lane)
+    eight_marks = ptr_add(ptr_cast(warp.seen, int64), warp.lane)
     # The product gathers the lowest bit of each byte in the top byte.
     marks, eight_marks[0] = uint32(uint64(eight_marks[0]) * uint64(0x0102040810204080) >> uint64(56)), 0
     end = gpu.warp_prefix_sum(int32(count_votes(marks)))
-    out = shifted(warp.occupied, uint32(end - count_votes(marks)))
+    out = ptr_add(warp.occupied, uint32(end - count_votes(marks)))
     while marks:
         out[0] = 8 * warp.lane + count_votes(marks ^ (marks - 1))
-        out, marks = shifted(out, 1), uint32(marks & (marks - 1))
+        out, marks = ptr_add(out, 1), uint32(marks & (marks - 1))
     sync_warp()
     return warp_shuffle(end, LANES - 1)
 
@@ -167,7 +167,7 @@ def best_in_buckets(
             index = min(int32(first + warp.lane), int32(n_cuts - 1))
             active = int32(first + warp.lane) < n_cuts
             bucket = int32(warp.occupied[narrow(index)] if n_listed else index + 1)
-            left = shifted(cells, narrow(bucket * node.width))
+            left = ptr_add(cells, narrow(bucket * node.width))
             for slot in range(node.width):
                 total = left[slot] if missing_left else gpu.warp_prefix_sum(left[slot])
                 sync_warp()
@@ -175,12 +175,12 @@ def best_in_buckets(
                     left[slot] = total + carried[slot] * factor
             sync_warp()
             if not missing_left:
-                carried, factor = shifted(cells, uint32(warp_shuffle(bucket, LANES - 1) * node.width)), 1
+                carried, factor = ptr_add(cells, uint32(warp_shuffle(bucket, LANES - 1) * node.width)), 1
             score = split_score(params, node, StatsGroup(left, 1), node.limits)
             if score > best_score:
                 best_score, choice = score, int32(bucket + missing_left * cuts.CUT_MISSING_LEFT)
     bin = last_bin_in(span, shift, choice & 0xFFFF)
-    return better(best, BestSplit(best_score, make_cut(candidate, choice >> 16, bin)))
+    return best_of(best, BestSplit(best_score, make_cut(candidate, choice >> 16, bin)))
 
 
 @device_function
@@ -189,7 +189,7 @@ def append_levels(warp: Warp, node: Node, cells: Pointer, span: BinRange, levels
     n_buckets = count_buckets(span, 0)
     for first in strided(0, n_buckets, LANES):
         bucket = first + warp.lane
-        sums = shifted(cells, bucket * node.width)
+        sums = ptr_add(cells, bucket * node.width)
         occupied = bucket < n_buckets and weight_of(StatsGroup(sums, 1), node.n_labels) > 0.0
         votes = ballot(occupied)
         if occupied:
@@ -209,7 +209,7 @@ def _lane_amount(warp: Warp, params: KernelParams, node: Node, rows: NodeRows, e
     if slot < node.n_labels or (n_moments == 0 and len(params.counts_draws) == 0):
         return entry_weight(params, rows.tree, entry) if slot_of(warp, params, entry) == slot else 0
     if slot < node.n_labels + n_moments:
-        return warp.amounts[warp.lane * n_moments + slot - node.n_labels] if entry else 0
+        return warp.row_stats[warp.lane * n_moments + slot - node.n_labels] if entry else 0
     return draws_of(params, entry)
 
 
@@ -244,9 +244,9 @@ def best_exact(
     is_numeric, indexes, n = (numeric >> warp.lane) & 1 != 0, warp.occupied, rows.n
     if is_numeric:
         indexes[gpu.votes_before(numeric, warp.lane)] = warp.lane
-    any_missing = ballot(is_numeric and in_batch(warp, warp.lane)[HAS_MISSING] != 0) != 0
+    any_missing = ballot(is_numeric and batch_fields(warp, warp.lane)[HAS_MISSING] != 0) != 0
     sync_warp()
-    n_cuts, left = count_votes(numeric) * n, shifted(warp.cells, warp.lane)
+    n_cuts, left = count_votes(numeric) * n, ptr_add(warp.cells, warp.lane)
     entry = rows.entries[warp.lane] if warp.lane < n else 0
     for missing_left in strided(0, 1 + any_missing, 1):
         without_missing = any_missing and not missing_left
@@ -254,7 +254,7 @@ def best_exact(
             cut = min(int32(first + warp.lane), int32(n_cuts - 1))
             position = int64(small_quotient(cut, n))
             index = int32(indexes[position])
-            bins = shifted(warp.bins, uint32(index * n))
+            bins = ptr_add(warp.bins, uint32(index * n))
             bin = bins[uint32(cut - position * n)]
             if gpu.has_64_bit_items(left) or node.weight >= 1 << 16:
                 for slot in range(node.width):
@@ -268,7 +268,7 @@ def best_exact(
                     sums = _left_sum(bins, n, bin, without_missing, int32(low | high << 16))
                     left[slot * LANES], left[(slot + 1) * LANES] = sums & 0xFFFF, (sums >> 16) & 0xFFFF
             score = split_score(params, node, StatsGroup(left, LANES), node.limits)
-            candidate = int64(in_batch(warp, index)[CANDIDATE])
-            best = better(best, BestSplit(score, make_cut(candidate, missing_left, bin)))
+            candidate = int64(batch_fields(warp, index)[CANDIDATE])
+            best = best_of(best, BestSplit(score, make_cut(candidate, missing_left, bin)))
     sync_warp()
     return best

@@ -18,14 +18,21 @@ from ..layout import NODE_WORDS
 from ..shared import cuts, workspace
 from ..shared.casts import int64
 from ..shared.cuts import ABOVE_ALL_BINS, EXACT_ROWS, VALUE_BUCKETS, BestSplit, bucket_shift, count_buckets
-from ..shared.fixed_point import Frame
+from ..shared.fixed_point import Scaling
 from ..shared.growing import EntryBuffers, FeatureDraw, Split, grow_subtree, read_task
 from ..shared.node_stats import Node, NodeStats
 from ..shared.params import KernelParams, NodeRows, has_many_classes
-from ..shared.primitives import Pointer, lowest_bit, optional, shifted, viewed
+from ..shared.primitives import Pointer, lowest_bit, optional, ptr_add, ptr_cast
 from ..shared.significance import is_new_bin
 from ..shared.storing import Partition
-from ..shared.workspace import N_COUNTERS, GlobalScratch, SharedScratch, StatsTable, in_batch, span_of
+from ..shared.workspace import (
+    N_COUNTERS,
+    GlobalScratch,
+    SharedScratch,
+    StatsTable,
+    batch_fields,
+    bin_range_of,
+)
 from . import gathering, scoring
 from . import intrinsics as gpu
 from .intrinsics import LANES, lane_number, resolve_offsets, sync_warp, warp_number
@@ -50,7 +57,7 @@ class WarpGlobalMemory(NamedTuple):
 
     gmem: GlobalScratch
     bins: Pointer  # uint16 (features of the batch, rows)
-    amounts: Pointer  # int64 (rows, moments), in fixed point
+    row_stats: Pointer  # int64 (rows, moments), in fixed point
     stack: Pointer  # int64: the tasks of nodes that wait to be grown
 
 
@@ -67,7 +74,7 @@ class Scratch(NamedTuple):
 
 
 @with_methods
-@with_functions(scoring.best_cut, gathering.widen)
+@with_functions(scoring.best_cut, gathering.extend_range)
 class SubtreeWarp(NamedTuple):
     """A warp as a thread group. `shared.workspace` and `shared.growing` specify the methods."""
 
@@ -78,7 +85,7 @@ class SubtreeWarp(NamedTuple):
     occupied: Pointer
     seen: Pointer
     bins: Pointer
-    amounts: Pointer
+    row_stats: Pointer
     stack: Pointer
     records: Pointer
     record_capacity: Pointer  # | words used | words allocated |
@@ -86,7 +93,7 @@ class SubtreeWarp(NamedTuple):
     def lanes(self, n: int) -> Iterable[int]:
         return strided(self.lane, n, LANES)
 
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return lane_number() == 0
 
     def sync(self) -> None:
@@ -103,18 +110,18 @@ class SubtreeWarp(NamedTuple):
         sync_warp()
         return gathering.assign_slots(self, params, sums, self.cells)
 
-    def add_moments(self, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
+    def add_moments(self, params: KernelParams, rows: NodeRows, scaling: Scaling) -> int:
         all_squares = 0
         for moment in range(params.criterion.n_moments()):
-            total, squares = gathering.quantize_moment(self, params, rows, frame, moment)
+            total, squares = gathering.quantize_moment(self, params, rows, scaling, moment)
             all_squares += squares
-            if self.leads():
+            if self.is_leader():
                 self.smem.totals[1 + moment] = total
         sync_warp()
         return all_squares
 
     # Only criteria that pass over rows need these two, and they run on the CPU.
-    def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
+    def begin_search(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         pass
 
     def prepare(self, params: KernelParams, node: Node, rows: NodeRows, depth: int) -> None:
@@ -137,21 +144,21 @@ class SubtreeWarp(NamedTuple):
             best, numeric = scoring.best_exact(self, params, node, rows, numeric, best), 0
         while numeric:
             index, numeric = lowest_bit(numeric), numeric & (numeric - 1)
-            span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
-            shift, candidate = bucket_shift(span), int64(in_batch(self, index)[workspace.CANDIDATE])
+            span, bins = bin_range_of(batch_fields(self, index)), ptr_add(self.bins, index * rows.n)
+            shift, candidate = bucket_shift(span), int64(batch_fields(self, index)[workspace.CANDIDATE])
             scoring.clear(self, self.cells, node.width * count_buckets(span, shift))
             fill = scoring.fill_of(self, rows, bins, self.cells, span.low, shift)
-            scoring.add_rows(self, params, node, fill, rows.n, shifted(self.seen, -1))
+            scoring.add_rows(self, params, node, fill, rows.n, ptr_add(self.seen, -1))
             n_listed = scoring.list_occupied(self)
             best = scoring.best_in_buckets(self, params, node, self.cells, span, candidate, n_listed, best)
         return scoring.best_of_lanes(best)
 
     def count_bins(self, params: KernelParams, node: Node, rows: NodeRows, index: int) -> int:
-        span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
+        span, bins = bin_range_of(batch_fields(self, index)), ptr_add(self.bins, index * rows.n)
         if rows.n <= EXACT_ROWS:
             return gpu.count_votes(gpu.ballot(self.lane < rows.n and is_new_bin(bins, self.lane)))
         for row in self.lanes(rows.n):
-            shifted(self.seen, -1)[cuts.bucket_of(bins[row], span.low, bucket_shift(span))] = 1
+            ptr_add(self.seen, -1)[cuts.bucket_of(bins[row], span.low, bucket_shift(span))] = 1
         sync_warp()
         return int64(scoring.list_occupied(self))
 
@@ -159,7 +166,7 @@ class SubtreeWarp(NamedTuple):
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
         # A window of VALUE_BUCKETS codes at a time, so that any number of levels fits `self.cells`.
-        span, bins = span_of(in_batch(self, index)), shifted(self.bins, index * rows.n)
+        span, bins = bin_range_of(batch_fields(self, index)), ptr_add(self.bins, index * rows.n)
         low, first_code, n_levels = span.low, 0, 0
         while low < ABOVE_ALL_BINS:
             window, next_low = cuts.BinRange(low, min(low + VALUE_BUCKETS - 1, span.high), 0), ABOVE_ALL_BINS
@@ -180,24 +187,24 @@ class SubtreeWarp(NamedTuple):
         self, params: KernelParams, rows: NodeRows, batch_size: int, split: Split, out: Pointer
     ) -> Partition:
         bins = gathering.bins_for(self, params, rows, batch_size, split.feature, rows.n)
-        return gathering.scatter(self, params, rows, bins, split, out, shifted(out, rows.n - 1))
+        return gathering.scatter(self, params, rows, bins, split, out, ptr_add(out, rows.n - 1))
 
 
 @device_function
 def _smem_base(fallback: Pointer, warp_bytes: int) -> Pointer:
     if fallback is None:
-        return shifted(gpu.shared_memory(), gpu.warp_in_block() * warp_bytes)
-    return shifted(fallback, warp_number() * warp_bytes)
+        return ptr_add(gpu.shared_memory(), gpu.warp_in_block() * warp_bytes)
+    return ptr_add(fallback, warp_number() * warp_bytes)
 
 
 @device_function
 def _make_warp(scratch: Scratch, upper: UpperNodes) -> SubtreeWarp:
     smem_base = _smem_base(optional(scratch.smem_fallback), scratch.smem_bytes)
     smem, cells, occupied, _, seen = resolve_offsets(scratch.smem_layout, smem_base)
-    gmem_base = shifted(scratch.gmem_buffer, warp_number() * scratch.gmem_bytes)
-    gmem, bins, amounts, stack = resolve_offsets(scratch.gmem_layout, gmem_base)
+    gmem_base = ptr_add(scratch.gmem_buffer, warp_number() * scratch.gmem_bytes)
+    gmem, bins, row_stats, stack = resolve_offsets(scratch.gmem_layout, gmem_base)
     return SubtreeWarp(
-        lane_number(), smem, gmem, cells, occupied, seen, bins, amounts, stack, upper.records, upper.counts
+        lane_number(), smem, gmem, cells, occupied, seen, bins, row_stats, stack, upper.records, upper.counts
     )
 
 
@@ -222,7 +229,7 @@ def grow_subtrees(
         return
     warp = _make_warp(scratch, upper)
     scoring.clear(warp, warp.gmem.counters, N_COUNTERS)
-    scoring.clear(warp, viewed(warp.seen, int64), VALUE_BUCKETS // 8)
+    scoring.clear(warp, ptr_cast(warp.seen, int64), VALUE_BUCKETS // 8)
     # A warp takes the next subtree whenever it is free, up to twice its fair share.
     for _ in range(2 * upper.counts[N_SMALL] // scratch.n_warps + 1):
         index = gpu.claim(upper.counts, NEXT_SMALL, 1)
@@ -230,8 +237,8 @@ def grow_subtrees(
             break
         fields = fields_of(upper, upper.small[index])
         task = read_task(fields)
-        nodes = shifted(grown, 2 * task.start * NODE_WORDS)
+        nodes = ptr_add(grown, 2 * task.start * NODE_WORDS)
         size = grow_subtree(warp, params, buffers, fields[TREE], task, nodes)
-        if warp.leads():
+        if warp.is_leader():
             fields[SIZE] = size
     report_counters(warp, upper)

@@ -20,8 +20,8 @@ from .._numba.compiling import device_function
 from .._numba.gpu_launch import Kernel
 from ..layout import LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from ..shared.growing import TASK_FIELDS, NodeTask, read_task, write_task
-from ..shared.primitives import Pointer, shifted
-from ..shared.rng import ROOT, derive, tree_key
+from ..shared.primitives import Pointer, ptr_add
+from ..shared.rng import ROOT, fold_in, tree_key
 from ..shared.routing import record_length
 from ..shared.workspace import N_COUNTERS
 from .intrinsics import LANES, atomic_add, lane_number
@@ -54,7 +54,7 @@ class UpperNodes(NamedTuple):
 
 @device_function
 def fields_of(upper: UpperNodes, row: int) -> Pointer:
-    return shifted(upper.fields, row * UPPER_FIELDS)
+    return ptr_add(upper.fields, row * UPPER_FIELDS)
 
 
 @device_function
@@ -81,7 +81,7 @@ def enqueue_roots(
 ) -> None:
     """Start a batch of trees. A thread owns a tree, and adds its root to the table and a queue of `upper`."""
     for tree in thread_items(0, n_trees):
-        key = derive(tree_key(seed, first_tree + tree), ROOT)
+        key = fold_in(tree_key(seed, first_tree + tree), ROOT)
         _enqueue_root(upper, tree, NodeTask(tree * sample_capacity, sample_sizes[tree], 0, key, 0))
 
 
@@ -89,7 +89,7 @@ def enqueue_roots(
 def enqueue_tasks(upper: UpperNodes, tasks: Pointer, n_tasks: int) -> None:
     """Start a batch of out-of-core subtrees. A thread owns a task, and adds it to `upper` as a root."""
     for tree in thread_items(0, n_tasks):
-        _enqueue_root(upper, tree, read_task(shifted(tasks, tree * TASK_FIELDS)))
+        _enqueue_root(upper, tree, read_task(ptr_add(tasks, tree * TASK_FIELDS)))
 
 
 @Kernel
@@ -116,7 +116,7 @@ def write_upper_nodes(upper: UpperNodes, first: int, stop: int, node_starts: Poi
             left[NUMBER], left[FIRST_DESCENDANT] = below, below + 2
             right[NUMBER], right[FIRST_DESCENDANT] = below + 1, below + 1 + left[SIZE]
             link = below
-        out = shifted(nodes, (node_starts[fields[TREE]] + fields[NUMBER]) * NODE_WORDS)
+        out = ptr_add(nodes, (node_starts[fields[TREE]] + fields[NUMBER]) * NODE_WORDS)
         out[LINK], out[TEST], out[PAYLOAD] = link, fields[WORDS + TEST], fields[WORDS + PAYLOAD]
 
 
@@ -125,11 +125,11 @@ def write_subtrees(upper: UpperNodes, grown: Pointer, node_starts: Pointer, node
     """Copy subtrees from `grown` to `nodes`, renumbered. A warp owns a subtree, and a lane a node."""
     for index in warp_items(upper.counts[N_SMALL]):
         fields = fields_of(upper, upper.small[index])
-        source, shift = shifted(grown, 2 * read_task(fields).start * NODE_WORDS), fields[FIRST_DESCENDANT] - 1
+        source, shift = ptr_add(grown, 2 * read_task(fields).start * NODE_WORDS), fields[FIRST_DESCENDANT] - 1
         for node in strided(lane_number(), fields[SIZE], LANES):
-            words = shifted(source, node * NODE_WORDS)
+            words = ptr_add(source, node * NODE_WORDS)
             target = node_starts[fields[TREE]] + (node + shift if node else fields[NUMBER])
-            out = shifted(nodes, target * NODE_WORDS)
+            out = ptr_add(nodes, target * NODE_WORDS)
             out[LINK] = words[LINK] + (shift if words[LINK] < LEAF else 0)
             out[TEST], out[PAYLOAD] = words[TEST], words[PAYLOAD]
 
@@ -138,7 +138,7 @@ def write_subtrees(upper: UpperNodes, grown: Pointer, node_starts: Pointer, node
 def measure_records(nodes: Pointer, n_nodes: int, records: Pointer, lengths: Pointer) -> None:
     """Write the length of each node's record to `lengths`. A thread owns a node."""
     for node in thread_items(0, n_nodes):
-        lengths[node] = record_length(shifted(nodes, node * NODE_WORDS), records)
+        lengths[node] = record_length(ptr_add(nodes, node * NODE_WORDS), records)
 
 
 @Kernel
@@ -150,7 +150,7 @@ def order_records(
     for node in thread_items(0, node_starts[n_trees]):
         while node >= node_starts[tree + 1]:
             tree += 1
-        words, length = shifted(nodes, node * NODE_WORDS), offsets[node + 1] - offsets[node]
+        words, length = ptr_add(nodes, node * NODE_WORDS), offsets[node + 1] - offsets[node]
         for word in range(length):
             ordered[offsets[node] + word] = records[words[PAYLOAD] + word]
         if length:

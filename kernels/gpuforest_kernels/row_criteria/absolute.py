@@ -9,10 +9,10 @@ from typing import NamedTuple
 from .._numba.compiling import device_function, device_subroutine
 from ..shared.arithmetic import exponent_above, power_of_two, product
 from ..shared.criteria import Group, Node, NodeInfo, criterion
-from ..shared.cuts import BestSplit, better, no_split
+from ..shared.cuts import BestSplit, best_of, no_split
 from ..shared.fixed_point import are_constant, range_of
 from ..shared.params import KernelParams, NodeRows, inputs_of, row_of
-from ..shared.primitives import Pointer, lowest_bit, shifted
+from ..shared.primitives import Pointer, lowest_bit, ptr_add
 from ..shared.workspace import StatsTable, slot_array
 from .base import RowCriterion
 from .buffers import COORDINATES, MASKED_LEVELS, OWN_SCORE, NodeBuffers, buffers_of, own_array
@@ -174,19 +174,19 @@ class AbsoluteError(RowCriterion, _Fields):
     def best_prefix(
         self, buffers: NodeBuffers, first: int, last: int, floor: float, slack: float
     ) -> BestSplit:
-        losses, best = shifted(own_array(buffers, _CUT_LOSSES), 1), no_split()
+        losses, best = ptr_add(own_array(buffers, _CUT_LOSSES), 1), no_split()
         for position in range(first, last + 1):
             losses[position] = 0.0
         _grow_side(buffers, 0, 1, (first, last), losses)
-        _grow_side(buffers, buffers.n_buckets[0] - 1, -1, (first + 1, last + 1), shifted(losses, -1))
+        _grow_side(buffers, buffers.n_buckets[0] - 1, -1, (first + 1, last + 1), ptr_add(losses, -1))
         for position in range(first, last + 1):
-            best = better(best, BestSplit(-losses[position], position))
+            best = best_of(best, BestSplit(-losses[position], position))
         return best
 
     def describe_levels(self, buffers: NodeBuffers, levels: StatsTable) -> None:
         distances = own_array(buffers, _DISTANCES)
         for level in range(buffers.n_buckets[0]):
-            rows, weight = shifted(buffers.sorted_rows, buffers.starts[level]), slot_array(levels, 0)[level]
+            rows, weight = ptr_add(buffers.sorted_rows, buffers.starts[level]), slot_array(levels, 0)[level]
             index, below, loss = 0, buffers.weights[rows[0]], 0.0
             while 2.0 * below < weight:
                 index += 1
@@ -209,7 +209,7 @@ class AbsoluteError(RowCriterion, _Fields):
         for start in range(0, n, _RUN):
             for bucket in range(n_buckets):
                 weights[n_buckets + bucket], sums[n_buckets + bucket] = weights[bucket], sums[bucket]
-            weights, sums = shifted(weights, n_buckets), shifted(sums, n_buckets)
+            weights, sums = ptr_add(weights, n_buckets), ptr_add(sums, n_buckets)
             for row in range(start, min(start + _RUN, n)):
                 level, weight = buffers.buckets[row], buffers.weights[row]
                 weights[level] += weight

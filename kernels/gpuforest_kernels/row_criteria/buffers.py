@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._numba.compiling import device_function
 from ..shared.arithmetic import VECTOR
 from ..shared.casts import int64
-from ..shared.primitives import Pointer, shifted, viewed
+from ..shared.primitives import Pointer, ptr_add, ptr_cast
 
 # Slots of a group.
 EVENTS, LEVELS, MASK_LOW, MASK_HIGH, OWN_SCORE, COORDINATES = range(1, 7)
@@ -59,20 +59,20 @@ def buffer_capacity(n_rows: int) -> int:
 @device_function
 def buffers_of(criterion: Any, holder: Any) -> NodeBuffers:
     """Return the buffers that lie in the `factors` of `holder`, a `NodeInfo` or a `SharedScratch`."""
-    capacity, first = criterion.capacity, shifted(holder.factors, HEADER_WORDS)
-    header, integers = viewed(holder.factors, int64), viewed(first, int64)
+    capacity, first = criterion.capacity, ptr_add(holder.factors, HEADER_WORDS)
+    header, integers = ptr_cast(holder.factors, int64), ptr_cast(first, int64)
     return NodeBuffers(
-        shifted(header, _N_ROWS),
-        shifted(header, _N_BUCKETS),
-        shifted(holder.factors, _VALUES),
+        ptr_add(header, _N_ROWS),
+        ptr_add(header, _N_BUCKETS),
+        ptr_add(holder.factors, _VALUES),
         holder.ranges,
         first,
-        shifted(integers, capacity),
-        shifted(integers, 2 * capacity),
-        shifted(integers, 3 * capacity),
-        shifted(integers, 4 * capacity),
-        shifted(integers, 5 * capacity),
-        shifted(first, N_COMMON_ARRAYS * capacity),
+        ptr_add(integers, capacity),
+        ptr_add(integers, 2 * capacity),
+        ptr_add(integers, 3 * capacity),
+        ptr_add(integers, 4 * capacity),
+        ptr_add(integers, 5 * capacity),
+        ptr_add(first, N_COMMON_ARRAYS * capacity),
         capacity,
     )
 
@@ -80,4 +80,4 @@ def buffers_of(criterion: Any, holder: Any) -> NodeBuffers:
 @device_function
 def own_array(buffers: NodeBuffers, index: int) -> Pointer:
     """Return one of the float64 arrays that the criterion uses as it likes."""
-    return shifted(buffers.own_arrays, index * buffers.capacity)
+    return ptr_add(buffers.own_arrays, index * buffers.capacity)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from .._numba.compiling import device_function, device_subroutine
 from ..criteria.triangles import restore_units, slot_at
-from ..shared.arithmetic import Real, choose, greater, log, product
+from ..shared.arithmetic import Real, choose, fmax, log, product
 from ..shared.criteria import UNKNOWN, Group, Node, NodeInfo, criterion
-from ..shared.cuts import BestSplit, better, no_split
+from ..shared.cuts import BestSplit, best_of, no_split
 from ..shared.exponential import bounded_exp
 from ..shared.fixed_point import are_constant, centred
 from ..shared.params import KernelParams, NodeRows, inputs_of
-from ..shared.primitives import Pointer, local_square
+from ..shared.primitives import Pointer, local_matrix
 from ..shared.workspace import StatsTable, slot_array
 from .base import RowCriterion
 from .buffers import COORDINATES, EVENTS, MASKED_LEVELS, OWN_SCORE, NodeBuffers, buffers_of, own_array
@@ -36,7 +36,7 @@ def _score_of(model: Any, buffers: NodeBuffers, rows: RowRange) -> float:
 
     Every fit starts from the node's coefficients, so that no score depends on which fits were skipped.
     """
-    coefficients = local_square(0.0, model.penalties)
+    coefficients = local_matrix(0.0, model.penalties)
     for index in range(len(model.penalties)):
         coefficients[index] = buffers.values[index]
     return fit(model, buffers, rows, coefficients)
@@ -59,7 +59,7 @@ def _try_cut(model: Any, buffers: NodeBuffers, cut: int, best: BestSplit) -> Bes
     left = _score_of(model, buffers, _rows_at(buffers, 0, cut + 1))
     right = _score_of(model, buffers, _rows_at(buffers, cut + 1, buffers.n_buckets[0]))
     own_array(buffers, _LEFT)[cut], own_array(buffers, _RIGHT)[cut] = left, right
-    return better(best, BestSplit(left + right, cut)) if left + right < UNKNOWN / 2 else best
+    return best_of(best, BestSplit(left + right, cut)) if left + right < UNKNOWN / 2 else best
 
 
 class _Fields(NamedTuple):
@@ -75,9 +75,9 @@ class Logistic(RowCriterion, _Fields):
 
     def row_terms(self, predictor: Real, outcome: Real, exposure: Real) -> tuple[Real, Real, Real]:
         """Return a row's log-likelihood, and the mean and variance of its outcome, at a linear predictor."""
-        odds = bounded_exp(0.0 - greater(predictor, 0.0 - predictor))
+        odds = bounded_exp(0.0 - fmax(predictor, 0.0 - predictor))
         likelier = 1.0 / (odds + 1.0)
-        likelihood = product(outcome, predictor) - greater(predictor, 0.0) + log(likelier)
+        likelihood = product(outcome, predictor) - fmax(predictor, 0.0) + log(likelier)
         other = product(odds, likelier)
         return likelihood, choose(predictor > 0.0, likelier, other), product(other, likelier)
 
@@ -147,7 +147,7 @@ class Logistic(RowCriterion, _Fields):
 
     def describe_levels(self, buffers: NodeBuffers, levels: StatsTable) -> None:
         """Write each level's gradient at the node's coefficients as its coordinates."""
-        size, sums = len(self.penalties), local_square(0.0, self.penalties)
+        size, sums = len(self.penalties), local_matrix(0.0, self.penalties)
         for level in range(buffers.n_buckets[0]):
             rows = _rows_at(buffers, level, level + 1)
             if buffers.n_buckets[0] > MASKED_LEVELS:
@@ -172,7 +172,7 @@ class Logistic(RowCriterion, _Fields):
         return group.at(COORDINATES + index)
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        buffers, ridges = buffers_of(self, node.info), local_square(0.0, self.penalties)
+        buffers, ridges = buffers_of(self, node.info), local_matrix(0.0, self.penalties)
         for index in range(len(self.penalties)):
             scale = centred(buffers.ranges, EXPOSURE + index).scale if index else 1.0
             penalty = product(self.penalties[index] * scale, scale) / node.info.draws

@@ -9,11 +9,11 @@ within `TOLERANCE` of it scores `UNKNOWN`.
 from typing import Any, NamedTuple
 
 from .._numba.compiling import device_function, device_subroutine
-from ..cpu.intrinsics import counting, load, repeated
+from ..cpu.intrinsics import lane_indexes, load, repeated
 from ..criteria.triangles import slot_at, solve
 from ..shared.arithmetic import VECTOR, choose, lane_of, product
 from ..shared.criteria import UNKNOWN
-from ..shared.primitives import Pointer, local_square, lowest_bit, shifted
+from ..shared.primitives import Pointer, local_matrix, lowest_bit, ptr_add
 from .buffers import NodeBuffers, own_array
 
 _RIDGE = 2.0**-26
@@ -37,17 +37,17 @@ class RowRange(NamedTuple):
 @device_function
 def _add_rows(model: Any, buffers: NodeBuffers, rows: RowRange, coefficients: Pointer, sums: Pointer) -> None:
     """Add rows `start:stop` to `sums`, lane by lane. `evaluate` gives the layout."""
-    size, values = len(model.penalties), local_square(repeated(0.0), model.penalties)
+    size, values = len(model.penalties), local_matrix(repeated(0.0), model.penalties)
     end = slot_at(size, size)
     for start in range(rows.start, rows.stop, VECTOR):
-        first = shifted(own_array(buffers, rows.array), start)
+        first = ptr_add(own_array(buffers, rows.array), start)
         # Lanes past the end get zero weight, and a zero predictor so that they cannot overflow.
-        is_inside, predictor = counting() < rows.stop - start, repeated(coefficients[0])
+        is_inside, predictor = lane_indexes() < rows.stop - start, repeated(coefficients[0])
         values[0] = repeated(1.0)
         for index in range(1, size):
-            values[index] = load(shifted(first, (2 + index) * buffers.capacity))
+            values[index] = load(ptr_add(first, (2 + index) * buffers.capacity))
             predictor += product(values[index], coefficients[index])
-        outcome, exposure = load(shifted(first, buffers.capacity)), load(shifted(first, 2 * buffers.capacity))
+        outcome, exposure = load(ptr_add(first, buffers.capacity)), load(ptr_add(first, 2 * buffers.capacity))
         weight, predictor = choose(is_inside, load(first), 0.0), choose(is_inside, predictor, 0.0)
         likelihood, expected, curvature = model.row_terms(predictor, outcome, exposure)
         residual, curvature = product(outcome - expected, weight), product(curvature, weight)
@@ -63,7 +63,7 @@ def _add_rows(model: Any, buffers: NodeBuffers, rows: RowRange, coefficients: Po
 def evaluate(model: Any, buffers: NodeBuffers, rows: RowRange, coefficients: Pointer, out: Pointer) -> None:
     """Write to `out` a Newton step's equations (see `triangles`), the log-likelihood, and the weight."""
     n_sums = slot_at(len(model.penalties), len(model.penalties)) + 2
-    sums, mask, part = local_square(repeated(0.0), model.penalties), rows.mask, rows
+    sums, mask, part = local_matrix(repeated(0.0), model.penalties), rows.mask, rows
     for slot in range(n_sums):
         sums[slot] = repeated(0.0)
     while True:
@@ -87,8 +87,8 @@ def maximise(
 
     Returns the penalised log-likelihood, or `UNKNOWN`. A step that lowers it is halved.
     """
-    size, matrix = len(model.penalties), local_square(0.0, model.penalties)
-    end, step, reached = slot_at(size, size), local_square(0.0, model.penalties), -UNKNOWN
+    size, matrix = len(model.penalties), local_matrix(0.0, model.penalties)
+    end, step, reached = slot_at(size, size), local_matrix(0.0, model.penalties), -UNKNOWN
     for _ in range(_MAX_STEPS):
         evaluate(model, buffers, rows, coefficients, matrix)
         score, weight, gradient = matrix[end], matrix[end + 1], 0.0
@@ -122,7 +122,7 @@ def maximise(
 @device_function
 def fit(model: Any, buffers: NodeBuffers, rows: RowRange, coefficients: Pointer) -> float:
     """Fit `coefficients` in place with the ridge that splits are scored by, and return the score."""
-    ridges = local_square(0.0, model.penalties)
+    ridges = local_matrix(0.0, model.penalties)
     for index in range(len(model.penalties)):
         ridges[index] = _RIDGE
     return maximise(model, buffers, rows, ridges, 2 * _RIDGE * TOLERANCE, coefficients)

@@ -4,16 +4,16 @@ from .._numba.compiling import device_function, device_subroutine
 from ..cpu import gathering
 from ..cpu.gathering import bins_of
 from ..cpu.growing import Thread
-from ..cpu.scoring import list_seen
+from ..cpu.scoring import list_occupied
 from ..shared import cuts, workspace
 from ..shared.arithmetic import INFINITY
 from ..shared.casts import int64
-from ..shared.cuts import BestSplit, BinRange, better, no_split
-from ..shared.fixed_point import Frame
-from ..shared.node_stats import WORST, Limits, Node, NodeStats, split_score
+from ..shared.cuts import BestSplit, BinRange, best_of, no_split
+from ..shared.fixed_point import Scaling
+from ..shared.node_stats import WORST, MinSizes, Node, NodeStats, split_score
 from ..shared.params import KernelParams, NodeRows, bins_in_row, draws_of, inputs_of, is_categorical
-from ..shared.primitives import Pointer, shifted
-from ..shared.workspace import ID_SLOT, StatsTable, in_batch, slot_array, span_of
+from ..shared.primitives import Pointer, ptr_add
+from ..shared.workspace import ID_SLOT, StatsTable, batch_fields, bin_range_of, slot_array
 from . import buffers as layout
 from .buffers import EVENTS, NodeBuffers, buffers_of
 
@@ -43,7 +43,7 @@ def _assign_buckets(thread: Thread, buffers: NodeBuffers, bins: Pointer, span: B
         return
     for row in range(n):
         thread.seen[cuts.bucket_of(int64(bins[row]), span.low, shift)] = 1
-    buffers.n_buckets[0] = n_buckets = list_seen(thread, cuts.count_buckets(span, shift))
+    buffers.n_buckets[0] = n_buckets = list_occupied(thread, cuts.count_buckets(span, shift))
     for bucket in range(n_buckets):
         thread.cells[thread.occupied[bucket]] = bucket
         buffers.last_bins[bucket] = cuts.last_bin_in(span, shift, thread.occupied[bucket])
@@ -81,7 +81,7 @@ def _order_by_bin(params: KernelParams, buffers: NodeBuffers, n_moved: int) -> N
 
 @device_function
 def _count_min_rows(
-    thread: Thread, params: KernelParams, buffers: NodeBuffers, limits: Limits, first: int, step: int
+    thread: Thread, params: KernelParams, buffers: NodeBuffers, limits: MinSizes, first: int, step: int
 ) -> int:
     """Count the rows that a side needs to meet `limits`, walking `sorted_rows` from `first` by `step`."""
     weight = draws = events = 0.0
@@ -97,13 +97,13 @@ def _count_min_rows(
 
 @device_function
 def _entries(thread: Thread, buffers: NodeBuffers) -> Pointer:
-    """Return the copy of the node's entries, kept in a part of `amounts` that row criteria leave unused."""
-    return shifted(thread.amounts, buffers.n_rows[0])
+    """Return the copy of the node's entries, kept in a part of `row_stats` that row criteria leave unused."""
+    return ptr_add(thread.row_stats, buffers.n_rows[0])
 
 
 @device_subroutine
 def _best_prefix(
-    thread: Thread, params: KernelParams, node: Node, limits: Limits, first: int, floor: float
+    thread: Thread, params: KernelParams, node: Node, limits: MinSizes, first: int, floor: float
 ) -> BestSplit:
     """Return the best legal cut after a position from `first` on, as its score and that position."""
     buffers = buffers_of(params.criterion, thread.smem)
@@ -126,11 +126,11 @@ class RowThread(Thread):
         params.criterion.sort_entries(params, rows)
         return gathering.compute_stats(self, params, rows)
 
-    def add_moments(self, params: KernelParams, rows: NodeRows, frame: Frame) -> int:
+    def add_moments(self, params: KernelParams, rows: NodeRows, scaling: Scaling) -> int:
         buffers, events = buffers_of(params.criterion, self.smem), 0.0
         buffers.n_rows[0] = rows.n
         for row in range(rows.n):
-            buffers.weights[row], _entries(self, buffers)[row] = self.amounts[row], rows.entries[row]
+            buffers.weights[row], _entries(self, buffers)[row] = self.row_stats[row], rows.entries[row]
             events += inputs_of(params, rows.entries[row])[0] > 0.0
         for moment in range(params.criterion.n_moments()):
             self.smem.totals[1 + moment] = 0.0
@@ -145,10 +145,10 @@ class RowThread(Thread):
     def best_numeric(self, params: KernelParams, node: Node, rows: NodeRows, batch_size: int) -> BestSplit:
         best, buffers = no_split(), buffers_of(params.criterion, self.smem)
         for index in range(batch_size):
-            fields = in_batch(self, index)
+            fields = batch_fields(self, index)
             if is_categorical(params.mapper, fields[workspace.FEATURE]):
                 continue
-            span = span_of(fields)
+            span = bin_range_of(fields)
             _assign_buckets(self, buffers, bins_of(self, rows, index), span, cuts.bucket_shift(span))
             for missing_left in range(1 + span.has_missing):
                 n_moved = span.has_missing - missing_left
@@ -157,13 +157,15 @@ class RowThread(Thread):
                 if score > WORST:
                     last_bin = buffers.last_bins[position + n_moved]
                     cut = cuts.make_cut(int64(fields[workspace.CANDIDATE]), missing_left, last_bin)
-                    best = better(best, BestSplit(score, cut))
+                    best = best_of(best, BestSplit(score, cut))
         return best
 
     def level_histogram(
         self, params: KernelParams, node: Node, rows: NodeRows, index: int, levels: StatsTable
     ) -> int:
-        buffers = _sort_by_level(self, params, bins_of(self, rows, index), span_of(in_batch(self, index)))
+        buffers = _sort_by_level(
+            self, params, bins_of(self, rows, index), bin_range_of(batch_fields(self, index))
+        )
         n_levels = buffers.n_buckets[0]
         for level in range(n_levels):
             for slot in range(node.width):
@@ -181,14 +183,14 @@ class RowThread(Thread):
         params.criterion.describe_levels(buffers, levels)
         return n_levels
 
-    def focus(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
+    def begin_search(self, params: KernelParams, rows: NodeRows, candidate: int) -> None:
         feature = int64(workspace.candidate_at(self, candidate)[workspace.CANDIDATE_FEATURE])
         # The partition still needs the feature batch's bins, so these go in `slots`, unused in regression.
         for row in range(rows.n):
             self.slots[row] = bins_in_row(params, rows.entries[row])[feature]
-        _sort_by_level(self, params, self.slots, gathering.measure(self.slots, rows.n))
+        _sort_by_level(self, params, self.slots, gathering.find_bin_range(self.slots, rows.n))
 
-    def best_cut(self, params: KernelParams, node: Node, table: StatsTable, limits: Limits) -> BestSplit:
+    def best_cut(self, params: KernelParams, node: Node, table: StatsTable, limits: MinSizes) -> BestSplit:
         buffers, best = buffers_of(params.criterion, self.smem), no_split()
         if table.stride > table.n:  # the table holds the prefixes of `gmem.order`, not all subsets
             for position in range(buffers.n_buckets[0]):
@@ -197,7 +199,7 @@ class RowThread(Thread):
             return _best_prefix(self, params, node, limits, 0, WORST)
         for index in range(table.n):
             score = split_score(params, node, workspace.group_at(table, index), limits)
-            best = better(best, BestSplit(score, int64(slot_array(table, node.width + ID_SLOT)[index])))
+            best = best_of(best, BestSplit(score, int64(slot_array(table, node.width + ID_SLOT)[index])))
         return best
 
 

@@ -57,13 +57,13 @@ def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @device_function
-def lesser(a: Real, b: Real) -> Real:
+def fmin(a: Real, b: Real) -> Real:
     """Return `min(a, b)` in one instruction. Neither may be NaN."""
     return choose(a < b, a, b)
 
 
 @device_function
-def greater(a: Real, b: Real) -> Real:
+def fmax(a: Real, b: Real) -> Real:
     """Return `max(a, b)` in one instruction. Neither may be NaN."""
     return choose(b < a, a, b)
 
@@ -83,7 +83,7 @@ def _frexp(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def power_in(_: Any, value: Any) -> Any:
+def exp2_of_bits(_: Any, value: Any) -> Any:
     """Return 2**e, given a float whose lowest bits hold the integer e + 1023."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:

@@ -7,15 +7,15 @@ value is already a level's code, which is its bin.
 from .._numba.compiling import device_function
 from .casts import float64, int64, uint64
 from .params import BinMapper, is_categorical
-from .primitives import Pointer, shifted
-from .rng import derive
+from .primitives import Pointer, ptr_add
+from .rng import fold_in
 
 
 @device_function
 def edges_of(mapper: BinMapper, feature: int) -> tuple[Pointer, int]:
     """Return a column's bin edges and their number. A categorical column has none."""
     start = mapper.edge_starts[feature]
-    return shifted(mapper.bin_edges, start), mapper.edge_starts[feature + 1] - start
+    return ptr_add(mapper.bin_edges, start), mapper.edge_starts[feature + 1] - start
 
 
 @device_function
@@ -25,7 +25,7 @@ def about_half(length: int) -> int:
 
 
 @device_function
-def closer(n_below: int, half: int, probed: float, value: float) -> int:
+def bisect_step(n_below: int, half: int, probed: float, value: float) -> int:
     """Advance a binary search for the number of edges below `value`, given edge `n_below + half - 1`."""
     return n_below + half * (probed < float64(value))
 
@@ -39,4 +39,4 @@ def bin_from(mapper: BinMapper, feature: int, value: float, n_below: int) -> int
 @device_function
 def checksum_term(position: int, value: int) -> int:
     """Return one item's term of an array's checksum. Terms add with wrapping, so their order is free."""
-    return uint64(derive(value, position << 16))
+    return uint64(fold_in(value, position << 16))

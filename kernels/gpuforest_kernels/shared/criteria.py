@@ -6,7 +6,7 @@ has a slot, read with `group.at(slot)`:
     | weight of each label present in the node | each moment, weighted | draws, if they are needed |
 
 A classifier's labels are its classes, and it has no moments. A regressor has one label, and its moments are
-made from each row's inputs in `KernelParams.moments`, scaled for the node (see `shared.fixed_point`).
+made from each row's inputs in `KernelParams.inputs`, scaled for the node (see `shared.fixed_point`).
 
 A criterion is a named tuple under `@criterion`. It defines two methods, and may override any of `_Defaults`:
 
@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 from .._numba.compiling import Class, device_function, with_methods
 from .arithmetic import Real, choose, log2, product
 from .casts import float64
-from .fixed_point import Frame
+from .fixed_point import Scaling
 from .primitives import Pointer
 
 Criterion = Any
@@ -48,7 +48,7 @@ class NodeInfo(NamedTuple):
     weight: float
     draws: float
     squares: int  # a fixed-point sum over the rows that only the node needs, such as of squared targets
-    frame: Frame
+    scaling: Scaling
     totals: Pointer  # float64: the node's own statistics
     ranges: Pointer  # of the inputs: see `shared.fixed_point`
     factors: Pointer  # float64: see `write_factors`
@@ -98,9 +98,9 @@ class _Defaults:
         """Return the number of float64 that `write_factors` writes."""
         return 0
 
-    def term(self, frame: Frame, ranges: Pointer, moment: int) -> Any:
+    def quantizer(self, scaling: Scaling, ranges: Pointer, moment: int) -> Any:
         """Return the quantizer that turns a row's inputs into this moment (see `shared.fixed_point`)."""
-        return frame
+        return scaling
 
     def write_factors(self, info: NodeInfo) -> None:
         """Fill `info.factors` with values that are computed once for each node."""
@@ -122,7 +122,7 @@ class _Defaults:
         return is_legal
 
     def min_total(self) -> float:
-        """Return the value of `Limits.total`, a minimum for each side that `restrict` enforces."""
+        """Return the value of `MinSizes.total`, a minimum for each side that `restrict` enforces."""
         return 0.0
 
     def is_significant(self, node: Node, score: float, log2_candidates: float) -> bool:
@@ -217,11 +217,11 @@ class SquaredError(NamedTuple):
         return product(total, total), group.at(0)
 
     def loss(self, score: float, info: NodeInfo) -> float:
-        return max(float64(info.squares) / info.frame.square_scale - score, 0.0)
+        return max(float64(info.squares) / info.scaling.square_scale - score, 0.0)
 
     def real_loss(self, loss: float, info: NodeInfo) -> float:
-        return loss / info.frame.scale / info.frame.scale
+        return loss / info.scaling.scale / info.scaling.scale
 
     def write_values(self, node: Node, values: Pointer) -> None:
-        frame = node.info.frame
-        values[0] = frame.centre + node.total.at(1) / node.total.at(0) / frame.scale
+        scaling = node.info.scaling
+        values[0] = scaling.centre + node.total.at(1) / node.total.at(0) / scaling.scale

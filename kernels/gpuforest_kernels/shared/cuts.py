@@ -52,13 +52,13 @@ def no_split() -> BestSplit:
 
 
 @device_function
-def better(a: BestSplit, b: BestSplit) -> BestSplit:
+def best_of(a: BestSplit, b: BestSplit) -> BestSplit:
     """Return the split with the higher score, or with the lower cut if they tie."""
     return b if b.score > a.score or (b.score == a.score and b.cut < a.cut) else a
 
 
 @device_function
-def varies(bin_range: BinRange) -> bool:
+def is_varying(bin_range: BinRange) -> bool:
     """True if the feature is not constant in the node. A missing value counts as a value."""
     return bin_range.low < bin_range.high + bin_range.has_missing
 
@@ -93,7 +93,7 @@ def make_cut(candidate: int, missing_left: int, bin: int) -> int:
 
 
 @device_function
-def bins_beside(cut: int, first: int, last: int) -> tuple[int, int]:
+def adjacent_bins(cut: int, first: int, last: int) -> tuple[int, int]:
     """Return the highest bin on the left (or 0) and the lowest on the right (or ABOVE_ALL_BINS).
 
     `first` and `last` are the extremes of the rows' bins, counted from just above the cut and wrapped to 16

@@ -3,7 +3,7 @@
 import math
 
 from .._numba.compiling import device_function
-from .arithmetic import LN2, Real, greater, lesser, power_in, product
+from .arithmetic import LN2, Real, exp2_of_bits, fmax, fmin, product
 
 # ln 2 in two parts, of which the first has so few bits that its multiples are exact.
 _LN2_HIGH = math.ldexp(round(math.ldexp(LN2, 32)), -32)
@@ -18,14 +18,14 @@ _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 @device_function
 def bounded_exp(value: Real) -> Real:
     """Return the exponential of `value` clipped to [-700, 700], for a number or a vector."""
-    value = lesser(greater(value, -_MAX_EXPONENT), _MAX_EXPONENT)
+    value = fmin(fmax(value, -_MAX_EXPONENT), _MAX_EXPONENT)
     rounded = product(value, _LOG2_E) + _ROUNDER
     exponent = rounded - _ROUNDER
     remainder = value - product(exponent, _LN2_HIGH) - product(exponent, _LN2_LOW)
     series = remainder - remainder
     for coefficient in _SERIES:
         series = product(series, remainder) + coefficient
-    return product(series, power_in(rounded))
+    return product(series, exp2_of_bits(rounded))
 
 
 @device_function

@@ -14,10 +14,10 @@ from . import workspace as ws
 from .arithmetic import product
 from .casts import int64
 from .criteria import group_score
-from .cuts import BestSplit, better, make_cut
+from .cuts import BestSplit, best_of, make_cut
 from .node_stats import WORST, Node, split_score
 from .params import KernelParams
-from .primitives import shifted
+from .primitives import ptr_add
 from .subsets import search_levels
 from .workspace import StatsTable, ThreadGroup, add_count, candidate_at, group_at, slot_array
 
@@ -26,7 +26,7 @@ from .workspace import StatsTable, ThreadGroup, add_count, candidate_at, group_a
 def candidate_levels(threads: ThreadGroup, candidate: int) -> StatsTable:
     """Return the histogram of a categorical candidate."""
     fields = candidate_at(threads, candidate)
-    cells = shifted(threads.gmem.levels, int64(fields[ws.CANDIDATE_OFFSET]))
+    cells = ptr_add(threads.gmem.levels, int64(fields[ws.CANDIDATE_OFFSET]))
     return StatsTable(cells, int64(fields[ws.CANDIDATE_STRIDE]), int64(fields[ws.CANDIDATE_LEVELS]))
 
 
@@ -41,7 +41,7 @@ def penalty(params: KernelParams, node: Node, n_present: int, n_in_column: int) 
 
 
 @device_function
-def admit_levels(
+def bound_levels(
     threads: ThreadGroup,
     params: KernelParams,
     node: Node,
@@ -63,13 +63,13 @@ def admit_levels(
     psi = WORST
     if levels.n == 2:
         score = split_score(params, node, group_at(levels, 0), node.limits)
-        best = better(best, BestSplit(score, make_cut(candidate, 0, 0)))
+        best = best_of(best, BestSplit(score, make_cut(candidate, 0, 0)))
     else:
         add_count(threads, ws.DUE, 1)
         psi = 0.0
         for level in range(levels.n):
             psi += scores[level]
-    if threads.leads():
+    if threads.is_leader():
         fields = candidate_at(threads, candidate)
         fields[ws.CANDIDATE_BOUND], fields[ws.CANDIDATE_PENALTY] = psi, cost
         fields[ws.CANDIDATE_OFFSET] = offset
@@ -105,7 +105,7 @@ def search_candidate(
     levels, fields = candidate_levels(threads, candidate), candidate_at(threads, candidate)
     cost = fields[ws.CANDIDATE_PENALTY]
     score = search_levels(threads, params, node, levels, fields[ws.CANDIDATE_BOUND], best.score + cost)
-    if threads.leads():
+    if threads.is_leader():
         fields[ws.CANDIDATE_BOUND] = WORST
     threads.sync()
-    return better(best, BestSplit(score - cost, make_cut(candidate, 0, 0)))
+    return best_of(best, BestSplit(score - cost, make_cut(candidate, 0, 0)))

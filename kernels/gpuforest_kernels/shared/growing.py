@@ -8,13 +8,13 @@ entries.
 The decisions are all here. The loops over rows are methods of the thread group (see `shared.workspace`):
 
     compute_stats(params, rows)               returns `NodeStats`; fills `smem.totals`, `classes`, `slots`
-    add_moments(params, rows, `frame`)        writes the moments to `smem.totals`; returns the squares
+    add_moments(params, rows, `scaling`)        writes the moments to `smem.totals`; returns the squares
     prepare(params, node, rows, depth)        runs once before a node's feature batches
     next_batch(params, rows, key, draw)       fills `smem.feature_batch`, and gathers those features' bins
     best_numeric(params, node, rows, n)       returns the best cut of the batch's numeric features
     level_histogram(params, node, rows, index, table)
                                               fills a categorical feature's table; returns its levels
-    `focus`(params, rows, candidate)          runs before a categorical feature's subset search
+    `begin_search`(params, rows, candidate)          runs before a categorical feature's subset search
     partition(params, rows, n, split, out)    writes left entries to the front of `out`, right to the back
 """
 
@@ -25,17 +25,17 @@ from ..layout import KIND_SHIFT, LEAF, NODE_WORDS, THRESHOLD
 from . import node_stats
 from . import workspace as ws
 from .casts import int64
-from .cuts import CANDIDATE_SHIFT, BestSplit, better, bin_goes_left, no_split
-from .fast import admit_levels, candidate_levels, next_search, penalty, search_candidate
+from .cuts import CANDIDATE_SHIFT, BestSplit, best_of, bin_goes_left, no_split
+from .fast import bound_levels, candidate_levels, next_search, penalty, search_candidate
 from .node_stats import WORST, Node, NodeStats
 from .params import KernelParams, NodeRows, is_categorical
-from .primitives import Pointer, optional, shifted
-from .rng import LEFT, RIGHT, count_places, derive
+from .primitives import Pointer, optional, ptr_add
+from .rng import LEFT, RIGHT, fold_in, order_length
 from .routing import is_listed
 from .significance import count_cuts, passes_test
-from .storing import Partition, Words, leaf_words, level_words, store_node, threshold_words
-from .summaries import clear_ranges, widen_ranges, with_summary
-from .workspace import StatsTable, ThreadGroup, candidate_at, in_batch, span_of
+from .storing import NodeWords, Partition, leaf_words, level_words, store_node, threshold_words
+from .summaries import clear_ranges, extend_ranges, with_summary
+from .workspace import StatsTable, ThreadGroup, batch_fields, bin_range_of, candidate_at
 
 OUT_OF_RECORDS = -1
 TASK_FIELDS = 5
@@ -65,7 +65,7 @@ class EntryBuffers(NamedTuple):
 class FeatureDraw(NamedTuple):
     """A node's progress through its random order of features."""
 
-    place: int  # the next position in the order
+    position: int  # the next position in the order
     n_candidates: int  # features tried so far, not counting those that are constant in the node
     n_wanted: int
 
@@ -93,13 +93,15 @@ def write_task(fields: Pointer, task: NodeTask) -> None:
 def children_of(task: NodeTask, n_left: int, left_node: int) -> tuple[NodeTask, NodeTask]:
     """Return the tasks of a node's left and right child."""
     depth = task.depth + 1
-    left = NodeTask(task.start, n_left, depth, derive(task.key, LEFT), left_node)
-    return left, NodeTask(task.start + n_left, task.n - n_left, depth, derive(task.key, RIGHT), left_node + 1)
+    left = NodeTask(task.start, n_left, depth, fold_in(task.key, LEFT), left_node)
+    return left, NodeTask(
+        task.start + n_left, task.n - n_left, depth, fold_in(task.key, RIGHT), left_node + 1
+    )
 
 
 @device_function
 def entries_at(buffers: EntryBuffers, start: int, depth: int) -> Pointer:
-    return shifted(buffers.entries, (depth & 1) * buffers.half + start)
+    return ptr_add(buffers.entries, (depth & 1) * buffers.half + start)
 
 
 @device_function
@@ -112,7 +114,7 @@ def first_draw(params: KernelParams, n_rows: int) -> FeatureDraw:
 @device_function
 def wants_more(params: KernelParams, draw: FeatureDraw) -> bool:
     """True if the node needs more candidates, and has features left to try."""
-    return draw.n_candidates < draw.n_wanted and draw.place < count_places(params.mapper.n_features)
+    return draw.n_candidates < draw.n_wanted and draw.position < order_length(params.mapper.n_features)
 
 
 @device_function
@@ -132,12 +134,12 @@ def _bound_categorical(
     """
     if n_levels is None:
         return best, offset
-    fields = in_batch(threads, index)
-    codes = span_of(fields)
-    empty = StatsTable(shifted(threads.gmem.levels, offset), min(codes.high - codes.low + 2, rows.n), 0)
+    fields = batch_fields(threads, index)
+    codes = bin_range_of(fields)
+    empty = StatsTable(ptr_add(threads.gmem.levels, offset), min(codes.high - codes.low + 2, rows.n), 0)
     levels = StatsTable(empty.cells, empty.stride, threads.level_histogram(params, node, rows, index, empty))
     cost = penalty(params, node, levels.n, n_levels[fields[ws.FEATURE]])
-    best = admit_levels(threads, params, node, int64(fields[ws.CANDIDATE]), offset, levels, cost, best)
+    best = bound_levels(threads, params, node, int64(fields[ws.CANDIDATE]), offset, levels, cost, best)
     return best, offset + levels.stride * (node.width + ws.LEVEL_SLOTS)
 
 
@@ -157,15 +159,18 @@ def score_batch(
     offset.
     """
     count_cuts(optional(params.counts_cuts), threads, params, node, rows, batch_size)
-    best = better(best, threads.best_numeric(params, node, rows, batch_size))
+    best = best_of(best, threads.best_numeric(params, node, rows, batch_size))
     for index in threads.lanes(batch_size):
-        feature, candidate = in_batch(threads, index)[ws.FEATURE], in_batch(threads, index)[ws.CANDIDATE]
+        feature, candidate = (
+            batch_fields(threads, index)[ws.FEATURE],
+            batch_fields(threads, index)[ws.CANDIDATE],
+        )
         if candidate >= 0:
             tried = candidate_at(threads, candidate)
             tried[ws.CANDIDATE_FEATURE], tried[ws.CANDIDATE_BOUND] = feature, WORST
     threads.sync()
     for index in range(batch_size if len(params.mapper.n_levels) else 0):
-        fields, n_levels = in_batch(threads, index), optional(params.mapper.n_levels)
+        fields, n_levels = batch_fields(threads, index), optional(params.mapper.n_levels)
         if fields[ws.CANDIDATE] >= 0 and is_categorical(params.mapper, fields[ws.FEATURE]):
             best, offset = _bound_categorical(n_levels, threads, params, node, rows, index, offset, best)
     return best, offset
@@ -188,12 +193,14 @@ def _run_fast(
         candidate = next_search(threads, params, node, n_candidates, best)
         if candidate < 0:
             return best
-        threads.focus(params, rows, candidate)
+        threads.begin_search(params, rows, candidate)
         best = search_candidate(threads, params, node, candidate, best)
 
 
 @device_function
-def _level_words(n_levels: Pointer, threads: ThreadGroup, node: Node, feature: int, candidate: int) -> Words:
+def _level_words(
+    n_levels: Pointer, threads: ThreadGroup, node: Node, feature: int, candidate: int
+) -> NodeWords:
     if n_levels is None:
         return 0, 0
     return level_words(threads, node, feature, candidate_levels(threads, candidate))
@@ -230,7 +237,7 @@ def is_numeric(split: Split) -> bool:
 
 
 @device_function
-def bin_follows_left(params: KernelParams, split: Split, records: Pointer, bin: int) -> bool:
+def split_sends_left(params: KernelParams, split: Split, records: Pointer, bin: int) -> bool:
     """True if a row with this bin goes left at a split of either kind."""
     if len(params.mapper.n_levels) == 0 or is_numeric(split):
         return bin_goes_left(split.cut, bin)
@@ -240,12 +247,12 @@ def bin_follows_left(params: KernelParams, split: Split, records: Pointer, bin: 
 @device_function
 def split_words(
     threads: ThreadGroup, params: KernelParams, split: Split, sides: Partition, stats: NodeStats, squares: int
-) -> Words:
+) -> NodeWords:
     """Encode a split node as (TEST, PAYLOAD), once its rows have been partitioned."""
     test, payload = split.test, split.payload
     if is_numeric(split):
         test, payload = threshold_words(threads, params, split.feature, split.cut, sides, stats.weight)
-    return with_summary(optional(params.summaries), threads, params, stats, squares, test, payload)
+    return with_summary(optional(params.summary_words), threads, params, stats, squares, test, payload)
 
 
 @device_function
@@ -284,10 +291,10 @@ def grow_subtree(
         stats, squares = threads.compute_stats(params, rows), 0
         if task.depth == 0:
             tree_weight = stats.weight
-        clear_ranges(optional(params.summaries), threads, params)
-        widen_ranges(optional(params.summaries), threads, params, rows)
+        clear_ranges(optional(params.summary_words), threads, params)
+        extend_ranges(optional(params.summary_words), threads, params, rows)
         if params.criterion.n_moments() and not node_stats.is_pure(params, stats):
-            squares = threads.add_moments(params, rows, node_stats.frame_of(stats))
+            squares = threads.add_moments(params, rows, node_stats.scaling_of(stats))
         node_stats.prepare_factors(threads, params, stats, squares)
         split, batch_size = Split(-1, 0, 0, 0), 0
         if node_stats.may_split(params, stats, task.depth):
@@ -297,7 +304,7 @@ def grow_subtree(
         if split.payload < 0:
             return OUT_OF_RECORDS
 
-        words = shifted(nodes, task.node * NODE_WORDS)
+        words = ptr_add(nodes, task.node * NODE_WORDS)
         if split.feature < 0:
             link = LEAF | stats.draws
             test, payload = leaf_words(threads, params, stats, squares)
@@ -307,8 +314,8 @@ def grow_subtree(
             link = n_nodes
             test, payload = split_words(threads, params, split, sides, stats, squares)
             task, right = children_of(task, sides.n_left, n_nodes)
-            if threads.leads():
-                write_task(shifted(threads.stack, n_waiting * TASK_FIELDS), right)
+            if threads.is_leader():
+                write_task(ptr_add(threads.stack, n_waiting * TASK_FIELDS), right)
             n_nodes, n_waiting = n_nodes + 2, n_waiting + 1
         if payload < 0:
             return OUT_OF_RECORDS
@@ -318,4 +325,4 @@ def grow_subtree(
             if n_waiting == 0:
                 return n_nodes
             n_waiting -= 1
-            task = read_task(shifted(threads.stack, n_waiting * TASK_FIELDS))
+            task = read_task(ptr_add(threads.stack, n_waiting * TASK_FIELDS))

@@ -6,7 +6,7 @@ from .._numba.compiling import device_function, with_methods
 from .arithmetic import Real, choose, product
 from .casts import float64
 from .criteria import Group, NodeInfo, group_score, pair_score, weight_of
-from .fixed_point import Frame, frame_for
+from .fixed_point import Scaling, scaling_for
 from .params import KernelParams, count_label_slots, has_many_classes
 from .primitives import Pointer
 
@@ -25,7 +25,7 @@ class StatsGroup(NamedTuple):
 
 
 @with_methods
-class Rest(NamedTuple):
+class Complement(NamedTuple):
     """The group of the rows of `whole` that are not in `part`."""
 
     whole: Group
@@ -41,11 +41,11 @@ class NodeStats(NamedTuple):
     n_labels: int  # labels present
     weight: int
     draws: int
-    low: float  # of the target, if the job `is_framed`
+    low: float  # of the target, if the job `has_y_range`
     high: float
 
 
-class Limits(NamedTuple):
+class MinSizes(NamedTuple):
     """The minimum size of each side of a split."""
 
     draws: float
@@ -61,7 +61,7 @@ class Node(NamedTuple):
     n_labels: int  # label slots
     width: int  # all slots
     weight: float
-    limits: Limits
+    limits: MinSizes
     score: float
     loss: float
     noise: float  # loss per row: about what one degree of freedom gains on an uninformative feature
@@ -69,14 +69,14 @@ class Node(NamedTuple):
 
 
 @device_function
-def frame_of(stats: NodeStats) -> Frame:
-    return frame_for(stats.low, stats.high, stats.weight)
+def scaling_of(stats: NodeStats) -> Scaling:
+    return scaling_for(stats.low, stats.high, stats.weight)
 
 
 @device_function
 def is_pure(params: KernelParams, stats: NodeStats) -> bool:
     """True if all rows have one class, or one target value. Never true in a job with node summaries."""
-    return len(params.summaries) == 0 and stats.n_labels == 1 and stats.low >= stats.high
+    return len(params.summary_words) == 0 and stats.n_labels == 1 and stats.low >= stats.high
 
 
 @device_function
@@ -92,7 +92,7 @@ def _info_of(params: KernelParams, smem: Any, stats: NodeStats, squares: int) ->
     n_present = stats.n_labels if has_many_classes(params) else n_labels
     weight, draws = float64(stats.weight), float64(stats.draws)
     return NodeInfo(
-        n_labels, n_present, weight, draws, squares, frame_of(stats), smem.totals, smem.ranges, smem.factors
+        n_labels, n_present, weight, draws, squares, scaling_of(stats), smem.totals, smem.ranges, smem.factors
     )
 
 
@@ -101,7 +101,7 @@ def prepare_factors(threads: Any, params: KernelParams, stats: NodeStats, square
     """Let the criterion write `smem.factors`. Call it once `smem.totals` is complete, before `make_node`."""
     if params.criterion.n_factors():
         threads.sync()
-        if threads.leads() and not is_pure(params, stats):
+        if threads.is_leader() and not is_pure(params, stats):
             params.criterion.write_factors(_info_of(params, threads.smem, stats, squares))
         threads.sync()
 
@@ -118,15 +118,17 @@ def make_node(
     width = info.n_labels + criterion.n_moments() + len(params.counts_draws)
     draws = float64(params.min_samples_leaf)
     min_weight = product(params.min_weight_fraction_leaf, tree_weight)
-    limits = Limits(draws, max(min_weight, 1.0 if len(params.counts_draws) else draws), criterion.min_total())
+    limits = MinSizes(
+        draws, max(min_weight, 1.0 if len(params.counts_draws) else draws), criterion.min_total()
+    )
     slack = criterion.slack(score, loss, info)
     return Node(info, total, info.n_labels, width, info.weight, limits, score, loss, loss / n_rows, slack)
 
 
 @device_function
-def split_score(params: KernelParams, node: Node, left: Group, limits: Limits) -> Real:
+def split_score(params: KernelParams, node: Node, left: Group, limits: MinSizes) -> Real:
     """Return the score of splitting the node into `left` and the rest, or WORST if that is not allowed."""
-    right = Rest(node.total, left)
+    right = Complement(node.total, left)
     score = pair_score(params.criterion, left, right, node.info)
     weight = weight_of(left, node.n_labels)
     is_legal = (limits.weight <= weight) & (limits.weight <= node.weight - weight)

@@ -4,7 +4,7 @@ from .._numba.compiling import device_function
 from .arithmetic import product
 from .casts import int64
 from .criteria import group_score, weight_of
-from .node_stats import Node, Rest
+from .node_stats import Complement, Node
 from .params import KernelParams
 from .primitives import bit_length
 from .workspace import SCORE_SLOT, StatsTable, ThreadGroup, group_at, slot_array
@@ -61,7 +61,7 @@ def key_by_mean(threads: ThreadGroup, params: KernelParams, node: Node, levels: 
 def key_by_contribution(threads: ThreadGroup, params: KernelParams, node: Node, levels: StatsTable) -> None:
     """Key the levels so that the one which gains most when split off alone comes first."""
     for level in threads.lanes(levels.n):
-        others = group_score(params.criterion, Rest(node.total, group_at(levels, level)), node.info)
+        others = group_score(params.criterion, Complement(node.total, group_at(levels, level)), node.info)
         threads.gmem.sort_keys[level] = -(slot_array(levels, node.width + SCORE_SLOT)[level] + others)
 
 

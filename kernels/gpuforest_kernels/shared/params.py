@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._numba.compiling import device_function
 from .casts import int64
 from .criteria import Criterion
-from .primitives import Pointer, optional, shifted
+from .primitives import Pointer, optional, ptr_add
 
 # Weights are integers. Those of one tree add up to less than 2**WEIGHT_BITS.
 WEIGHT_BITS = 46
@@ -42,8 +42,8 @@ class KernelParams(NamedTuple):
     n_classes: int  # 1 for regression
     label_bits: int
     labels: Pointer  # int32, if there are several classes
-    moments: Pointer  # float64, row-major: each row's inputs (its target, say), if the criterion has any
-    summaries: tuple[int, ...]  # the words in each node's summary, if it has one (see `shared.summaries`)
+    inputs: Pointer  # float64, row-major: each row's inputs (its target, say), if the criterion has any
+    summary_words: tuple[int, ...]  # the words in each node's summary, if it has one (see `shared.summaries`)
     splittable: tuple[Pointer, ...]  # uint8: whether each feature may be split on
     counts_cuts: tuple[int, ...]  # on if the criterion tests a split's significance
     weights: tuple[Pointer, ...]  # int64: a weight for each row
@@ -106,7 +106,7 @@ def row_of(entry: int) -> int:
 @device_function
 def bins_in_row(params: KernelParams, entry: int) -> Pointer:
     """Return the bins of an entry's row."""
-    return shifted(params.bins, row_of(entry) * params.row_stride)
+    return ptr_add(params.bins, row_of(entry) * params.row_stride)
 
 
 @device_function
@@ -142,13 +142,13 @@ def balancing_weight(params: KernelParams, class_draws: int) -> int:
 @device_function
 def inputs_of(params: KernelParams, entry: int) -> Pointer:
     """Return the criterion's inputs for an entry's row."""
-    return shifted(params.moments, row_of(entry) * params.criterion.n_inputs())
+    return ptr_add(params.inputs, row_of(entry) * params.criterion.n_inputs())
 
 
 @device_function
-def is_framed(params: KernelParams) -> bool:
+def has_y_range(params: KernelParams) -> bool:
     """True if `NodeStats` holds the range of the target, as it does for squared error of one target."""
-    return len(params.summaries) == 0 and params.criterion.n_moments() > 0
+    return len(params.summary_words) == 0 and params.criterion.n_moments() > 0
 
 
 @device_function

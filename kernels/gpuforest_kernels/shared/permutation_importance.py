@@ -12,8 +12,8 @@ from ..layout import FEATURE_MASK, LEAF, LINK, NODE_WORDS, PAYLOAD, TEST
 from .arithmetic import product
 from .casts import float64, int64
 from .losses import OOB_BRIER_SCALE, pointwise_loss
-from .primitives import Pointer, shifted
-from .rng import below, derive, tree_key
+from .primitives import Pointer, ptr_add
+from .rng import fold_in, tree_key, uniform_int
 from .routing import ONE, goes_left
 
 # Rows fall at random into this many batches, whose spread gives the sampling error.
@@ -111,8 +111,8 @@ def exact_parts(amount: Any) -> tuple[Any, Any]:
 def donor_of(rows: RowBlock, donors: Donors, tree: int, row: int) -> int:
     """Return the offset in `donors.values` of this row's donor in this tree."""
     first = donors.choice_starts[tree]
-    key = derive(tree_key(donors.seed, tree), rows.first_row + row)
-    choice = donors.choices[first + below(key, donors.choice_starts[tree + 1] - first)]
+    key = fold_in(tree_key(donors.seed, tree), rows.first_row + row)
+    choice = donors.choices[first + uniform_int(key, donors.choice_starts[tree + 1] - first)]
     return int64(choice) * rows.n_columns
 
 
@@ -138,7 +138,7 @@ def value_in(case: Case, swapped: int, column: int) -> float:
 def walk_swapped(case: Case, swapped: int, node: int, stop: int) -> int:
     """Walk down from `node` with one column swapped, and return the leaf or the first node >= `stop`."""
     while node < stop and case.nodes[node * NODE_WORDS + LINK] < LEAF:
-        words = shifted(case.nodes, node * NODE_WORDS)
+        words = ptr_add(case.nodes, node * NODE_WORDS)
         node = child_for(words, case.records, value_in(case, swapped, column_of(words)))
     return node
 
@@ -160,10 +160,10 @@ def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: in
     """Return the loss of predicting the row from `leaf`, with the column `swapped` (-1 for none)."""
     for number in range(scoring.n_regressors):
         scratch[number] = value_in(case, swapped, scoring.regressors[number])
-    sums, truths = shifted(scratch, scoring.n_regressors), shifted(rows.truths, case.row * scoring.n_outputs)
+    sums, truths = ptr_add(scratch, scoring.n_regressors), ptr_add(rows.truths, case.row * scoring.n_outputs)
     sums[0] = 1.0
     reader = _LeafReader(sums, int64(truths[0]) if scoring.classifies else -1)
-    scoring.voting.add_leaf(shifted(case.nodes, leaf * NODE_WORDS), case.records, scratch, 1, reader)
+    scoring.voting.add_leaf(ptr_add(case.nodes, leaf * NODE_WORDS), case.records, scratch, 1, reader)
     if scoring.classifies:
         return product(sums[0], OOB_BRIER_SCALE)
     total = 0.0
@@ -178,7 +178,7 @@ def loss_at(rows: RowBlock, scoring: Scoring, case: Case, swapped: int, leaf: in
 @device_function
 def add_loss(rows: RowBlock, totals: LossTotals, tree: int, row: int, column: int, amount: float) -> None:
     """Add `amount` to a column's totals, for the tree and for the row's batch."""
-    batch = derive(0, rows.units[row]) & (N_BATCHES - 1)
+    batch = fold_in(0, rows.units[row]) & (N_BATCHES - 1)
     in_tree, in_batch = tree * (rows.n_columns + 1) + column, batch * (rows.n_columns + 1) + column
     coarse, fine = exact_parts(amount)
     if coarse != 0.0:

@@ -57,7 +57,7 @@ def pointers(_: Any, source: Any) -> Any:
 
 
 @intrinsic
-def shifted(_: Any, pointer: Any, items: Any) -> Any:
+def ptr_add(_: Any, pointer: Any, items: Any) -> Any:
     """Return `pointer + items`, as in C."""
     return pointer(pointer, types.int64), lambda _, builder, __, given: builder.gep(given[0], [given[1]])
 
@@ -70,7 +70,7 @@ def _bit_cast(source: Any, target: Any) -> Any:
 
 
 @intrinsic
-def viewed(_: Any, pointer: Any, dtype: Any) -> Any:
+def ptr_cast(_: Any, pointer: Any, dtype: Any) -> Any:
     """Return the same address as a pointer to `dtype`."""
     target = types.CPointer(dtype.instance_type)
     return target(pointer, dtype), _bit_cast(pointer, target)[1]
@@ -125,7 +125,7 @@ def lowest_bit(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def local_square(_: Any, model: Any, items: Any) -> Any:
+def local_matrix(_: Any, model: Any, items: Any) -> Any:
     """Return scratch for `(len(items) + 1)**2` values of the type of `model`, in the caller's registers."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:

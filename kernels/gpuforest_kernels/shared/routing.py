@@ -10,7 +10,7 @@ from .. import layout
 from .._numba.compiling import device_function, with_methods
 from ..layout import CLASS_SHIFT, KIND_SHIFT, LEAF, LEAF_RECORD, LINK, NODE_WORDS, PAYLOAD, TEST, WEIGHT_MASK
 from .casts import float64, int64, uint32
-from .primitives import Pointer, float32_from_bits, float64_from_bits, shifted
+from .primitives import Pointer, float32_from_bits, float64_from_bits, ptr_add
 
 # An int64 can hold the sum of MAX_TREES limbs.
 LIMB_BITS = 42
@@ -38,7 +38,7 @@ def is_listed(kind: int, payload: int, records: Pointer, code: int) -> bool:
     """True if a categorical split lists the level `code`, which then goes left."""
     if kind == layout.LEVEL_MASK:
         return has_bit(payload, min(code, 32))
-    length, words = records[payload], shifted(records, payload + 1)
+    length, words = records[payload], ptr_add(records, payload + 1)
     if kind == layout.LEVEL_BITS:
         return code >> 6 < length and has_bit(words[code >> 6], code & 63)
     position = 0
@@ -70,7 +70,7 @@ def goes_left(test: int, payload: int, records: Pointer, value: float) -> bool:
 def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node: int) -> int:
     """Return the leaf that a row reaches from `node`. The row's values lie `stride` apart."""
     while True:
-        words = shifted(nodes, node * NODE_WORDS)
+        words = ptr_add(nodes, node * NODE_WORDS)
         link, test, payload = int64(words[LINK]), int64(words[TEST]), int64(words[PAYLOAD])
         if link >= LEAF:
             return node
@@ -80,8 +80,8 @@ def find_leaf(nodes: Pointer, records: Pointer, row: Pointer, stride: int, node:
 @device_function
 def tree_at(trees: Trees, tree: int) -> tuple[Pointer, Pointer]:
     """Return one tree's nodes and records."""
-    nodes = shifted(trees.nodes, trees.node_starts[tree] * NODE_WORDS)
-    return nodes, shifted(trees.records, trees.record_starts[tree])
+    nodes = ptr_add(trees.nodes, trees.node_starts[tree] * NODE_WORDS)
+    return nodes, ptr_add(trees.records, trees.record_starts[tree])
 
 
 @device_function
@@ -136,7 +136,7 @@ def add_leaf(voting: Voting, words: Pointer, records: Pointer, totals: Pointer) 
     elif length <= 0:
         totals.add(test, ONE)
     else:
-        shares = shifted(records, payload)
+        shares = ptr_add(records, payload)
         weight, heaviest = 0, shares[0]
         for index in range(length):
             weight += shares[index] & WEIGHT_MASK

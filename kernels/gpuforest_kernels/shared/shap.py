@@ -32,7 +32,7 @@ from .._numba.vectors import Vector, all_converted, vector_among
 from ..layout import FEATURE_MASK
 from .arithmetic import Real
 from .casts import int64
-from .primitives import Pointer, call_llvm, on_gpu, shifted
+from .primitives import Pointer, call_llvm, on_gpu, ptr_add
 
 # The rows of a tile: a vector on the CPU, and a warp on a GPU. A cell holds a float64 for each of them.
 LANES = 32
@@ -99,7 +99,7 @@ def as_real(_: Any, flags: Any) -> Any:
 
 @device_function
 def cell_at(cells: Pointer, index: int) -> Pointer:
-    return shifted(cells, index * LANES)
+    return ptr_add(cells, index * LANES)
 
 
 @device_function
@@ -171,20 +171,20 @@ def run_program(
     threads: Any, plan: ShapPlan, program: int, values: Pointer, stack: Pointer, gains: Pointer
 ) -> None:
     """Add one program's Shapley values for a tile to `gains`. It and `values` have a cell for each column."""
-    records = shifted(plan.records, plan.record_starts[program // plan.n_outputs])
+    records = ptr_add(plan.records, plan.record_starts[program // plan.n_outputs])
     stop, n_points = plan.step_starts[program + 1], plan.n_points[program]
     for first_point in range(0, n_points, PASS_POINTS):
-        points = shifted(plan.points, 2 * (plan.point_starts[program] + first_point))
+        points = ptr_add(plan.points, 2 * (plan.point_starts[program] + first_point))
         sweep = _Pass(points, min(n_points - first_point, PASS_POINTS), stack)
         for index in range(sweep.n_points + 1):
             threads.write_lanes(cell_at(_slot_at(sweep, ROOT_SLOT), index), threads.in_all_lanes(1.0))
         for step in range(plan.step_starts[program], stop):
-            words = shifted(plan.words, step * STEP_WORDS)
-            numbers = shifted(plan.numbers, step * STEP_NUMBERS)
+            words = ptr_add(plan.words, step * STEP_WORDS)
+            numbers = ptr_add(plan.numbers, step * STEP_NUMBERS)
             _go_down(threads, sweep, words, numbers, records, values)
             # Leave this step and its ancestors, up to the parent of the next step.
             next_depth = int64(words[STEP_WORDS + SLOT]) >> 1 if step + 1 < stop else 0
             for _ in range(next_depth, (int64(words[SLOT]) >> 1) + 1):
                 _go_up(threads, sweep, words, numbers, gains)
                 back = -int64(words[PARENT_DISTANCE])
-                words, numbers = shifted(words, back * STEP_WORDS), shifted(numbers, back * STEP_NUMBERS)
+                words, numbers = ptr_add(words, back * STEP_WORDS), ptr_add(numbers, back * STEP_NUMBERS)

@@ -13,7 +13,7 @@ from .casts import int64
 from .node_stats import Node
 from .params import KernelParams, NodeRows, is_categorical
 from .primitives import Pointer
-from .workspace import ThreadGroup, candidate_at, in_batch, span_of
+from .workspace import ThreadGroup, batch_fields, bin_range_of, candidate_at
 
 
 @device_function
@@ -33,11 +33,11 @@ def count_cuts(
     if wanted is None:
         return
     for index in range(batch_size):
-        fields = in_batch(threads, index)
+        fields = batch_fields(threads, index)
         if fields[ws.CANDIDATE] >= 0 and not is_categorical(params.mapper, fields[ws.FEATURE]):
             n_bins = threads.count_bins(params, node, rows, index)
-            if threads.leads():
-                n_cuts = (n_bins << span_of(fields).has_missing) - 1
+            if threads.is_leader():
+                n_cuts = (n_bins << bin_range_of(fields).has_missing) - 1
                 candidate_at(threads, fields[ws.CANDIDATE])[ws.CANDIDATE_LEVELS] = n_cuts
     threads.sync()
 

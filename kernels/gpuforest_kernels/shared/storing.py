@@ -14,11 +14,11 @@ from .criteria import weight_of
 from .cuts import ABOVE_ALL_BINS, CUT_MISSING_LEFT
 from .node_stats import Node, NodeStats, is_pure, make_node
 from .params import BinMapper, KernelParams
-from .primitives import Pointer, float32_bits, float64_bits, optional, shifted
+from .primitives import Pointer, float32_bits, float64_bits, optional, ptr_add
 from .summaries import write_summary
 from .workspace import ID_SLOT, SIDE_SLOT, StatsTable, ThreadGroup, group_at, slot_array
 
-Words = tuple[int, int]
+NodeWords = tuple[int, int]
 # A bitset of levels is quicker to test than a list, and worth this many more words.
 _SPARE_WORDS = 4
 
@@ -35,7 +35,7 @@ class Partition(NamedTuple):
 
 @device_function
 def store_node(threads: ThreadGroup, words: Pointer, link: int, test: int, payload: int) -> None:
-    if threads.leads():
+    if threads.is_leader():
         words[layout.LINK], words[layout.TEST], words[layout.PAYLOAD] = link, test, payload
 
 
@@ -48,7 +48,7 @@ def _record_words(length: int | None, params: KernelParams, stats: NodeStats) ->
 
 
 @device_function
-def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squares: int) -> Words:
+def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squares: int) -> NodeWords:
     """Encode a leaf. A pure leaf whose weight equals its draws needs no record."""
     classifies = params.criterion.n_moments() == 0
     if is_pure(params, stats) and stats.weight == stats.draws:
@@ -57,14 +57,14 @@ def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squ
         bits = float64_bits(stats.low + 0.0)  # adding zero removes the sign of -0.0
         return (bits >> 32) & 0xFFFFFFFF, bits & 0xFFFFFFFF
 
-    length = _record_words(optional(params.summaries), params, stats)
+    length = _record_words(optional(params.summary_words), params, stats)
     offset = threads.reserve(length)
-    record = shifted(threads.records, offset)
+    record = ptr_add(threads.records, offset)
     if offset >= 0 and classifies:
         for label in threads.lanes(length):
             class_bits = int64(threads.smem.classes[label]) << layout.CLASS_SHIFT
             record[label] = class_bits | int64(threads.smem.totals[label])
-    elif offset >= 0 and threads.leads():
+    elif offset >= 0 and threads.is_leader():
         if is_pure(params, stats):
             record[layout.RECORD_WEIGHT] = float64_bits(float64(stats.weight))
             record[layout.RECORD_IMPURITY], record[layout.RECORD_VALUE] = 0, float64_bits(stats.low + 0.0)
@@ -74,7 +74,7 @@ def leaf_words(threads: ThreadGroup, params: KernelParams, stats: NodeStats, squ
 
 
 @device_function
-def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTable) -> Words:
+def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTable) -> NodeWords:
     """Encode a categorical split. It lists the lighter side's levels, so unseen levels join the heavier."""
     codes, sides = slot_array(levels, node.width + ID_SLOT), slot_array(levels, node.width + SIDE_SLOT)
     marked_weight = 0.0
@@ -94,9 +94,9 @@ def level_words(threads: ThreadGroup, node: Node, feature: int, levels: StatsTab
     as_bits = n_words <= n_listed + _SPARE_WORDS
     length = n_words if as_bits else n_listed
     offset = threads.reserve(length + 1)
-    if offset >= 0 and threads.leads():
+    if offset >= 0 and threads.is_leader():
         threads.records[offset] = length
-        words, n_written = shifted(threads.records, offset + 1), 0
+        words, n_written = ptr_add(threads.records, offset + 1), 0
         for word in range(length):
             words[word] = 0
         for level in range(levels.n):
@@ -123,7 +123,7 @@ def _threshold(mapper: BinMapper, feature: int, sides: Partition) -> float:
     """Return the threshold between the two sides of a partition, as a value of the feature."""
     if sides.lowest_right == ABOVE_ALL_BINS:
         return INFINITY
-    bin_edges = shifted(mapper.bin_edges, mapper.edge_starts[feature] - 1)
+    bin_edges = ptr_add(mapper.bin_edges, mapper.edge_starts[feature] - 1)
     # Where a bin covers many values, all that is known of the right side is the edge below it.
     right = bin_edges[sides.lowest_right if mapper.is_exact[feature] else sides.lowest_right - 1]
     return threshold_between(bin_edges[sides.highest_left], right)
@@ -132,7 +132,7 @@ def _threshold(mapper: BinMapper, feature: int, sides: Partition) -> float:
 @device_function
 def threshold_words(
     threads: ThreadGroup, params: KernelParams, feature: int, cut: int, sides: Partition, weight: int
-) -> Words:
+) -> NodeWords:
     """Encode a numeric split. If the node had no missing values, they will go to the heavier side."""
     missing_left = cut & CUT_MISSING_LEFT != 0 if sides.n_missing else 2 * sides.left_weight > weight
     test = layout.MISSING_LEFT * missing_left | feature
@@ -140,6 +140,6 @@ def threshold_words(
     if float64(float32(threshold)) == threshold:
         return layout.THRESHOLD << layout.KIND_SHIFT | test, int64(float32_bits(float32(threshold)))
     offset = threads.reserve(1)
-    if offset >= 0 and threads.leads():
+    if offset >= 0 and threads.is_leader():
         threads.records[offset] = float64_bits(threshold)
     return layout.WIDE << layout.KIND_SHIFT | test, offset

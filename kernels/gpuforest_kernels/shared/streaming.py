@@ -8,7 +8,7 @@ The first pass fills `PassStats`, for each node:
 
     counts     | N_ROWS | N_DRAWS | weight of class 0 | of class 1 | ...
     ranges     | lowest of input 0 | highest of input 0 | ...      (see `shared.fixed_point`)
-    `spans`    HIGHEST, NEGATED_LOWEST and ANY_MISSING, each an array over the features
+    `bin_ranges`    HIGHEST, NEGATED_LOWEST and ANY_MISSING, each an array over the features
 
 The second fills `Histograms.cells`, for each node:
 
@@ -25,8 +25,8 @@ from .cuts import bucket_of
 from .fixed_point import range_of
 from .growing import Split
 from .node_stats import NodeStats
-from .params import KernelParams, is_framed
-from .primitives import Pointer, shifted
+from .params import KernelParams, has_y_range
+from .primitives import Pointer, ptr_add
 from .rng import SAMPLE_BLOCK_BITS, BootstrapSampler, count_blocks
 from .workspace import BATCH_FIELDS, FEATURE, LOW
 
@@ -34,17 +34,17 @@ from .workspace import BATCH_FIELDS, FEATURE, LOW
 NOWHERE = -1
 # A split is stored as the fields of a `Split`, and then a link for each side.
 LEFT_LINK = len(Split._fields)
-FORK_FIELDS = LEFT_LINK + 2
+SPLIT_FIELDS = LEFT_LINK + 2
 
 # Fields of a node's counts.
 N_ROWS, N_DRAWS, BY_CLASS = range(3)
 # A node's ranges of bins. All are maxima that start at 0: of bins, of their 16-bit negatives, and of a flag.
 HIGHEST, NEGATED_LOWEST, ANY_MISSING = range(3)
-SPAN_LINES = 3
+RANGE_FIELDS = 3
 
 # Fields in `Histograms.nodes`: the node's weight, its slice of the features, and where its cells start.
-POOL_WEIGHT, FIRST_FEATURE, STOP_FEATURE, FIRST_CELL = range(4)
-POOL_FIELDS = 4
+NODE_WEIGHT, FIRST_FEATURE, STOP_FEATURE, FIRST_CELL = range(4)
+NODE_FIELDS = 4
 # Fields in `Histograms.features`: those of a feature batch, then the `bucket_shift`, and where the histogram
 # starts among its node's cells.
 SHIFT, HISTOGRAM = BATCH_FIELDS, BATCH_FIELDS + 1
@@ -62,14 +62,14 @@ class RowChunk(NamedTuple):
     block_draws: Pointer  # (trees, the bootstrap blocks that the chunk touches)
 
 
-class Paths(NamedTuple):
+class UpperSplits(NamedTuple):
     """The splits that lead from the roots to the nodes of a pass."""
 
     n_trees: int
     n_nodes: int
     trees: Pointer  # int64: the trees' numbers in the forest
     roots: Pointer  # int64: a link for each tree
-    forks: Pointer  # int64 (splits, `FORK_FIELDS`)
+    splits: Pointer  # int64 (splits, `SPLIT_FIELDS`)
     records: Pointer  # of the categorical splits
 
 
@@ -78,15 +78,15 @@ class PassStats(NamedTuple):
 
     counts: Pointer  # int64 (nodes, BY_CLASS + classes)
     ranges: Pointer  # int64 (nodes, 2 * inputs)
-    spans: Pointer  # int32 (nodes, `SPAN_LINES`, `span_stride`)
-    span_stride: int
-    too_many: Pointer  # int64: set if a row's draws do not fit an entry
+    bin_ranges: Pointer  # int32 (nodes, `RANGE_FIELDS`, `range_stride`)
+    range_stride: int
+    overflow: Pointer  # int64: set if a row's draws do not fit an entry
 
 
 class Histograms(NamedTuple):
     """The output of the second pass at a depth, with the tables that say where each sum goes."""
 
-    nodes: Pointer  # int64 (nodes, `POOL_FIELDS`)
+    nodes: Pointer  # int64 (nodes, `NODE_FIELDS`)
     ranges: Pointer  # as in `PassStats`
     features: Pointer  # int64 (features, FEATURE_FIELDS)
     cells: Pointer  # int64; all that the pass writes
@@ -104,31 +104,31 @@ def sampler_of(chunk: RowChunk) -> BootstrapSampler:
     """Return the chunk's sampler, with its arrays offset so that the whole table's row numbers index them."""
     seed, n_rows, n_draws, weighted, cumulative_weights, groups, n_groups, group_cdf = chunk.sampler
     back = -(blocks_touched(chunk)[0] << SAMPLE_BLOCK_BITS)
-    cumulative_weights, groups = shifted(cumulative_weights, back), shifted(groups, back)
+    cumulative_weights, groups = ptr_add(cumulative_weights, back), ptr_add(groups, back)
     return BootstrapSampler(seed, n_rows, n_draws, weighted, cumulative_weights, groups, n_groups, group_cdf)
 
 
 @device_function
-def fork_at(paths: Paths, link: int) -> tuple[Split, Pointer]:
+def split_at(paths: UpperSplits, link: int) -> tuple[Split, Pointer]:
     """Return the split that `link` leads to, and its two onward links."""
-    fields = shifted(paths.forks, (link - paths.n_nodes) * FORK_FIELDS)
-    return Split(fields[0], fields[1], fields[2], fields[3]), shifted(fields, LEFT_LINK)
+    fields = ptr_add(paths.splits, (link - paths.n_nodes) * SPLIT_FIELDS)
+    return Split(fields[0], fields[1], fields[2], fields[3]), ptr_add(fields, LEFT_LINK)
 
 
 @device_function
 def counts_of(params: KernelParams, pass_stats: PassStats, node: int) -> Pointer:
-    return shifted(pass_stats.counts, node * (BY_CLASS + params.n_classes))
+    return ptr_add(pass_stats.counts, node * (BY_CLASS + params.n_classes))
 
 
 @device_function
 def ranges_of(params: KernelParams, ranges: Pointer, node: int) -> Pointer:
-    return shifted(ranges, node * 2 * params.criterion.n_inputs())
+    return ptr_add(ranges, node * 2 * params.criterion.n_inputs())
 
 
 @device_function
 def stats_with(params: KernelParams, n_labels: int, weight: int, draws: int, ranges: Pointer) -> NodeStats:
     """Return a `NodeStats` with these counts, and with the target's range taken from `ranges`."""
-    low, high = range_of(ranges, 0) if is_framed(params) else (INFINITY, -INFINITY)
+    low, high = range_of(ranges, 0) if has_y_range(params) else (INFINITY, -INFINITY)
     return NodeStats(n_labels, weight, draws, low, high)
 
 

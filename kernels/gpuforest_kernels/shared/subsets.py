@@ -12,7 +12,7 @@ from .._numba.compiling import device_function
 from . import workspace as ws
 from .casts import float64
 from .criteria import pair_score
-from .node_stats import WORST, Limits, Node, Rest, StatsGroup, split_score
+from .node_stats import WORST, Complement, MinSizes, Node, StatsGroup, split_score
 from .ordering import key_by_contribution, key_by_mean, key_by_principal_component, sort_levels
 from .params import KernelParams
 from .workspace import StatsTable, ThreadGroup, add_count, group_at, slot_array
@@ -78,7 +78,7 @@ def _search_exactly(
     key_by_contribution(threads, params, node, levels)
     assigned = _list_prefixes(threads, node, levels)
     order, unassigned_scores, last = threads.gmem.order, threads.gmem.sort_keys, levels.n - 1
-    if threads.leads():
+    if threads.is_leader():
         unassigned_scores[last] = 0.0
         for position in range(last, 0, -1):
             own_score = slot_array(levels, node.width + ws.SCORE_SLOT)[order[position]]
@@ -115,7 +115,7 @@ def _search_exactly(
                 score, best_on_left = found, on_left
         elif params.fast:
             n_scored += 1
-            right = Rest(group_at(assigned, position), left)
+            right = Complement(group_at(assigned, position), left)
             bound = pair_score(params.criterion, left, right, node.info)
             descend = bound + unassigned_scores[position] + node.slack >= max(score, floor)
 
@@ -156,7 +156,7 @@ def search_levels(
 
     if sorts_exactly and (max(node.limits.draws, node.limits.weight) > 1.0 or node.limits.total > 0.0):
         # Sorting finds the best split of all, which the minimum leaf size may have ruled out.
-        sorts_exactly = threads.best_cut(params, node, subsets, Limits(1.0, 1.0, 0.0)).score == score
+        sorts_exactly = threads.best_cut(params, node, subsets, MinSizes(1.0, 1.0, 0.0)).score == score
     # If all levels look alike, every subset ties, and no bound could cut the search short.
     all_alike = score > WORST and psi <= node.score + node.slack
     is_exact = tries_all or sorts_exactly or all_alike

@@ -7,7 +7,7 @@ from ..layout import PAYLOAD, RECORD_VALUE
 from .arithmetic import product
 from .casts import float64
 from .exponential import exp
-from .primitives import Pointer, shifted, viewed
+from .primitives import Pointer, ptr_add, ptr_cast
 from .routing import ONE, add_limbs
 
 LINKS = "identity", "logistic", "exp"
@@ -17,7 +17,7 @@ _MAX_FLOAT = 1.7e308
 
 @device_function
 def _values_of(words: Pointer, records: Pointer) -> Pointer:
-    return viewed(shifted(records, words[PAYLOAD] + RECORD_VALUE), float64)
+    return ptr_cast(ptr_add(records, words[PAYLOAD] + RECORD_VALUE), float64)
 
 
 @with_methods
@@ -32,7 +32,7 @@ class VectorVoting(NamedTuple):
         values = _values_of(words, records)
         for first in range(0, self.n_totals, self.n_limbs):
             add_limbs(totals, first, self.n_limbs, values[0] * self.unit)
-            values = shifted(values, 1)
+            values = ptr_add(values, 1)
 
 
 @device_function

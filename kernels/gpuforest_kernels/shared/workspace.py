@@ -5,7 +5,7 @@ Every lane of a thread group runs the shared code with the same values. The grou
     smem, gmem            its `SharedScratch` and `GlobalScratch`
     records, stack        where it writes nodes' records, and its stack of nodes to grow
     lanes(n)              this lane's share of range(n)
-    `leads`()             True on one lane, which makes the writes that happen once
+    `is_leader`()             True on one lane, which makes the writes that happen once
     sync()                makes writes visible to the other lanes
     reserve(n)            the offset of n free words in `records`, or -1 if it is full
     best_cut(params, node, table, limits)
@@ -31,7 +31,7 @@ from .arithmetic import VECTOR
 from .casts import int64
 from .cuts import MAX_BUCKETS, BinRange
 from .node_stats import StatsGroup
-from .primitives import Pointer, shifted
+from .primitives import Pointer, ptr_add
 
 ThreadGroup = Any
 
@@ -88,23 +88,23 @@ class StatsTable(NamedTuple):
 
 @device_function
 def group_at(table: StatsTable, index: int) -> StatsGroup:
-    return StatsGroup(shifted(table.cells, index), table.stride)
+    return StatsGroup(ptr_add(table.cells, index), table.stride)
 
 
 @device_function
 def slot_array(table: StatsTable, slot: int) -> Pointer:
     """Return one slot of all the table's groups."""
-    return shifted(table.cells, slot * table.stride)
+    return ptr_add(table.cells, slot * table.stride)
 
 
 @device_function
-def in_batch(threads: ThreadGroup, index: int) -> Pointer:
+def batch_fields(threads: ThreadGroup, index: int) -> Pointer:
     """Return the fields of the feature at `index` in the current feature batch."""
-    return shifted(threads.smem.feature_batch, index * BATCH_FIELDS)
+    return ptr_add(threads.smem.feature_batch, index * BATCH_FIELDS)
 
 
 @device_function
-def span_of(fields: Pointer) -> BinRange:
+def bin_range_of(fields: Pointer) -> BinRange:
     """Return the range of bins in the fields of a batch's feature."""
     return BinRange(int64(fields[LOW]), int64(fields[HIGH]), int64(fields[HAS_MISSING]))
 
@@ -112,12 +112,12 @@ def span_of(fields: Pointer) -> BinRange:
 @device_function
 def candidate_at(threads: ThreadGroup, candidate: int) -> Pointer:
     """Return the fields of a feature that the node has tried."""
-    return shifted(threads.gmem.candidates, candidate * CANDIDATE_FIELDS)
+    return ptr_add(threads.gmem.candidates, candidate * CANDIDATE_FIELDS)
 
 
 @device_function
 def add_count(threads: ThreadGroup, counter: int, amount: int) -> None:
-    if threads.leads():
+    if threads.is_leader():
         threads.gmem.counters[counter] += amount
 
 
