@@ -19,7 +19,6 @@ from gpuforest_kernels.criteria.linear import Linear
 from gpuforest_kernels.row_criteria.buffers import buffer_capacity
 from gpuforest_kernels.row_criteria.likelihood import Logistic, ProportionalHazards
 
-LINKS = {name: model.link for name, model in LEAF_MODELS.items()}
 _LINEAR_BITS = 40  # a linear leaf may extrapolate to 2**this times the largest target
 _RISK_BITS = 84  # a relative risk lies within 2**±this
 _BLOCK_CELLS = 1 << 22
