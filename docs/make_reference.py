@@ -126,8 +126,11 @@ def _methods() -> Iterator[str]:
             owners[name, function].append(cls)
     rows, arguments = [], dict[str, tuple[str, str]]()
     for (name, function), classes in sorted(owners.items(), key=lambda item: item[0][0]):
-        returns = " ".join(text for _, text in section_entries(function.__doc__, "Returns").values())
-        meaning = _cell(f"{_summary(function)} Returns: {returns}" if returns else _summary(function))
+        returns = " ".join(
+            f"{_code(kinds or name)}: {text}"
+            for name, (kinds, text) in section_entries(function.__doc__, "Returns").items()
+        )
+        meaning = _cell(f"{_summary(function)} Returns {returns}" if returns else _summary(function))
         rows.append([f"`{_signature(name, function)}`", _family(classes), meaning])
         for argument, entry in section_entries(function.__doc__).items():
             arguments[argument] = entry if name == "fit" else arguments.get(argument, entry)

@@ -15,6 +15,6 @@ def section_entries(docstring: str | None, title: str = "Parameters") -> dict[st
     docs = {}
     for header, body in re.findall(r"^(\S.*)((?:\n(?: .*)?$)*)", section[1] if section else "", re.MULTILINE):
         names, _, type_line = header.partition(" : ")
-        for name in names.split(","):
+        for name in re.split(r",(?![^(]*\))", names):
             docs[name.strip()] = type_line.strip(), inspect.cleandoc(body).strip()
     return docs

@@ -29,7 +29,8 @@ def plan_batches(n_trees: int, trees_at_once: int, n_gpus: int) -> list[int]:
     Batches are as large as fit: each costs the host the same launches, and all GPUs' threads share one GIL.
     """
     n_each = max(-(-n_trees // (trees_at_once * n_gpus)), _MIN_BATCHES)
-    return [batch.stop - batch.start for batch in even_slices(n_trees, n_each * n_gpus)]
+    # The longer ones come first, so that they fall to different GPUs.
+    return sorted((batch.stop - batch.start for batch in even_slices(n_trees, n_each * n_gpus)), reverse=True)
 
 
 def _select_gpu(backend: Backend) -> None:

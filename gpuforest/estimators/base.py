@@ -57,7 +57,7 @@ class TreeEstimator(BaseEstimator):
         The number of features to try at each node. An int is a count, so 1 tries one. A float is a
         fraction, rounded down to at least one, so 1.0 tries all. None tries all.
     random_state : int, RandomState, Generator or None
-        An int from 0 to 2**64 - 1 is the seed, and one seed gives the same trees on any hardware. Otherwise a
+        An int from 0 to 2⁶⁴ − 1 is the seed, and one seed gives the same trees on any hardware. Otherwise a
         seed is drawn, for None from NumPy's global generator, and kept in `seed_`.
     categorical_features : {"auto", "from_dtype"}, list or None
         The columns to treat as categories. "auto" and "from_dtype" take string and category columns. A list

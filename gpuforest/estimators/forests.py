@@ -34,7 +34,7 @@ class RandomForest(TreeEstimator):
     Parameters
     ----------
     n_estimators : int
-        The number of trees, at most 2**20.
+        The number of trees, at most 1,048,576.
     bootstrap : bool
         If True, each tree draws rows with replacement, with probability proportional to their weight. If
         False, each tree takes every row once, and weights scale the rows' statistics.

@@ -274,7 +274,7 @@ class ModelForest(ModelEstimator, RandomForest):
     oob_prediction_ : ndarray of shape (n_rows,)
         With `oob_score`: each training row's value or risk, and NaN where no tree left it out.
     oob_decision_function_ : ndarray of shape (n_rows, 2)
-        The same for "logistic": each training row's class probabilities.
+        With `oob_score`, for "logistic": each training row's class probabilities.
 
     Examples
     --------

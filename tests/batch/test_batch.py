@@ -17,6 +17,7 @@ from gpuforest.fit.driver import Fit
 from tests.oracles import families, tables
 from tests.support.batch_jobs import AGE, TABLE, X, Y, assert_same, fit_until, write_shards
 from tests.support.object_store import SECRET
+from tests.support.saved_models import read_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
 
@@ -225,9 +226,7 @@ def test_a_merged_model_holds_no_rows_and_grows_further():
     batch.merge("s{shard}").save("merged")
     whole = forest().fit(X, Y)
     whole.save("whole")
-    assert model_file.container.read_arrays("merged", False).keys() == (
-        model_file.container.read_arrays("whole", False).keys()
-    )
+    assert read_arrays("merged", False).keys() == (read_arrays("whole", False).keys())
     longer = gpuforest.load("merged").set_params(warm_start=True, n_estimators=10).fit(X, Y)
     assert longer.fingerprint() == forest(n_estimators=10).fit(X, Y).fingerprint()
 

@@ -35,6 +35,7 @@ from gpuforest.model_file import container
 from gpuforest.tree.forest import PerTree
 from gpuforest_kernels import layout
 from tests.support.object_store import SECRET
+from tests.support.saved_models import read_arrays
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -335,7 +336,7 @@ def test_every_cut_and_every_changed_byte_is_noticed(path):
 )
 def test_inconsistent_contents_are_refused(saved, path, edit, cause):
     # The checksum is valid, as it would be from a faulty writer.
-    arrays = container.read_arrays(path, memory_map=False)
+    arrays = read_arrays(path, memory_map=False)
     metadata = json.loads(arrays["metadata"].to_numpy().tobytes())
     edit(metadata, arrays)
     arrays["metadata"] = pa.array(np.frombuffer(json.dumps(metadata).encode(), np.uint8))
@@ -377,6 +378,6 @@ def test_an_array_of_over_2_to_the_31_items(path):
     words = np.zeros(2**31 + 9, np.uint32)
     words[-1] = 7
     container.write_arrays(path, {"nodes": pa.array(words)})
-    back = container.read_arrays(path, memory_map=True)["nodes"]
+    back = read_arrays(path, memory_map=True)["nodes"]
     assert (len(back), back[-1].as_py()) == (len(words), 7)
     path.unlink()

@@ -20,7 +20,7 @@ import gpuforest
 from gpuforest import ModelFileError, batch
 from gpuforest.model_file import FORMAT_VERSION, container
 from tests.oracles.model_file import leaves_of
-from tests.support.saved_models import LABEL, SAVED, X, answers, job
+from tests.support.saved_models import LABEL, SAVED, X, answers, job, read_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -49,7 +49,7 @@ def places_in(value):
 
 
 def change_metadata(source, path, rng):
-    arrays = container.read_arrays(source, memory_map=False)
+    arrays = read_arrays(source, memory_map=False)
     metadata = json.loads(bytes(arrays["metadata"].to_pylist()))
     parent, key = rng.choice(list(places_in(metadata)))
     if rng.random() < 0.15:
@@ -60,7 +60,7 @@ def change_metadata(source, path, rng):
 
 
 def change_an_array(source, path, rng):
-    arrays = container.read_arrays(source, memory_map=False)
+    arrays = read_arrays(source, memory_map=False)
     name = rng.choice([name for name in arrays if name != "metadata" and len(arrays[name])] + ["nodes"] * 2)
     array, how = arrays.pop(name), rng.randrange(10)
     at, items = rng.randrange(len(array)), array.to_pylist()

@@ -120,4 +120,4 @@ def test_command(hostile, tmp_path, monkeypatch, capsys):
     assert main(["plot", "tree", "model.arrow", "--out", "d.doc"]) == 2
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["plot", "tree", "model.arrow", "--out", "d.png"]) == 2
-    assert "pip install 'gpuforest[plot]'" in capsys.readouterr().err
+    assert "pip install '.[plot]'" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 import gpuforest
 from gpuforest import batch
-from gpuforest.model_file import FORMAT_VERSION
+from gpuforest.model_file import FORMAT_VERSION, container
 from tests.oracles.families import GAMMA
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -21,6 +21,10 @@ LABEL, VALUE, FLAG = TABLE["label"], TABLE["value"], TABLE["flag"]
 N_PREDICTED = 24
 
 _COMMON = {"random_state": 1, "level_penalty": 0, "n_jobs": 1, "device": "cpu"}
+
+
+def read_arrays(path, memory_map=False):
+    return container.parse_arrays(path, container.read_contents(path, memory_map))
 
 
 def job():
