@@ -3,7 +3,6 @@
 import errno
 import math
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -38,7 +37,6 @@ KINDS = {
     "hard votes": lambda: (forest(voting="hard", class_weight={Y[0].as_py(): 2}), X, Y, {}),
     "groups": lambda: (forest(), X, Y, {"groups": np.arange(300) // 7}),
     "values": lambda: (RandomForestRegressor(**COMMON), X, AGE, {"sample_weight": np.arange(300) % 3}),
-    **{name: partial(family, name) for name in [*families.POOLED, *families.WITH_PASSES, "chi2"]},
 }
 
 
@@ -55,9 +53,9 @@ def grown(monkeypatch):
     return numbers
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *families.cases([*families.POOLED, *families.WITH_PASSES, "chi2"])])
 def test_a_resumed_fit_and_merged_shards_are_the_single_fit(kind, grown):
-    model, X, y, more = KINDS[kind]()
+    model, X, y, more = KINDS[kind]() if kind in KINDS else family(kind)
     whole = clone(model).fit(X, y, **more)
     fit_until(4, model, X, y, checkpoint="c", **more)
     assert not model.__sklearn_is_fitted__()
@@ -144,8 +142,10 @@ def test_where_trees_grow_is_no_change(tmp_path):
 
 
 def test_a_streamed_fit_resumes_in_memory_and_merges_with_one(caplog):
-    X, y, weights, categorical = tables.WEIGHTED_VALUES.sample(2, 27_000, (1, 3, 20, 5000), (2, 3, 11, 300))
-    held = RandomForestRegressor(**COMMON, min_samples_leaf=3, categorical_features=categorical)
+    X, y, weights, categorical = tables.WEIGHTED_ENTROPY.sample(2, 27_000, (1, 3, 20, 5000), (2, 3, 11, 300))
+    # The kind of job that the tests of streaming compile.
+    kind = {"criterion": "entropy", "class_weight": "balanced_subsample", "min_samples_leaf": 2}
+    held = forest(**kind, categorical_features=categorical)
     streamed = clone(held.set_params(n_estimators=3, max_depth=6)).set_params(memory_limit=1_300_000)
     whole = clone(held).fit(X, y, weights)
     caplog.set_level("INFO", "gpuforest")

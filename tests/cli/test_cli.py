@@ -53,12 +53,12 @@ def test_regression_from_file_to_file(run, table):
 
 def test_options_reach_the_estimator(run, table):
     options = (
-        "--max-features 0.5 --max-depth 4 --max-samples none --no-fast --oob-score --criterion entropy "
+        "--max-features 0.5 --max-depth 4 --max-samples none --no-fast --oob-score --voting hard "
         "--class-weight {True:2.5} --categorical-features visits --ignore store,noise"
     )
     printed = run(f"train {options} t.csv --target is_member --out model {QUICK}")
     model = gpuforest.load("model")
-    expected = {"max_features": 0.5, "max_depth": 4, "fast": False, "criterion": "entropy"}
+    expected = {"max_features": 0.5, "max_depth": 4, "fast": False, "voting": "hard"}
     assert model.get_params().items() >= (expected | {"class_weight": {True: 2.5}}).items()
     assert f"accuracy {model.oob_score_:.4f}" in printed.out
     categorical = model.feature_names_in_[model.schema_.is_categorical].tolist()

@@ -18,6 +18,7 @@ import gpuforest
 from gpuforest.backends.interface import DoesNotFit
 from gpuforest.cli import train
 from tests.oracles import families
+from tests.oracles.families import cases
 from tests.support.commands import QUICK
 from tests.support.object_store import KEY, SECRET
 
@@ -199,7 +200,7 @@ def test_options_that_do_not_suit_the_model(run, options, message):
     assert message in run(f"{TRAIN} --out model {options}", code=2).err
 
 
-@pytest.mark.parametrize("leaves", ["linear", "logistic", "survival"])
+@pytest.mark.parametrize("leaves", cases(["linear", "logistic", "survival"]))
 def test_model_forests_are_those_of_python(run, leaves):
     problem = families.problem(leaves, 0, 120)
     columns = {f"x{index}": column for index, column in enumerate(problem.X.T)}

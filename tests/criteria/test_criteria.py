@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import gpuforest
-from tests.oracles.families import POOLED, WITH_PASSES, problem
+from tests.oracles.families import POOLED, WITH_PASSES, cases, problem
 from tests.oracles.losses import assert_best_splits
 from tests.oracles.trees import count_draws
 from tests.support.parity import LARGE_NODES, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree left out")
-every_criterion = pytest.mark.parametrize("name", POOLED + WITH_PASSES)
+every_criterion = pytest.mark.parametrize("name", cases(POOLED + WITH_PASSES))
 EXHAUSTIVE = {"max_features": None, "level_penalty": 0, "max_exact_levels": 13}
 
 
@@ -31,7 +31,7 @@ def test_splits_are_the_best_of_all_thresholds_and_subsets(name, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", POOLED + WITH_PASSES)
+@pytest.mark.parametrize("name", cases(POOLED + WITH_PASSES))
 def test_splits_are_the_best_with_weights_and_many_levels(name):
     task, rng = problem(name, 2, 300, values=(3, 5000), levels=(2, 9)), np.random.default_rng(0)
     weights = rng.lognormal(size=300) * (rng.random(300) > 0.05)
@@ -39,7 +39,7 @@ def test_splits_are_the_best_with_weights_and_many_levels(name):
     check_splits(task, model, weights, (weights > 0).astype(int))
 
 
-@pytest.mark.parametrize("name", [*POOLED, *WITH_PASSES, "chi2"])
+@pytest.mark.parametrize("name", cases([*POOLED, *WITH_PASSES, "chi2"]))
 def test_fast_skips_searches_and_changes_no_tree(name):
     task = problem(name, 3, 900, values=(3, 300), levels=(3, 5, 9, 20, 70))
     on, off = (task.fit(fast=fast, max_features=0.8, max_depth=5, n_jobs=1 + fast) for fast in (True, False))
@@ -85,7 +85,7 @@ def test_criteria_that_read_rows_take_the_cpu_and_say_why(name):
         task.fit(device="cuda")
 
 
-@pytest.mark.parametrize("name", [*POOLED, *WITH_PASSES, "chi2"])
+@pytest.mark.parametrize("name", cases([*POOLED, *WITH_PASSES, "chi2"]))
 def test_a_saved_model_predicts_the_same(name, tmp_path):
     task = problem(name, 0, 200)
     model = task.fit(max_depth=4)

@@ -14,7 +14,7 @@ import gpuforest
 from gpuforest import Criterion, DecisionTreeClassifier, DecisionTreeRegressor, criteria
 from gpuforest_kernels.criteria.chi2 import log_p_value
 from gpuforest_kernels.criteria.user_functions import compiled
-from tests.oracles.families import GAMMA, problem
+from tests.oracles.families import GAMMA, cases, problem
 from tests.oracles.losses import candidate_sides
 from tests.oracles.trees import walk
 
@@ -25,7 +25,7 @@ def regressor(task, **parameters):
     )
 
 
-@pytest.mark.parametrize("name", ["poisson", "absolute_error", "outputs"])
+@pytest.mark.parametrize("name", cases(["poisson", "absolute_error", "outputs"]))
 def test_a_tree_is_scikit_learns(name):
     rng = np.random.default_rng(0)
     # A constant categorical column makes this a kind of job that is compiled already.
@@ -43,6 +43,7 @@ def test_a_tree_is_scikit_learns(name):
     np.testing.assert_allclose(ours.tree_.value[0], theirs.tree_.value[0])
 
 
+@pytest.mark.slow
 def test_absolute_error_has_median_leaves_and_ignores_an_outlier():
     task = problem("absolute_error", 0, 500)
     trees = [
@@ -106,6 +107,7 @@ def test_p_values_are_scipys():
 
 
 @pytest.mark.parametrize("significance", [0.001, 0.05, 1])
+@pytest.mark.slow
 def test_chi2_takes_the_highest_statistic_while_it_is_significant(significance):
     task = problem("chi2", 1, 500, values=(3, 400))
     settings = {"criterion": "chi2", "significance": significance, "level_penalty": 0, "device": "cpu"}
@@ -164,6 +166,7 @@ def test_a_score_that_falls_under_refinement_is_refused():
             attempt()
 
 
+@pytest.mark.slow
 def test_a_criterion_with_branches_tuples_and_weights():
     """A normal likelihood with its own variance, which is not a number for groups of one row."""
     floor = 1e-3
@@ -194,6 +197,7 @@ def test_a_criterion_with_branches_tuples_and_weights():
     assert normal.saved_form() != identity
 
 
+@pytest.mark.slow
 def test_a_loaded_model_predicts_without_the_code_but_needs_it_to_fit(tmp_path):
     task = problem("own", 0, 100)
     task.fit().save(tmp_path / "model")

@@ -17,6 +17,7 @@ def squared_error(statistics):
     return Criterion(statistics, lambda weight, total: total * total / weight, lambda n, total: total / n)
 
 
+@pytest.mark.slow
 def test_each_baseline_hazard_follows_its_bootstrap_sample_across_row_blocks():
     n_rows, rng = 2 * SAMPLE_BLOCK + 7, np.random.default_rng(0)
     times, events = rng.integers(1, 6, n_rows), rng.random(n_rows) < 0.7

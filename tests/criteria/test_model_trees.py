@@ -8,12 +8,12 @@ from scipy.special import expit
 from sklearn.base import clone, is_classifier
 
 from gpuforest import ModelForest, ModelTree, RandomForestRegressor
-from tests.oracles.families import REGRESSORS, problem
+from tests.oracles.families import REGRESSORS, cases, problem
 from tests.oracles.losses import nelson_aalen
 from tests.oracles.trees import count_draws
 
 MODELS = ["linear", "logistic", "survival"]
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = pytest.mark.parametrize("model", cases(MODELS))
 
 
 def outcome(model, predictor, rng):
@@ -49,7 +49,7 @@ def test_planted_pieces_are_recovered(model):
     np.testing.assert_allclose(tree.coef_[leaves], slopes[pieces], atol=0.7 if model == "survival" else 0.25)
 
 
-@pytest.mark.parametrize("name", [*MODELS, "logistic constant", "survival constant"])
+@pytest.mark.parametrize("name", cases([*MODELS, "logistic constant", "survival constant"]))
 def test_unpenalised_leaves_match_statsmodels(name):
     task = problem(name, 5, 1200)
     settings = task.parameters | {"leaf_penalty": 0, "min_samples_leaf": 200, "device": "cpu"}
@@ -96,6 +96,7 @@ def test_leaves_of_one_row_and_separated_ones_are_finite(model, penalty):
     assert tree.score(X, y) > 0.8
 
 
+@pytest.mark.slow
 def test_a_perfectly_separated_root_is_a_leaf_that_separates():
     X, _, _, _ = planted("logistic", 500)
     y = X.a + X.b > 0
@@ -106,6 +107,7 @@ def test_a_perfectly_separated_root_is_a_leaf_that_separates():
         assert tree.coef_[0, 0] / tree.coef_[0, 1] == pytest.approx(1, rel=0.15)
 
 
+@pytest.mark.slow
 def test_survival_curves_follow_from_the_baseline_of_each_trees_own_sample():
     X, y, _, _ = planted("survival", 300)
     forest = ModelForest("survival", ["a", "b"], n_estimators=3, device="cpu", random_state=0).fit(X, y)
@@ -120,6 +122,7 @@ def test_survival_curves_follow_from_the_baseline_of_each_trees_own_sample():
     assert (np.diff(forest.predict_survival(X[:5]), axis=1) <= 0).all()
 
 
+@pytest.mark.slow
 def test_a_survival_score_is_the_share_of_concordant_pairs():
     X, y, _, _ = planted("survival", 200)
     y["time"] = y.time.round(1)

@@ -211,17 +211,18 @@ def test_weights_groups_and_exposure_are_columns_too(client):
     local = pd.DataFrame(
         {"x": rng.normal(size=300), "years": rng.uniform(0.5, 2, 300), "home": np.arange(300) // 3}
     )
+    local["region"] = pd.Categorical(rng.choice(list("NS"), 300))
     local["claims"] = rng.poisson(np.exp(local.x) * local.years)
     frame = dd.from_pandas(local, npartitions=3)
     model, expected = (forest(4, RandomForestRegressor, criterion="poisson") for _ in range(2))
-    expected.fit(local[["x"]], local.claims, groups=local.home, exposure=local.years)
+    expected.fit(local[["x", "region"]], local.claims, groups=local.home, exposure=local.years)
     assert_same_fit(model.fit(frame, "claims", groups="home", exposure="years"), expected)
 
-    counts = expected.predict(local[["x"]], local.years)
+    counts = expected.predict(local[["x", "region"]], local.years)
     for exposure in (frame.years, local.years.to_numpy(), da.from_array(local.years.to_numpy(), 70)):
-        np.testing.assert_array_equal(model.predict(frame[["x"]], exposure).compute(), counts)
+        np.testing.assert_array_equal(model.predict(frame[["x", "region"]], exposure).compute(), counts)
     with pytest.raises(ValueError, match=r"exposure.shape == \(3,\)"):
-        model.predict(frame[["x"]], [1, 2, 3])
+        model.predict(frame[["x", "region"]], [1, 2, 3])
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])

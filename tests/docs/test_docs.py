@@ -10,6 +10,8 @@ CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 # The tutorial's table is not distributed with the project.
 HEPATITIS = CHECKOUT.parent / "shared" / "data" / "hepatitis.parquet"
+# These pages compile kinds of job that no quick test needs.
+SLOW = ["criteria", "large-data", "model-trees", "tutorial"]
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -18,7 +20,15 @@ def examples_of(page):
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
-@pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in PAGES
+        if examples_of(page)
+    ],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     if page.name == "tutorial.md":
         if not HEPATITIS.exists():

@@ -14,6 +14,8 @@ PUBLIC = {cls.__name__: cls for cls in ESTIMATORS} | public_objects()
 METHODS = {method.__qualname__: method for cls in ESTIMATORS for method in public_methods(cls).values()}
 # Users get these from a function or an attribute, and never call them.
 RESULTS = ("model.", "OobCurve", "PermutationImportance", "Error", "DoesNotFit")
+# These examples compile kinds of job that no quick test needs.
+SLOW = ["ModelForest", "ModelTree", "gpuforest.Criterion"]
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC | METHODS if not any(map(name.count, RESULTS))])
@@ -24,7 +26,9 @@ def test_each_parameter_is_described(name):
 
 
 @pytest.mark.filterwarnings("ignore:No tree left out", "ignore:FigureCanvasAgg")
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in PUBLIC]
+)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuforest
-from tests.oracles.families import GAMMA
+from tests.oracles.families import GAMMA, cases
 
 LARGEST = np.finfo(float).max
 SCALES = [1e-300, 1e-30, 1e30, 1e290]
@@ -30,7 +30,7 @@ def first_output(model, X):
 
 
 @pytest.mark.parametrize("scale", SCALES)
-@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("criterion", cases(CRITERIA))
 def test_a_step_is_found_at_any_scale(criterion, scale, tmp_path):
     X = table(200)
     y = np.where(X[:, 0] > 3, 8, 2) * scale
@@ -44,7 +44,7 @@ def test_a_step_is_found_at_any_scale(criterion, scale, tmp_path):
 @pytest.mark.parametrize(
     "pair", [(-LARGEST, LARGEST), (1e15, 1e15 + 0.125), (1.0, np.nextafter(1, 2))], ids=str
 )
-@pytest.mark.parametrize("criterion", [name for name in CRITERIA if name != "poisson"])
+@pytest.mark.parametrize("criterion", cases([name for name in CRITERIA if name != "poisson"]))
 def test_a_step_is_found_between_the_furthest_and_the_nearest_numbers(criterion, pair):
     X = table(200)
     y = np.where(X[:, 0] > 3, *pair)
@@ -56,7 +56,7 @@ def test_a_step_is_found_between_the_furthest_and_the_nearest_numbers(criterion,
 
 @pytest.mark.parametrize("n_rows", [1, 2, 40])
 @pytest.mark.parametrize(
-    "criterion", [*CRITERIA, GAMMA], ids=lambda name: name if name in CRITERIA else "own"
+    "criterion", cases([*CRITERIA, GAMMA]), ids=lambda name: name if name in CRITERIA else "own"
 )
 def test_one_value_makes_one_leaf(criterion, n_rows):
     X = table(n_rows)
@@ -65,7 +65,7 @@ def test_one_value_makes_one_leaf(criterion, n_rows):
     np.testing.assert_allclose(first_output(model, table(7)), 2.5, rtol=1e-12)
 
 
-@pytest.mark.parametrize("criterion", ["linear", "logistic", "survival"])
+@pytest.mark.parametrize("criterion", cases(["linear", "logistic", "survival"]))
 @pytest.mark.parametrize(("scale", "offset"), [(1e-100, 0), (1e100, 0), (1, 1e9)])
 def test_a_regressors_units_do_not_matter(criterion, scale, offset):
     X, rng = table(300), np.random.default_rng(1)
@@ -79,7 +79,7 @@ def test_a_regressors_units_do_not_matter(criterion, scale, offset):
     np.testing.assert_allclose(other.predict(moved), plain.predict(X), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("criterion", ["absolute_error", "poisson", "linear"])
+@pytest.mark.parametrize("criterion", cases(["absolute_error", "poisson", "linear"]))
 def test_thousands_of_levels_are_fitted_perfectly(criterion):
     X = table(12_000)
     X[:, 4] = np.arange(12_000) % 2000

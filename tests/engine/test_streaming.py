@@ -61,7 +61,7 @@ def fitter(kind, sample, **parameters):
 
 
 @pytest.mark.parametrize(("limit", "place"), [(1_300_000, IN_SCRATCH), (2_200_000, ON_HOST)])
-@pytest.mark.parametrize("kind", [CLASSES, VALUES], ids=str)
+@pytest.mark.parametrize("kind", [CLASSES, pytest.param(VALUES, marks=slow)], ids=str)
 def test_a_streamed_table_gives_the_same_forest(kind, limit, place, compare):
     # The last block of the bootstrap is short, and row chunks end inside blocks.
     fit = fitter(kind, kind.sample(0, 27_000, **COLUMNS), min_weight_fraction_leaf=1e-4)
@@ -78,6 +78,7 @@ def test_a_bootstrap_with_balanced_classes_and_its_votes(weighted, compare):
     compare(fitter(CLASSES, sample, n_estimators=3, **parameters), memory_limit=1_300_000)
 
 
+@pytest.mark.slow
 def test_groups_and_their_votes(compare):
     X, y, weights, categorical = VALUES.sample(2, 27_000, **COLUMNS)
     model = gpuforest.RandomForestRegressor(
@@ -99,7 +100,7 @@ def test_groups_and_their_votes(compare):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("kind", [CLASSES, VALUES], ids=str)
+@pytest.mark.parametrize("kind", [CLASSES, pytest.param(VALUES, marks=slow)], ids=str)
 def test_every_way_to_stop_an_upper_node(kind, parameters, compare):
     X, y, weights, categorical = kind.sample(3, 27_000, **COLUMNS)
     y[X[:, 3] > 0.5] = y[0]  # a large node is pure
@@ -216,7 +217,7 @@ def test_a_wide_table_is_planned_by_its_real_edges(monkeypatch, compare):
 
 
 @gpu
-@pytest.mark.parametrize("kind", [CLASSES, VALUES], ids=str)
+@pytest.mark.parametrize("kind", [CLASSES, pytest.param(VALUES, marks=slow)], ids=str)
 def test_a_gpu_grows_the_cpus_forest_from_a_streamed_table(kind, compare):
     sample = kind.sample(0, 17_000, **COLUMNS)
     parameters = {"bootstrap": True, "oob_score": True, "class_weight": "balanced_subsample"}

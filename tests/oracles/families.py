@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import gpuforest
 from gpuforest.criteria import log
@@ -94,3 +95,10 @@ def problem(name, seed, n_rows, values=(3, 9), levels=(2, 4, 5)):
 
 POOLED = ["outputs", "poisson", "own", "linear", "logistic constant", "survival constant"]
 WITH_PASSES = ["absolute_error", "logistic", "survival"]
+# The quick tests share the compiled code of these few. Any other criterion is one more kind to compile.
+_QUICK = ["squared_error", "outputs", "poisson", "linear"]
+
+
+def cases(names):
+    """These criteria as test parameters, marked slow unless the quick tests compile them anyway."""
+    return [pytest.param(name, marks=[] if name in _QUICK else [pytest.mark.slow]) for name in names]

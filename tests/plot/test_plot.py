@@ -94,7 +94,7 @@ def test_bars_and_lines_show_the_results(hostile):
 
 def test_pruning_paths():
     X, y = mixed_table(200)
-    model = DecisionTreeRegressor(**SETTINGS).fit(X, y)
+    model = DecisionTreeRegressor(**SETTINGS | {"min_samples_leaf": 3}).fit(X, y)
     path = model.cost_complexity_pruning_path(X, y)
     for source in (path, model):
         np.testing.assert_allclose(

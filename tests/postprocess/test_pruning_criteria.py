@@ -8,13 +8,10 @@ from scipy.special import xlogy
 import gpuforest
 from gpuforest.criteria.survival import Timeline
 from gpuforest.tree.forest import SPLITS
-from tests.oracles.families import POOLED, WITH_PASSES, problem
+from tests.oracles.families import POOLED, WITH_PASSES, cases, problem
 from tests.oracles.trees import count_draws
 
-NAMES = [
-    pytest.param(name, marks=[] if name in ("poisson", "linear") else [pytest.mark.slow])
-    for name in [*POOLED, *WITH_PASSES, "chi2"]
-]
+NAMES = cases([*POOLED, *WITH_PASSES, "chi2"])
 
 
 def outputs(model, X):

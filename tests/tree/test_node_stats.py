@@ -37,7 +37,7 @@ def settings_to_compare():
         {"min_impurity_decrease": 0.012},
     ]
     for criterion, weighting, limits in product(CRITERIA, ["none", "rows", "balanced"], all_limits):
-        compiles_anew = weighting != "none" and (criterion == "entropy" or "min_samples_leaf" in limits)
+        compiles_anew = criterion == "entropy" or (weighting != "none" and "min_samples_leaf" in limits)
         yield pytest.param(criterion, weighting, limits, marks=[pytest.mark.slow] * compiles_anew)
 
 
@@ -163,6 +163,7 @@ def test_importances_do_not_depend_on_the_scale_of_the_target(exponent):
     np.testing.assert_allclose(scaled.feature_importances_, plain.feature_importances_)
 
 
+@pytest.mark.slow
 def test_many_classes_need_no_table_of_nodes_by_classes():
     n_classes = 2000
     X, y = np.arange(2.0 * n_classes)[:, None], np.arange(2 * n_classes) // 2
