@@ -10,8 +10,9 @@ from pyarrow.fs import FileSelector, FileType
 
 from gpuforest import model_file
 from gpuforest._core.progress import logger
+from gpuforest.backends.interface import GrownTrees
 from gpuforest.batch.pacing import Pace
-from gpuforest.engine.trainer import Part, Parts, join_parts
+from gpuforest.engine.trainer import Parts, join_parts
 from gpuforest.fit.comparison import changed_model
 from gpuforest.io.atomic import TEMPORARY_PREFIX, atomic_write, join_path, read_bytes
 from gpuforest.io.urls import Location, redacted, resolve_location
@@ -107,7 +108,7 @@ class Checkpoint:
 
     def _saving(self, parts: Parts, first: int, describe: Callable[..., SavedModel], pace: Pace) -> Parts:
         """Pass the parts on, and save them whenever `pace` says so, and at the end."""
-        unsaved: list[Part] = []
+        unsaved: list[GrownTrees] = []
 
         def save() -> None:
             nonlocal first, unsaved

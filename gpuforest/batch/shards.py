@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from gpuforest._core.ranges import even_slice
 from gpuforest.io.urls import Location
 
 PLACEHOLDER = "{shard}"
@@ -23,7 +24,7 @@ class Shard(NamedTuple):
         return all(isinstance(value, Integral) for value in self) and 0 <= self.number < self.of
 
     def trees(self, n_trees: int) -> range:
-        return range(n_trees * self.number // self.of, n_trees * (self.number + 1) // self.of)
+        return range(n_trees)[even_slice(n_trees, self.of, self.number)]
 
 
 def numbered(path: Location, number: int) -> str:

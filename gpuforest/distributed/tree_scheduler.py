@@ -7,7 +7,8 @@ from threading import Condition, Thread
 from typing import Protocol
 
 from gpuforest._core.cancellation import cancel_when, check_cancelled
-from gpuforest.engine.trainer import Part, Parts
+from gpuforest.backends.interface import GrownTrees
+from gpuforest.engine.trainer import Parts
 
 POLL_SECONDS = 0.02
 
@@ -36,7 +37,7 @@ class TreeScheduler:
         self._trees = trees
         self._changed = Condition()  # guards the rest
         self._waiting = [trees]  # in order, so that trees given back are taken first
-        self._grown: dict[int, Part] = {}  # by their first tree
+        self._grown: dict[int, GrownTrees] = {}  # by their first tree
         self._error: BaseException | None = None
         self._is_over = False
         self._threads: dict[TreeWorker, Thread] = {}

@@ -17,9 +17,10 @@ from gpuforest._core.cancellation import Cancelled, cancel_when, check_cancelled
 from gpuforest._core.dask_internals import holds_task, worker_memory_limit
 from gpuforest._core.types import Targets, TreeParams
 from gpuforest.backends import select_backend
+from gpuforest.backends.interface import GrownTrees
 from gpuforest.distributed.tree_scheduler import WorkerLost
 from gpuforest.engine.binned_rows import TableLayout
-from gpuforest.engine.trainer import DeviceTrainer, Part, Resources
+from gpuforest.engine.trainer import DeviceTrainer, Resources
 from gpuforest.tree.forest import on_host
 
 _POLL_SECONDS = 0.2
@@ -108,7 +109,7 @@ def describe(name: str, n_blocks: int) -> WorkerReport:
         return WorkerReport(kind, trainer.digest(), trainer.min_trees, str(trainer.plan))
 
 
-def grow(name: str, n_blocks: int, trees: range) -> list[Part]:
+def grow(name: str, n_blocks: int, trees: range) -> list[GrownTrees]:
     grown = []
     with (
         _using(name, n_blocks) as state,

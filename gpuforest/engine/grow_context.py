@@ -9,11 +9,10 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuforest._core.types import Array, FastStats, Targets, TreeParams
+from gpuforest._core.types import Array, Targets, TreeParams
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cpu.criteria import row_draws
-from gpuforest.backends.interface import Backend, GrowContext, map_arrays
-from gpuforest.tree.forest import Forest
+from gpuforest.backends.interface import Backend, GrowContext, GrownTrees, map_arrays
 from gpuforest_kernels.criteria.chi2 import ChiSquared
 from gpuforest_kernels.layout import MAX_LEVELS_TIMES_CLASSES, MAX_ROWS, RECORD_VALUE
 from gpuforest_kernels.shared.criteria import Criterion, Entropy, Gini, SquaredError
@@ -69,7 +68,7 @@ def weight_unit(weights: Array) -> float:
 
 def grow_parts(
     backend: Backend, context: GrowContext, targets: Targets, trees: range
-) -> Generator[tuple[Forest, FastStats]]:
+) -> Generator[GrownTrees]:
     """Yield the trees in order, a few at a time, from a table that is whole in the backend's memory."""
     if targets.tree_preparer is None:
         yield from backend.grow(context, trees)
@@ -78,7 +77,7 @@ def grow_parts(
     prepare, sampler = targets.tree_preparer(targets), map_arrays(context.sampler, backend.to_host)
     weights = backend.to_host(context.params.weights[0]).astype(np.float64) if context.params.weights else 1.0
 
-    def grow(context: GrowContext, tree: int, grower: Backend) -> tuple[Forest, FastStats]:
+    def grow(context: GrowContext, tree: int, grower: Backend) -> GrownTrees:
         inputs, attached = prepare(row_draws(sampler, tree) * weights)
         params = context.params._replace(inputs=grower.to_device(inputs.reshape(-1)))
         [(part, stats)] = grower.grow(context._replace(params=params), range(tree, tree + 1))

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 from gpuforest._core.types import Array, FastStats, Table, Targets, TreeParams
-from gpuforest.backends.interface import Backend, map_arrays
+from gpuforest.backends.interface import Backend, GrownTrees, map_arrays
 from gpuforest.engine.bin_edges import find_bin_edges_in_passes
 from gpuforest.engine.binned_dataset import BinnedDataset
 from gpuforest.engine.binned_rows import TableLayout, blocks_to_bin
@@ -35,9 +35,8 @@ logger = logging.getLogger("gpuforest")
 # Streamed trees share passes over the table, which this many repay.
 _SHARING_TREES = 16
 
-# Some consecutive trees of a forest, with the counts of their categorical split searches.
-Part = tuple[Forest, FastStats]
-Parts = Generator[Part]
+# A forest as it is grown, a few trees at a time.
+Parts = Generator[GrownTrees]
 
 
 class Resources(NamedTuple):
@@ -49,7 +48,7 @@ class Resources(NamedTuple):
     scratch_dir: str | None
 
 
-def join_parts(parts: Sequence[Part]) -> Part:
+def join_parts(parts: Sequence[GrownTrees]) -> GrownTrees:
     forests, stats = zip(*parts, strict=True)
     return join(forests) if len(forests) > 1 else forests[0], reduce(FastStats.plus, stats)
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from gpuforest._core.types import Table, Targets, TreeParams
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.interface import GrownTrees
 from gpuforest.data.arrays import to_host
-from gpuforest.engine.trainer import Part, join_parts, timing
+from gpuforest.engine.trainer import join_parts, timing
 from gpuforest.postprocess import pruning
 from gpuforest.postprocess.quantiles import LeafSampleIndexer
 from gpuforest.tree.forest import Forest, on_host
@@ -46,7 +47,7 @@ class Postprocessor:
     def _index_samples(self) -> LeafSampleIndexer:
         return LeafSampleIndexer(self.table, self.targets.with_arrays(to_host), self.tree_params, self.cpu)
 
-    def finish_parts(self, parts: Iterable[Part], first_tree: int) -> Iterator[Part]:
+    def finish_parts(self, parts: Iterable[GrownTrees], first_tree: int) -> Iterator[GrownTrees]:
         """Apply the steps that need no other trees, and so come before a checkpoint or shard is saved."""
         tree_params = self.tree_params
         alpha = 0.0 if isinstance(tree_params.ccp_alpha, str) else tree_params.ccp_alpha
@@ -80,9 +81,9 @@ class Postprocessor:
         return replace(state, forest=forest, tree_params=chosen, extras=state.extras | curve.as_extras())
 
 
-def _rebatched(parts: Iterable[Part], min_trees: int) -> Iterator[Part]:
+def _rebatched(parts: Iterable[GrownTrees], min_trees: int) -> Iterator[GrownTrees]:
     """Join consecutive parts on the host until each, but perhaps the last, has `min_trees` trees."""
-    waiting: list[Part] = []
+    waiting: list[GrownTrees] = []
     for part, stats in parts:
         waiting.append((on_host(part), stats))
         del part  # or it would hold GPU memory while the next part grows

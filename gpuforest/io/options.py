@@ -90,6 +90,8 @@ class Files:
     ['basic', 'basic', 'gold', 'gold']
     """
 
+    __module__ = "gpuforest"  # pickles store it, so it must not be an internal one
+
     path: Location | Sequence[Location]
     _: KW_ONLY
     columns: Sequence[str] | None = None

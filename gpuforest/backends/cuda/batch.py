@@ -8,7 +8,7 @@ from gpuforest.backends.cuda.device import Gpu, nvtx_range
 from gpuforest.backends.cuda.memory import BatchPlan
 from gpuforest.backends.cuda.scheduler import split_large_nodes
 from gpuforest.backends.cuda.transfer import upload
-from gpuforest.backends.interface import GrowContext, SubtreeBatch, map_arrays, too_many_draws
+from gpuforest.backends.interface import GrowContext, GrownTrees, SubtreeBatch, map_arrays, too_many_draws
 from gpuforest.tree.forest import Forest
 from gpuforest_kernels.cuda import bootstrap, subtrees, upper_tree
 from gpuforest_kernels.cuda.intrinsics import BLOCK_THREADS, BLOCK_WARPS
@@ -124,9 +124,7 @@ def _order_records(gpu: Gpu, nodes: Array, node_starts: Array, records: Array) -
     return ordered, offsets[node_starts]
 
 
-def grow_batch(
-    gpu: Gpu, context: GrowContext, plan: BatchPlan, trees: range | SubtreeBatch
-) -> tuple[Forest, FastStats]:
+def grow_batch(gpu: Gpu, context: GrowContext, plan: BatchPlan, trees: range | SubtreeBatch) -> GrownTrees:
     """Grow the trees with these numbers, or out-of-core subtrees. The nodes and records stay on the GPU."""
     with nvtx_range("bootstrap"):
         if isinstance(trees, range):
