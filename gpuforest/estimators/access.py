@@ -54,8 +54,8 @@ def backend_for(model: Any, table: Table) -> Backend:
 
 def votes_hard(model: Any) -> bool:
     """True if each tree votes for one class. `voting` may have been set since the fit, so it is checked."""
-    voting = getattr(model, "voting", "soft")
-    check(type(model).__name__, {"voting": voting}, model._rules)
+    if (voting := getattr(model, "voting", "soft")) != "soft":
+        check(type(model).__name__, {"voting": voting}, model._rules)
     return voting == "hard"
 
 

@@ -89,6 +89,12 @@ def test_the_pickled_bytes_are_a_model_file(tmp_path):
     assert_pinned(gpuforest.load(tmp_path / "model", device="cpu"), "classifier")
 
 
+def test_a_pickle_from_before_the_release_is_refused_with_the_way_to_convert_it():
+    data = (OLD / "classifier.pickle").read_bytes().replace(b"output_names", b"unknown_name")
+    with pytest.raises(ValueError, match=r"from gpuforest 0\.1.*call save"):
+        pickle.loads(data)
+
+
 def test_a_damaged_pickle_is_refused():
     data = bytearray(pickle.dumps(old("classifier")))
     data[data.index(b"root_weight")] ^= 1

@@ -3,7 +3,7 @@
 The first two copy what later loops need into the thread's scratch, as arrays of `rows.n` items in the order
 of the node's entries:
 
-    `row_stats`    | weights | moment 0 | moment 1 | ... | draws, if needed | copies of the inputs |
+    row_stats    | weights | moment 0 | moment 1 | ... | draws, if needed | copies of the inputs |
     slots        each row's label slot
     bins         | bins of the batch's feature 0 | of feature 1 | ...
 """

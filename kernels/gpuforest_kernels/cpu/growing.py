@@ -201,19 +201,20 @@ def grow_trees(
     If `task` has any entries, that node's subtree is grown instead of a whole tree, from the entries and the
     tree weight that are already in `buffers`.
     """
-    threads, job, sample, forest = pointers((thread, params, buffers, out))
+    # `raw` is `params` with raw pointers for its arrays, as the shared code takes it.
+    threads, raw, sample, forest = pointers((thread, params, buffers, out))
     for index in range(n_trees):
         tree, root = first_tree + index, task
         if task.n == 0:
             entries = sample.entries
-            n = draw_sample(job, pointers(sampler), tree, threads.block_draws, threads.row_draws, entries)
+            n = draw_sample(raw, pointers(sampler), tree, threads.block_draws, threads.row_draws, entries)
             if n < 0:
                 return TOO_MANY_DRAWS
             root = root_task(sampler.seed, tree, n)
         threads.record_capacity[0] = 0
         gathering.forget_constants(threads, int64(0))
         nodes = ptr_add(forest.nodes, forest.node_starts[index] * NODE_WORDS)
-        n_nodes = grow_subtree(threads, job, sample, int64(0), root, nodes)
+        n_nodes = grow_subtree(threads, raw, sample, int64(0), root, nodes)
         if n_nodes == OUT_OF_RECORDS:
             return OUT_OF_RECORDS
         if threads.record_capacity[0]:

@@ -172,18 +172,18 @@ def add_chunk_stats(
 
     It reads up to `simd.WIDTH` bins past the end of the last row.
     """
-    job, part, upper, buffers, sums = pointers((params, chunk, paths, scratch, out))
+    raw, part, upper, buffers, sums = pointers((params, chunk, paths, scratch, out))
     for offset in range(streaming.blocks_touched(part)[1]):
         for tree in range(upper.n_trees):
-            n_runs = _find_runs(job, part, upper, buffers, offset, tree)
+            n_runs = _find_runs(raw, part, upper, buffers, offset, tree)
             sums.overflow[0] |= n_runs < 0
             for index in range(n_runs):
                 node, rows = _run_at(upper, buffers, index, tree)
                 if rows.n:
-                    counts = streaming.counts_of(job, sums, node)
-                    _add_stats(job, rows, counts, streaming.ranges_of(job, sums.ranges, node))
+                    counts = streaming.counts_of(raw, sums, node)
+                    _add_stats(raw, rows, counts, streaming.ranges_of(raw, sums.ranges, node))
                     bin_ranges = ptr_add(sums.bin_ranges, node * streaming.RANGE_FIELDS * sums.range_stride)
-                    _extend_bin_ranges(job, rows, bin_ranges, sums.range_stride)
+                    _extend_bin_ranges(raw, rows, bin_ranges, sums.range_stride)
 
 
 @device_function
@@ -226,13 +226,13 @@ def add_chunk_histograms(
     params: KernelParams, chunk: RowChunk, paths: UpperSplits, scratch: Scratch, out: Histograms
 ) -> None:
     """Make the second pass over one chunk. One call owns `out.cells`, to which it adds, and `scratch`."""
-    job, part, upper, buffers, sums = pointers((params, chunk, paths, scratch, out))
+    raw, part, upper, buffers, sums = pointers((params, chunk, paths, scratch, out))
     for offset in range(streaming.blocks_touched(part)[1]):
         for tree in range(upper.n_trees):
-            for index in range(_find_runs(job, part, upper, buffers, offset, tree)):
+            for index in range(_find_runs(raw, part, upper, buffers, offset, tree)):
                 node, rows = _run_at(upper, buffers, index, tree)
                 if rows.n:
-                    _add_histograms(job, rows, sums, node, buffers.row_stats)
+                    _add_histograms(raw, rows, sums, node, buffers.row_stats)
 
 
 @cpu_kernel
@@ -249,10 +249,10 @@ def list_chunk(
 
     Returns their number. One call owns both arrays and `scratch`.
     """
-    job, part, upper, buffers = pointers((params, chunk, paths, scratch))
+    raw, part, upper, buffers = pointers((params, chunk, paths, scratch))
     n_listed = 0
     for offset in range(streaming.blocks_touched(part)[1]):
-        for index in range(_find_runs(job, part, upper, buffers, offset, tree)):
+        for index in range(_find_runs(raw, part, upper, buffers, offset, tree)):
             node, rows = _run_at(upper, buffers, index, tree)
             copy_items(rows.entries, ptr_add(pointers(entries), n_listed), rows.n)
             for position in range(rows.n):

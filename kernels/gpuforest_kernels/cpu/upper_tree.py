@@ -200,11 +200,11 @@ def open_node(
 
     Returns their number, and the number of cells that the second pass must fill (0 if none is needed).
     """
-    thread, job = pointers((threads, params))
-    stats, n_features = _load_counts(thread, job), params.mapper.n_features
+    thread, raw = pointers((threads, params))
+    stats, n_features = _load_counts(thread, raw), params.mapper.n_features
     n_candidates, n_cells = 0, streaming.MOMENTS + params.criterion.n_moments()
-    for position in range(order_length(n_features) if node_stats.may_split(job, stats, task.depth) else 0):
-        feature = if_splittable(job, feature_at(task.key, n_features, position))
+    for position in range(order_length(n_features) if node_stats.may_split(raw, stats, task.depth) else 0):
+        feature = if_splittable(raw, feature_at(task.key, n_features, position))
         if feature < 0 or n_candidates == params.max_features:
             continue
         span = bin_range_in(bin_ranges, feature)
@@ -213,22 +213,22 @@ def open_node(
             fields[ws.FEATURE], fields[ws.CANDIDATE] = feature, n_candidates
             fields[streaming.HISTOGRAM] = n_cells
             fields[ws.LOW], fields[ws.HIGH], fields[ws.HAS_MISSING] = span
-            fields[streaming.SHIFT] = 0 if is_categorical(job.mapper, feature) else cuts.bucket_shift(span)
+            fields[streaming.SHIFT] = 0 if is_categorical(raw.mapper, feature) else cuts.bucket_shift(span)
             n_candidates += 1
-            n_cells += count_buckets(span, fields[streaming.SHIFT]) * bucket_width(job)
-    needs_moments = params.criterion.n_moments() > 0 and not node_stats.is_pure(job, stats)
+            n_cells += count_buckets(span, fields[streaming.SHIFT]) * bucket_width(raw)
+    needs_moments = params.criterion.n_moments() > 0 and not node_stats.is_pure(raw, stats)
     return n_candidates, n_cells if n_candidates or needs_moments else 0
 
 
 @cpu_kernel
 def split_node(threads: UpperNodeThread, params: KernelParams, task: NodeTask, tree_weight: int) -> Split:
     """Return one node's best split after its second pass. It writes the scratch and records of `threads`."""
-    thread, job = pointers((threads, params))
-    stats = _load_stats(thread, job)
-    node = node_stats.make_node(job, thread.smem, stats, task.n, thread.cells[streaming.SQUARES], tree_weight)
-    if job.criterion.is_settled(node):
+    thread, raw = pointers((threads, params))
+    stats = _load_stats(thread, raw)
+    node = node_stats.make_node(raw, thread.smem, stats, task.n, thread.cells[streaming.SQUARES], tree_weight)
+    if raw.criterion.is_settled(node):
         return Split(-1, 0, 0, 0)
-    return find_split(thread, job, node, NodeRows(thread.cells, task.n, 0), task, tree_weight)[0]
+    return find_split(thread, raw, node, NodeRows(thread.cells, task.n, 0), task, tree_weight)[0]
 
 
 @cpu_kernel
@@ -236,8 +236,8 @@ def close_node(
     threads: UpperNodeThread, params: KernelParams, split: Split, sides: Partition
 ) -> tuple[int, int]:
     """Return one node's (TEST, PAYLOAD), as a leaf or a split. Its record goes to `threads.records`."""
-    thread, job = pointers((threads, params))
-    stats = _load_stats(thread, job)
+    thread, raw = pointers((threads, params))
+    stats = _load_stats(thread, raw)
     if split.feature < 0:
-        return leaf_words(thread, job, stats, thread.cells[streaming.SQUARES])
-    return split_words(thread, job, split, sides, stats, thread.cells[streaming.SQUARES])
+        return leaf_words(thread, raw, stats, thread.cells[streaming.SQUARES])
+    return split_words(thread, raw, split, sides, stats, thread.cells[streaming.SQUARES])

@@ -121,7 +121,7 @@ def _start_batch(warp: Warp, params: KernelParams, frontier: Frontier, draw: Fea
     sync_warp()
     if warp.is_leader():
         state[large.HAS_BATCH] = size > 0
-        state[large.DRAW_PLACE], state[large.N_CANDIDATES] = draw.position, draw.n_candidates
+        state[large.DRAW_POSITION], state[large.N_CANDIDATES] = draw.position, draw.n_candidates
         if size:
             state[large.BATCH_SIZE] = size
             atomic_add(frontier.upper.counts, N_BUSY, 1)

@@ -32,7 +32,7 @@ from .upper_tree import TREE, UpperNodes, fields_of
 SECOND_WEIGHT, WEIGHT, DRAWS, LOW_BITS, HIGH_BITS, SQUARES, N_LABELS, TREE_WEIGHT = range(8)
 # HAS_BATCH is set while a feature batch awaits its histograms, and SEARCHED once FAST has finished.
 # LEVELS_USED is the filled length of `gmem.levels`.
-HAS_BATCH, DRAW_PLACE, N_CANDIDATES, BATCH_SIZE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
+HAS_BATCH, DRAW_POSITION, N_CANDIDATES, BATCH_SIZE, LEVELS_USED, SEARCHED, BEST_SCORE, BEST_CUT = range(8, 16)
 # CLAIMED counts the entries partitioned so far: | right, 32 bits | left, 32 bits |.
 CLAIMED, LEFT_WEIGHT, HIGHEST_LEFT, LOWEST_RIGHT, N_MISSING, SPLIT = range(16, 22)
 STATE_FIELDS = SPLIT + len(Split._fields)
@@ -161,8 +161,8 @@ def read_node(warp: Warp, params: KernelParams) -> Node:
 
 @device_function
 def read_draw(warp: Warp, params: KernelParams) -> FeatureDraw:
-    place, n_candidates = warp.state[DRAW_PLACE], warp.state[N_CANDIDATES]
-    return FeatureDraw(place, n_candidates, first_draw(params, read_task(warp.fields).n).n_wanted)
+    position, n_candidates = warp.state[DRAW_POSITION], warp.state[N_CANDIDATES]
+    return FeatureDraw(position, n_candidates, first_draw(params, read_task(warp.fields).n).n_wanted)
 
 
 @device_function

@@ -9,8 +9,8 @@ keeps `ranges`, an int64 array of `sortable_bits`:
 
 A criterion supplies a quantizer, `Scaling` or `Product`, for each moment. It has two methods:
 
-    `quantize`(inputs, weight)    what a row adds to the moment's slot, and to the node's `squares`
-    `with_stride`(stride)           the same quantizer, for a row whose inputs lie `stride` apart
+    quantize(inputs, weight)    what a row adds to the moment's slot, and to the node's `squares`
+    with_stride(stride)         the same quantizer, for a row whose inputs lie `stride` apart
 """
 
 from typing import NamedTuple

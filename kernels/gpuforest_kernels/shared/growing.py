@@ -8,13 +8,13 @@ entries.
 The decisions are all here. The loops over rows are methods of the thread group (see `shared.workspace`):
 
     compute_stats(params, rows)               returns `NodeStats`; fills `smem.totals`, `classes`, `slots`
-    add_moments(params, rows, `scaling`)        writes the moments to `smem.totals`; returns the squares
+    add_moments(params, rows, scaling)        writes the moments to `smem.totals`; returns the squares
     prepare(params, node, rows, depth)        runs once before a node's feature batches
     next_batch(params, rows, key, draw)       fills `smem.feature_batch`, and gathers those features' bins
     best_numeric(params, node, rows, n)       returns the best cut of the batch's numeric features
     level_histogram(params, node, rows, index, table)
                                               fills a categorical feature's table; returns its levels
-    `begin_search`(params, rows, candidate)          runs before a categorical feature's subset search
+    begin_search(params, rows, candidate)     runs before a categorical feature's subset search
     partition(params, rows, n, split, out)    writes left entries to the front of `out`, right to the back
 """
 

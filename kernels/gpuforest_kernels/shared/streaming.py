@@ -8,7 +8,7 @@ The first pass fills `PassStats`, for each node:
 
     counts     | N_ROWS | N_DRAWS | weight of class 0 | of class 1 | ...
     ranges     | lowest of input 0 | highest of input 0 | ...      (see `shared.fixed_point`)
-    `bin_ranges`    HIGHEST, NEGATED_LOWEST and ANY_MISSING, each an array over the features
+    bin_ranges | HIGHEST of each feature | NEGATED_LOWEST of each | ANY_MISSING of each |
 
 The second fills `Histograms.cells`, for each node:
 

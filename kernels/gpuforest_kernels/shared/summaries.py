@@ -7,7 +7,7 @@ real split, until `cpu.summaries` separates the two:
     | length | weight, impurity, values | TEST | PAYLOAD | the split's own record |
 
 Such a job also tracks the range of every input in a node (see `shared.fixed_point`). A thread group's
-`extend_range`(index, low, high) merges each lane's range of one input into `smem.ranges`.
+`extend_range(index, low, high)` merges each lane's range of one input into `smem.ranges`.
 
 `length` is the number of words in a summary, or None for a job without them.
 """

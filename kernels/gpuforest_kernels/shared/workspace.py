@@ -5,7 +5,7 @@ Every lane of a thread group runs the shared code with the same values. The grou
     smem, gmem            its `SharedScratch` and `GlobalScratch`
     records, stack        where it writes nodes' records, and its stack of nodes to grow
     lanes(n)              this lane's share of range(n)
-    `is_leader`()             True on one lane, which makes the writes that happen once
+    is_leader()           True on one lane, which makes the writes that happen once
     sync()                makes writes visible to the other lanes
     reserve(n)            the offset of n free words in `records`, or -1 if it is full
     best_cut(params, node, table, limits)
