@@ -149,7 +149,7 @@ def test_an_array_of_unknown_chunks_with_weights_and_sampled_edges(client):
     np.testing.assert_array_equal(predicted.compute(), expected.predict(X[is_kept]))
 
 
-def test_workers_without_room_for_the_table_stream_it_from_scratch(client, tmp_path, caplog):
+def test_workers_without_memory_for_the_table_stream_it_from_scratch(client, tmp_path, caplog):
     def count_scratch_files():
         links = (Path("/proc/self/fd", name) for name in os.listdir("/proc/self/fd"))
         return sum(link.exists() and link.readlink().is_relative_to(tmp_path) for link in links)

@@ -13,7 +13,7 @@ from gpuforest._core import dask_internals
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"n_workers": 1, "threads_per_worker": 3, "dashboard_address": None}
+    settings = {"n_workers": 1, "threads_per_worker": 3, "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, memory_limit=4 * 10**9, **settings) as client:
         yield client
 

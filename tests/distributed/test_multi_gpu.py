@@ -123,7 +123,7 @@ def test_each_gpu_grows_trees_and_the_table_is_binned_once(cupy, monkeypatch):
     monkeypatch.setattr(backend, "bin_block", noting(backend.bin_block))
     monkeypatch.setattr(backend, "grow", noting(backend.grow))
     forest("cuda:0,cuda:1", n_trees=4).set_params(oob_score=False).fit(*higgs_shaped(200))
-    assert set(calls) == {("rank", 0), ("grow", 0), ("grow", 1)}
+    assert set(calls) == {("bin_block", 0), ("grow", 0), ("grow", 1)}
     assert len(calls) == 5
 
 

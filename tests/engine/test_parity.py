@@ -155,7 +155,7 @@ def test_a_bootstrap_over_several_blocks_of_rows(weighted, on_cuda, monkeypatch)
 @gpu
 @pytest.mark.parametrize("max_features", [1, 4, 18, None])
 @pytest.mark.parametrize("kind", [tables.CLASSES_WITH_LEVELS, tables.VALUES], ids=str)
-def test_several_waves_of_features_with_many_constant(kind, max_features, on_cuda):
+def test_several_feature_batches_with_many_constant_features(kind, max_features, on_cuda):
     sample = kind.sample(7, 120, values=(1, 1, 1, 2, 50) * 12, levels=(1, 1, 2, 5) * 4, missing=0.01)
     on_cuda(kind, sample, n_estimators=1, max_features=max_features)
 
@@ -218,7 +218,7 @@ def test_cupy_input_gives_the_hosts_forest_and_answers_on_the_device(kind):
 
 @gpu
 @pytest.mark.parametrize("kind", [tables.CLASSES_WITH_LEVELS, tables.WEIGHTED_VALUES], ids=str)
-def test_a_batch_with_too_little_room_for_records_is_grown_again(kind, on_cuda):
+def test_a_batch_with_too_small_a_record_buffer_is_grown_again(kind, on_cuda):
     sample = kind.sample(13, 200, levels=(5, 100))
     on_cuda(kind, sample, LARGE_NODES | {"tree_records": 1}, level_penalty=0, min_samples_split=10)
     assert len(on_cuda.batches) > 2

@@ -119,7 +119,8 @@ def test_more_features_than_a_feature_batch_on_several_threads(compare):
 @pytest.mark.parametrize("kind", tables.ALL_KINDS, ids=str)
 def test_every_kind_of_job(kind, device, compare):
     fit = fitter(kind, kind.sample(5, 27_000, **COLUMNS), min_samples_split=500, bootstrap=False)
-    compare(fit, memory_limit=1_300_000 if kind.weighted else 850_000, device=device)
+    weighted_limit = 1_300_000 if device == "cpu" else 1_500_000  # a fit on a GPU needs more host memory
+    compare(fit, memory_limit=weighted_limit if kind.weighted else 850_000, device=device)
 
 
 @slow
