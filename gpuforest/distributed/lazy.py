@@ -28,7 +28,7 @@ def portable(model: Any) -> Any:
     light = copy(model)
     for name in _NOT_SENT:
         vars(light).pop(name, None)
-    light.device = worker_device(model.device)
+    light.device, light._is_for_workers = worker_device(model.device), True
     return light
 
 

@@ -18,7 +18,8 @@ from gpuforest.estimators.access import CACHED, fitted_attributes, public_class
 def to_pickle(model: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     """Return the estimator's attributes, with a model file in place of those that follow from its state."""
     kept = {name: value for name, value in attributes.items() if name not in CACHED}
-    if (state := model._state) is None:
+    # A copy for Dask workers is never stored, so it is spared the writing and checking of a model file.
+    if (state := model._state) is None or "_is_for_workers" in kept:
         return kept
     for name, value in fitted_attributes(state).items():
         # One that the user has replaced, such as `classes_`, stays.

@@ -12,6 +12,7 @@ import pytest
 import skops.io
 
 import gpuforest
+from gpuforest.distributed.lazy import portable
 from gpuforest.inspection import oob_curve, oob_permutation_importance
 from tests.support.saved_models import LABEL, SAVED, X, answers, job
 
@@ -116,6 +117,15 @@ def test_what_a_model_file_cannot_hold_is_pickled_too():
 def test_one_tree_of_a_forest_can_be_pickled(name):
     tree = old(name).estimators_[1]
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(tree)).predict(X), tree.predict(X))
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_only_the_copy_for_dask_workers_skips_the_model_file(name):
+    model = old(name)
+    sent = pickle.dumps(portable(model))
+    assert b"_model_file" not in sent
+    assert b"_model_file" in pickle.dumps(model)
+    assert_pinned(pickle.loads(sent), name)
 
 
 def test_a_shallow_copy_shares_the_trees():
