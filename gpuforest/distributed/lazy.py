@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask import delayed, is_dask_collection
-from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._core.dask_internals import empty_index
 from gpuforest.data.arrays import to_host
 from gpuforest.distributed.client import current_client, send, worker_device
 from gpuforest.distributed.inputs import in_whole_rows
+from gpuforest.tree.model_state import state_of
 
 # These are as long as the training table, and no prediction reads them.
 _NOT_SENT = ("oob_decision_function_", "oob_prediction_")
@@ -24,7 +24,7 @@ _NOT_SENT = ("oob_decision_function_", "oob_prediction_")
 
 def portable(model: Any) -> Any:
     """Return a shallow copy of the estimator with the device and attributes that workers need."""
-    check_is_fitted(model, msg="This %(name)s instance is not fitted yet. Call 'fit' first.")
+    state_of(model)  # raises here, and not on a worker, if it is not fitted
     light = copy(model)
     for name in _NOT_SENT:
         vars(light).pop(name, None)

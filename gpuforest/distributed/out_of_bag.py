@@ -22,7 +22,7 @@ def sampler_on_host(targets: Targets, tree_params: TreeParams) -> BootstrapSampl
     return sampler_of(targets.with_arrays(to_host), tree_params, select_backend("cpu", None))
 
 
-def _home(backend: Backend, sampler: BootstrapSampler) -> tuple[Backend, BootstrapSampler]:
+def _place_sampler(backend: Backend, sampler: BootstrapSampler) -> tuple[Backend, BootstrapSampler]:
     """Return the backend that is to recompute the draws, and the sampler on its device."""
     n_bytes = sampler.cumulative_weights.nbytes + sampler.groups.nbytes
     if backend.gpu is not None and n_bytes > _MAX_BYTES_PER_CELL * backend.block_cells:
@@ -36,8 +36,8 @@ def count_block_draws(backend: Backend, sampler: BootstrapSampler, trees: range)
     This goes through every draw, so devices divide the trees, and their results are concatenated.
     """
     with backend.stage("out_of_bag"):
-        home, sampler = _home(backend, sampler)
-        return home.to_host(home.block_draws(sampler, trees))
+        device, sampler = _place_sampler(backend, sampler)
+        return device.to_host(device.block_draws(sampler, trees))
 
 
 class OutOfBagVoter(NamedTuple):
@@ -54,7 +54,7 @@ class OutOfBagVoter(NamedTuple):
         """Return the votes of these blocks of the training table, for `collect_votes`."""
         votes: list[tuple[int, Votes]] = []
         with backend.stage("out_of_bag"):
-            samples = BootstrapSamples(*_home(backend, self.sampler), self.trees, self.block_draws)
+            samples = BootstrapSamples(*_place_sampler(backend, self.sampler), self.trees, self.block_draws)
             for start, block in blocks:
                 rows = EncodedTable(block, len(block), self.n_levels)
                 votes += samples.votes(backend, rows, self.forest, self.hard, start)

@@ -15,7 +15,7 @@ from gpuforest_kernels.shared.params import BinMapper
 
 
 class BinnedDataset:
-    """Bins a table on the backend `backend`. The targets stay there, and the bins there or in a scratch file.
+    """Bins a table on `backend`. The targets stay there, and the bins there or in a scratch file.
 
     `mapper` is on the host; if it is None, the bin edges are found here. Given a `TableLayout` in place of a
     table, the dataset starts empty, and `put` fills it with rows that were binned elsewhere.
@@ -24,20 +24,21 @@ class BinnedDataset:
     def __init__(
         self,
         plan: MemoryPlan,
-        home: Backend,
+        backend: Backend,
         table: Table | TableLayout,
         mapper: BinMapper | None,
         targets: Targets,
         tree_params: TreeParams,
         scratch_dir: str | None,
     ) -> None:
-        self.plan, self.backend, self.n_users, self._lock = plan, home, 1, threading.Lock()
-        xp, n_rows, n_levels, in_scratch = home.xp, table.n_rows, table.n_levels, plan.location == IN_SCRATCH
-        targets, stride = targets.with_arrays(home.to_device), row_stride(len(n_levels))
+        self.plan, self.backend, self.n_users, self._lock = plan, backend, 1, threading.Lock()
+        xp, n_rows, n_levels = backend.xp, table.n_rows, table.n_levels
+        in_scratch = plan.location == IN_SCRATCH
+        targets, stride = targets.with_arrays(backend.to_device), row_stride(len(n_levels))
         self.complete_trees = TreeCompleter(targets)
         self.targets = targets = targets._replace(weights=integer_weights(xp, targets.weights))
-        blocks = tuple if isinstance(table, TableLayout) else partial(blocks_to_bin, table, home)
-        mapper = map_arrays(mapper, home.to_device) or find_bin_edges(home, blocks(), n_rows, n_levels)
+        blocks = tuple if isinstance(table, TableLayout) else partial(blocks_to_bin, table, backend)
+        mapper = map_arrays(mapper, backend.to_device) or find_bin_edges(backend, blocks(), n_rows, n_levels)
         self.store: Store = (
             ScratchStore(scratch_dir, stride) if in_scratch else MemoryStore(xp, n_rows, stride)
         )
@@ -46,14 +47,14 @@ class BinnedDataset:
         try:
             for start, block in blocks():
                 with self.store.writing(start, len(block)) as bins:
-                    home.bin_block(mapper, block, bins)
+                    backend.bin_block(mapper, block, bins)
                     if in_scratch:
-                        self._checksums.append(checksum_of_rows(home, start, bins))
+                        self._checksums.append(checksum_of_rows(backend, start, bins))
         except BaseException:
             self.store.close()
             raise
         context = make_context(
-            xp, home.max_fixed_labels, mapper, self.store.rows, n_levels, targets, tree_params
+            xp, backend.max_fixed_labels, mapper, self.store.rows, n_levels, targets, tree_params
         )
         self.context = context._replace(memory_budget=plan.device_budget or None)
 

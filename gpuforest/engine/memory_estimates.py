@@ -55,9 +55,8 @@ class MemoryEstimates:
 
     def subtree(self, n_rows: int) -> int:
         """Return the bytes to grow a subtree from `n_rows` spilled rows, including those rows."""
-        row = self.row + 8 * count_row_words(
-            self.dummy_context.params
-        )  # the words are copied for the kernels
+        # A row's words count twice, since they are copied for the kernels.
+        row = self.row + 8 * count_row_words(self.dummy_context.params)
         return self.backend.tree_bytes(self.dummy_context, n_rows) + n_rows * row
 
     def min_to_stream(self) -> int:

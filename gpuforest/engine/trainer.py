@@ -32,7 +32,7 @@ from gpuforest_kernels.shared.params import BinMapper
 
 logger = logging.getLogger("gpuforest")
 
-# Streamed trees share passes over the table, which this many repay.
+# Streamed trees share each pass over the table. With this many, a pass costs little for each tree.
 _SHARING_TREES = 16
 
 # A forest as it is grown, a few trees at a time.
@@ -142,12 +142,14 @@ class DeviceTrainer:
         self._set_plan(plan)
         if plan.scratch_bytes:
             check_scratch(self._scratch_dir, plan.scratch_bytes)
-        home = (
+        backend = (
             self.backend
             if plan.location == ON_DEVICE
             else self._sizes.host.with_memory_limit(plan.host_budget)
         )
-        return BinnedDataset(plan, home, table, mapper, self._targets, self._tree_params, self._scratch_dir)
+        return BinnedDataset(
+            plan, backend, table, mapper, self._targets, self._tree_params, self._scratch_dir
+        )
 
     def _known_mapper(self) -> BinMapper | None:
         """Return the bin mapper if it is given, or if the table is so wide that the plan needs its size."""
@@ -216,10 +218,10 @@ class DeviceTrainer:
             dataset.context = self.backend.prepare_in_memory(dataset.context)
             yield from grow_parts(self.backend, dataset.context, dataset.targets, trees)
             return
-        shares = plan.streaming_budget(self._sizes, dataset.n_users)
+        budget = plan.streaming_budget(self._sizes, dataset.n_users)
         criterion = self._sizes.dummy_context.params.criterion
         grower = StreamingGrower(
-            self.backend, dataset.context, criterion, dataset.store, shares, self._scratch_dir
+            self.backend, dataset.context, criterion, dataset.store, budget, self._scratch_dir
         )
         try:
             yield from grower.grow(trees)
@@ -231,10 +233,8 @@ class DeviceTrainer:
         if self.plan.location != ON_DEVICE:
             self._set_plan(with_gpu_budget(self._sizes, self.plan, self.plan.gpu_bytes // 2))
             return
-        on_gpu, plan = (
-            self._dataset,
-            plan_streaming(self._sizes, self.backend.memory_budget(self._sizes.table)),
-        )
+        on_gpu = self._dataset
+        plan = plan_streaming(self._sizes, self.backend.memory_budget(self._sizes.table))
         table = self._layout_of(on_gpu)
         on_host = self._bin_table(plan, table, table.mapper)
         for start, bins in on_gpu.blocks():

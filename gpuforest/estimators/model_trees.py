@@ -87,7 +87,7 @@ class ModelEstimator(TreeEstimator):
 
     @property
     def _kind(self) -> str:
-        """The name of the leaf model that was fitted, since `model` may have been set to another since."""
+        """The name of the leaf model that was fitted. The `model` parameter may have changed since."""
         return self.model if self._state is None else self._state.tree_params.criterion
 
     @rowwise

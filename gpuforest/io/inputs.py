@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpuforest._core.dask_internals import is_dask
-from gpuforest.data.columns import decoded, is_from, to_column
+from gpuforest.data.columns import decoded, to_column
 from gpuforest.data.labels import NamedColumn
+from gpuforest.data.libraries import is_from
 from gpuforest.data.names import format_names, match_names
 from gpuforest.data.sources import open_source
 from gpuforest.io.npy import is_array_file, load_array
