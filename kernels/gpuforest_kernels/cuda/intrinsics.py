@@ -181,6 +181,16 @@ atomic_add, atomic_min, atomic_max = _atomic("add"), _atomic("min"), _atomic("ma
 
 
 @intrinsic
+def relaxed_load(_: Any, pointer: Any) -> Any:
+    """Read a 32- or 64-bit integer that other threads update atomically. The value may be out of date."""
+    bits = pointer.dtype.bitwidth
+    text, constraints = f"ld.relaxed.gpu.b{bits} $0, [$1];", "=l,l" if bits == 64 else "=r,l"
+    return pointer.dtype(pointer), lambda _, builder, __, given: _ptx(
+        builder, text, constraints, builder.ptrtoint(given[0], _INT64), result=ir.IntType(bits)
+    )
+
+
+@intrinsic
 def atomic_add_float(_: Any, pointer: Any, amount: Any) -> Any:
     """Add `amount` to the float64 at `pointer`, atomically."""
 

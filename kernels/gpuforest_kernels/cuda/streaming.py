@@ -59,8 +59,8 @@ def _find_node(params: KernelParams, paths: UpperSplits, tree: int, row: int, dr
 
 @device_function
 def _update_max(values: Pointer, index: int, value: int) -> None:
-    """Raise `values[index]` to `value`. Few rows set a new maximum, so a plain load spares most atomics."""
-    if value > values[index]:
+    """Raise `values[index]` to `value`. Few rows set a new maximum, so reading first spares most atomics."""
+    if value > gpu.relaxed_load(ptr_add(values, index)):
         gpu.atomic_max(values, index, value)
 
 
@@ -88,7 +88,7 @@ def _add_row_stats(params: KernelParams, stats: PassStats, tree: int, node: int,
     ranges = passes.ranges_of(params, stats.ranges, node)
     for index in range(params.criterion.n_inputs()):
         bits = sortable_bits(inputs_of(params, entry)[index])
-        if bits < ranges[2 * index]:
+        if bits < gpu.relaxed_load(ptr_add(ranges, 2 * index)):
             gpu.atomic_min(ranges, 2 * index, bits)
         _update_max(ranges, 2 * index + 1, bits)
 
